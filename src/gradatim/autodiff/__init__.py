@@ -1,0 +1,1 @@
+"""Derivatives as transforms from graph to graph."""

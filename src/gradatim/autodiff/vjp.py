@@ -1,0 +1,67 @@
+"""The generated backward function of a graph."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gradatim.autodiff.transpose import Cotangent, pull_back
+from gradatim.ir import BOOL, Graph, Node, array_type, placeholder, rebuild, toposort
+
+
+class Kind(enum.IntEnum):
+    """How a cotangent is given. The number is how many arrays that takes."""
+
+    ZERO = 0
+    DENSE = 1
+    MASKED = 2
+
+
+@dataclass(frozen=True)
+class Vjp:
+    """A backward function.
+
+    `graph` takes the values in `reads` (positions among the forward inputs, followed by the
+    forward outputs), then the cotangents. It gives a cotangent for each forward input, as
+    `kinds` says.
+    """
+
+    graph: Graph
+    reads: tuple[int, ...]
+    kinds: tuple[Kind, ...]
+
+
+def generate_vjp(forward: Graph, wanted: Sequence[bool], given: Sequence[Kind]) -> Vjp:
+    """Return the backward function for the `wanted` inputs, from cotangents of the kinds `given`.
+
+    It reads only forward inputs and outputs, and recomputes what lies between them, so that
+    nothing it reads is a constant at the next order.
+    """
+    seeds = [_seed(output, kind) for output, kind in zip(forward.outputs, given, strict=True)]
+    sources = [node for node, want in zip(forward.inputs, wanted, strict=True) if want]
+    found = dict(zip(sources, pull_back(forward.outputs, seeds, sources), strict=True))
+    cotangents = [found.get(node) for node in forward.inputs]
+
+    positions = {node: index for index, node in enumerate(forward.inputs)}
+    for index, output in enumerate(forward.outputs, len(forward.inputs)):
+        if output.args and output.type.inexact and output.op.differentiable:
+            positions.setdefault(output, index)
+    saved = {node: placeholder(node.type) for node in positions}
+    results = rebuild(_arrays(cotangents), known=dict(saved))
+    used = set(toposort(results))
+    reads = [node for node in positions if saved[node] in used]
+    return Vjp(
+        Graph((*[saved[node] for node in reads], *_arrays(seeds)), tuple(results)),
+        tuple(positions[node] for node in reads),
+        tuple(Kind(len(_arrays([cotangent]))) for cotangent in cotangents),
+    )
+
+
+def _seed(output: Node, kind: Kind) -> Cotangent | None:
+    if kind == Kind.ZERO:
+        return None
+    mask = placeholder(array_type(output.shape, BOOL)) if kind == Kind.MASKED else None
+    return Cotangent(placeholder(output.type), mask)
+
+
+def _arrays(cotangents: Sequence[Cotangent | None]) -> list[Node]:
+    return [node for cotangent in cotangents if cotangent for node in cotangent if node]

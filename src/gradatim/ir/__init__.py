@@ -1,0 +1,41 @@
+"""Types, immutable nodes and graphs: the one representation that every layer shares."""
+
+from gradatim.ir.graph import (
+    Function,
+    Graph,
+    consumers,
+    decompose,
+    dependents,
+    pick,
+    rebuild,
+    toposort,
+)
+from gradatim.ir.node import CONSTANT, INPUT, Node, Op, constant, intern, placeholder
+from gradatim.ir.program import Program, check
+from gradatim.ir.types import BOOL, Array, DType, Shape, Type, array_type
+
+__all__ = [
+    "BOOL",
+    "CONSTANT",
+    "INPUT",
+    "Array",
+    "DType",
+    "Function",
+    "Graph",
+    "Node",
+    "Op",
+    "Program",
+    "Shape",
+    "Type",
+    "array_type",
+    "check",
+    "constant",
+    "consumers",
+    "decompose",
+    "dependents",
+    "intern",
+    "pick",
+    "placeholder",
+    "rebuild",
+    "toposort",
+]

@@ -1,0 +1,103 @@
+"""What every primitive declares."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern
+
+#: For each axis of an argument: the axis of the result that it runs along, a negative number if
+#: it is summed away (equal numbers are summed together), or `None` if its entries move or mix.
+Labels: TypeAlias = tuple[int | None, ...]
+#: One tangent for each argument. `None` is a symbolic zero.
+Tangents: TypeAlias = Sequence[Node | None]
+
+_LARGEST_FOLDED = 64
+
+
+class Linearity(enum.Enum):
+    NONLINEAR = enum.auto()
+    #: Linear in all its floating-point arguments together, like `add`.
+    LINEAR = enum.auto()
+    #: Linear in each of its two arguments, like `mul`.
+    BILINEAR = enum.auto()
+
+
+class Primitive(Op):
+    """An operation with a type rule, a NumPy evaluation and first-order rules only.
+
+    Calling one gives a simplified, interned node, so equal expressions are one node.
+    """
+
+    linearity = Linearity.NONLINEAR
+    commutative = False
+    #: Whether its transpose only moves or copies entries, so that it applies to a mask too.
+    transposes_masks = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name}_p")
+
+    def __call__(self, *args: Node, **params: Any) -> Node:
+        type = self.result_type(*[arg.type for arg in args], **params)
+        simpler = self.simplify(type, *args, **params)
+        if simpler is not None:
+            return simpler
+        if self._folds(type, args):
+            with np.errstate(all="ignore"):
+                values = [arg.params["value"] for arg in args]
+                return constant(self.evaluator(*[arg.type for arg in args], **params)(*values))
+        serials = [arg.serial for arg in args]
+        if self.commutative:
+            serials.sort()
+        return intern((self, *serials, *params.items()), self, args, params, type)
+
+    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
+        return type.size <= _LARGEST_FOLDED and all(arg.op is CONSTANT for arg in args)
+
+    def with_args(self, node: Node, args: Sequence[Node]) -> Node:
+        return self(*args, **node.params)
+
+    def check(self, node: Node) -> None:
+        expected = self.result_type(*[arg.type for arg in node.args], **node.params)
+        if expected is not node.type:
+            raise TypeError(f"{self.name}: its result is {expected}, not {node.type}.")
+
+    def result_type(self, *types: Any, **params: Any) -> Type:
+        """Return the type of the result, or raise if the arguments don't fit."""
+        raise NotImplementedError
+
+    def evaluate(self, *arrays: Any, **params: Any) -> Array:
+        """Compute the result with NumPy, without writing to the arguments."""
+        raise NotImplementedError
+
+    def evaluator(self, *types: Any, **params: Any) -> Callable[..., Array]:
+        """Return `evaluate` for these types and parameters. Override it to plan ahead."""
+        return partial(self.evaluate, **params) if params else self.evaluate
+
+    def simplify(self, type: Type, *args: Any, **params: Any) -> Node | None:
+        """Return a simpler node with the same IEEE meaning, if there is one."""
+        return None
+
+    def labels(self, node: Node) -> list[Labels]:
+        """Say where each axis of each argument goes. By default, entries may mix in any way."""
+        return [(None,) * arg.ndim for arg in node.args]
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        """Return the tangent of the result, linear in `tangents`. At least one is present."""
+        raise NotImplementedError(f"{self.name} has no derivative.")
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        """Return the cotangent of argument `index`, in which the node is linear."""
+        raise TypeError(f"{self.name} is not linear in argument {index}, so it has no transpose.")
+
+
+def primitive_of(node: Node) -> Primitive:
+    """Return the primitive that `node` applies."""
+    if not isinstance(node.op, Primitive):
+        raise TypeError(f"Expected a primitive, got {node.op.name}. Decompose the graph first.")
+    return node.op

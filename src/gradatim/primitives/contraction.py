@@ -1,0 +1,115 @@
+"""The one product that sums: every matrix product and tensor contraction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from gradatim.ir import Array, Node, Type, array_type
+from gradatim.primitives.base import Labels
+from gradatim.primitives.elementwise import Bilinear, mul
+from gradatim.primitives.structural import broadcast, full, permute, reshape, unbroadcast
+
+Axes: TypeAlias = tuple[int, ...]
+
+
+def contract_as(
+    a: Node, left: Sequence[int], b: Node, right: Sequence[int], out: Sequence[int]
+) -> Node:
+    """Multiply as `einsum` does, with numbers for letters. Summed labels are on both sides."""
+    names = {label: axis for axis, label in enumerate(out)}
+    for label in left:
+        names.setdefault(label, len(out) - len(names) - 1)
+    return contract(a, b, left=tuple(names[i] for i in left), right=tuple(names[i] for i in right))
+
+
+class Contract(Bilinear):
+    """`left` and `right` label the axes of each side: with the result's axis, or below zero."""
+
+    def result_type(self, a: Type, b: Type, *, left: Axes, right: Axes) -> Type:
+        sizes = dict(zip(left, a.shape, strict=False)) | dict(zip(right, b.shape, strict=False))
+        kept = sorted(label for label in sizes if label >= 0)
+        if (
+            a.dtype != b.dtype
+            or any(
+                len(set(side)) != len(side) or tuple(sizes.get(i) for i in side) != type.shape
+                for side, type in ((left, a), (right, b))
+            )
+            or kept != list(range(len(kept)))
+            or any(label < 0 for label in set(left) ^ set(right))
+        ):
+            raise ValueError(f"{self.name}: can't contract {a} as {left} with {b} as {right}.")
+        return array_type(tuple(sizes[label] for label in kept), a.dtype)
+
+    def evaluator(self, a: Type, b: Type, *, left: Axes, right: Axes) -> Callable[..., Array]:
+        if set(left) - set(right) and min(set(right) - set(left), default=math.inf) < min(
+            set(left) - set(right)
+        ):
+            # With the sides swapped, the product comes out in the order wanted.
+            swapped = self.evaluator(b, a, left=right, right=left)
+            return lambda x, y: swapped(y, x)
+        sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
+        batch = sorted(i for i in left if i >= 0 and i in right)
+        rows, columns = sorted(set(left) - set(right)), sorted(set(right) - set(left))
+        summed = [label for label in left if label < 0]
+        first = [left.index(i) for i in batch + rows + summed]
+        second = [right.index(i) for i in batch + summed + columns]
+        if not batch and len(rows) == len(columns) == len(summed) == 1:
+            if first == second == [0, 1]:
+                return np.matmul
+            return lambda x, y: x.transpose(first) @ y.transpose(second)
+        stack = [sizes[label] for label in batch]
+        m, k, n = (math.prod(sizes[i] for i in group) for group in (rows, summed, columns))
+        labels = batch + rows + columns
+        shape, order = [sizes[i] for i in labels], [labels.index(i) for i in range(len(labels))]
+
+        def product(x: Array, y: Array) -> Array:
+            x, y = (
+                x.transpose(first).reshape(*stack, m, k),
+                y.transpose(second).reshape(*stack, k, n),
+            )
+            result: Array = (x @ y).reshape(shape).transpose(order)
+            return result
+
+        return product
+
+    def simplify(self, type: Type, a: Node, b: Node, *, left: Axes, right: Axes) -> Node | None:
+        if a.type.size == 0 or b.type.size == 0:
+            return full(type, 0)
+        if all(size == 1 for size, label in zip(a.shape, left, strict=True) if label < 0):
+            return mul(_spread(a, left, type), _spread(b, right, type))
+        out = range(len(type.shape))
+        for x, labels, y, others in ((a, left, b, right), (b, right, a, left)):
+            if x.op is permute:
+                inner = [labels[x.params["axes"].index(axis)] for axis in range(x.ndim)]
+                return contract_as(x.args[0], inner, y, others, out)
+            if x.op is broadcast:
+                # Where only one side has an axis, and is constant along it, so is the result.
+                small = unbroadcast(x)
+                sizes = zip(labels, x.shape, small.shape, strict=True)
+                shape = tuple(big if label in others else n for label, big, n in sizes)
+                if shape != x.shape:
+                    product = contract_as(broadcast(small, shape=shape), labels, y, others, out)
+                    return broadcast(product, shape=type.shape)
+        return None
+
+    def labels(self, node: Node) -> list[Labels]:
+        return [node.params["left"], node.params["right"]]
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        sides = node.params["left"], node.params["right"]
+        other = node.args[1 - index]
+        return contract_as(cotangent, range(node.ndim), other, sides[1 - index], sides[index])
+
+
+def _spread(x: Node, labels: Axes, type: Type) -> Node:
+    """Lay `x` out along the result's axes. Its summed axes have size one."""
+    ordered = permute(x, axes=tuple(sorted(range(x.ndim), key=labels.__getitem__)))
+    shape = tuple(size if axis in labels else 1 for axis, size in enumerate(type.shape))
+    return broadcast(reshape(ordered, shape=shape), shape=type.shape)
+
+
+contract = Contract("contract")
