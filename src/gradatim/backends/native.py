@@ -1,0 +1,79 @@
+"""Run a graph as native code, and on NumPy whatever has none."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gradatim.backends.compiled import Compiled, on_numpy
+from gradatim.backends.numpy import Runner
+from gradatim.compiler.instructions import obstacle
+from gradatim.compiler.program import NativeProgram
+from gradatim.ir import CONSTANT, Array, Graph, Node, placeholder, rebuild, toposort
+
+
+def compile_native(graph: Graph, strict: bool = False) -> Compiled:
+    """Compile `graph`. With `strict`, work on rows that has no native code raises."""
+    nodes = toposort(graph.outputs)
+    obstacles = {node: why for node in nodes if node.args and (why := obstacle(node))}
+    if not obstacles and not any(map(obstacle, graph.outputs)):
+        program = NativeProgram(graph)
+        return Compiled(program, program.report)
+
+    segments, report, row_counts = [], [], set()
+    for on_host, reads, makes, part in _segments(graph, nodes, obstacles):
+        run: Runner
+        if on_host:
+            run = on_numpy(part)
+        else:
+            run = program = NativeProgram(part)
+            report += program.report
+            row_counts |= program.row_counts
+        segments.append((run, reads, makes))
+    lines = {
+        n: f"{n.op.name} ({n.type}) runs on NumPy, because {why}" for n, why in obstacles.items()
+    }
+    for node, line in lines.items():
+        sizes = {size for value in (node, *node.args) for size in value.shape if size > 1}
+        if strict and sizes and (sizes & row_counts or not row_counts):
+            raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
+    report += [line + f" ({n} times)" * (n > 1) for line, n in Counter(lines.values()).items()]
+
+    def run_segments(*arrays: Array) -> list[Array]:
+        values = dict(zip(graph.inputs, arrays, strict=True))
+        for run, reads, makes in segments:
+            values.update(zip(makes, run(*[values[node] for node in reads]), strict=True))
+        return [values[node] for node in graph.outputs]
+
+    return Compiled(run_segments, report)
+
+
+def _segments(
+    graph: Graph, nodes: Sequence[Node], obstacles: dict[Node, str]
+) -> list[tuple[bool, list[Node], list[Node], Graph]]:
+    """Cut the graph into parts that take turns: even ones are native, and odd ones are not."""
+    turn: dict[Node, int] = {}
+    for node in nodes:
+        if node.args:
+            ready = max(turn.get(arg, 0) for arg in node.args)
+            turn[node] = ready + (ready % 2 != (node in obstacles))
+    # Native work waits for its first reader, so that it stays in one piece.
+    last = max(turn.values(), default=0) + 1 | 1
+    needed: dict[Node, int] = {}
+    for node in reversed(turn):
+        if node not in obstacles:
+            turn[node] = needed.get(node, last) // 2 * 2
+        for arg in node.args:
+            needed[arg] = min(needed.get(arg, last), turn[node])
+    shared = [arg for node in turn for arg in node.args if turn.get(arg, turn[node]) != turn[node]]
+    makes: dict[int, list[Node]] = defaultdict(list)
+    for node in dict.fromkeys([*shared, *graph.outputs]):
+        makes[turn.get(node, last)].append(node)
+    parts = []
+    for index, made in sorted(makes.items()):
+        earlier = {node for node in nodes if node.op is not CONSTANT and turn.get(node) != index}
+        used = [*made, *[arg for node in toposort(made, earlier) for arg in node.args]]
+        inputs = {node: placeholder(node.type) for node in used if node in earlier}
+        part = Graph(tuple(inputs.values()), tuple(rebuild(made, known=dict(inputs))))
+        parts.append((index % 2 == 1, list(inputs), made, part))
+    return parts

@@ -1,0 +1,59 @@
+"""Run a graph on NumPy, as one straight-line Python function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.ir import CONSTANT, Array, Graph, Node, consumers, toposort
+
+Runner: TypeAlias = Callable[..., Sequence[Array]]
+
+
+def to_python(graph: Graph) -> Runner:
+    """Return a function from the graph's inputs to a tuple of its outputs.
+
+    Infinities and NaN are values like any other, so it doesn't warn of them.
+    """
+    names = {node: f"x{index}" for index, node in enumerate(graph.inputs)}
+    parameters = ", ".join(names.values())
+    nodes = toposort(graph.outputs, set(names))
+    readers = consumers(nodes)
+    results = set(graph.outputs)
+    implicit = {n for n in nodes if n not in results and _numpy_repeats(n, readers[n])}
+    scope: dict[str, Any] = {"asarray": np.asarray}
+    lines: list[list[str]] = []
+    last_use: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        if node.op is CONSTANT:
+            names[node] = f"c{index}"
+            scope[names[node]] = node.params["value"]
+        elif node in implicit:
+            names[node] = names[node.args[0]]
+        else:
+            names[node] = f"v{index}"
+            types = [arg.type for arg in node.args]
+            scope[f"f{index}"] = p.primitive_of(node).evaluator(*types, **node.params)
+            call = f"f{index}({', '.join(names[arg] for arg in node.args)})"
+            last_use.update({names[arg]: len(lines) for arg in node.args})
+            # NumPy gives a scalar, not an array, where there are no axes.
+            lines.append([f"v{index} = {call if node.ndim else f'asarray({call})'}"])
+    returned = [names[node] for node in graph.outputs]
+    for name in last_use.keys() - returned:
+        if name.startswith("v"):
+            lines[last_use[name]].append(f"del {name}")
+    body = [line for group in lines for line in group]
+    body.append(f"return ({''.join(name + ', ' for name in returned)})")
+    exec("\n    ".join([f"def run({parameters}):", *body]), scope)
+    run: Runner = scope.pop("run")
+    computes = (p.Elementwise, p.Contract, p.Reduction)
+    return np.errstate(all="ignore")(run) if any(isinstance(n.op, computes) for n in nodes) else run
+
+
+def _numpy_repeats(node: Node, readers: list[Node]) -> bool:
+    """Whether `node` is a broadcast that NumPy's own broadcasting makes needless."""
+    return node.op is p.broadcast and all(
+        isinstance(reader.op, p.Elementwise) and any(a.op is not p.broadcast for a in reader.args)
+        for reader in readers
+    )

@@ -1,0 +1,120 @@
+"""Lower the work on whole arrays, and keep track of where they all are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator, Sequence
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.compiler.calls import Step
+from gradatim.compiler.instructions import VIEWS
+from gradatim.compiler.layout import Buffer, Place, dense_strides
+from gradatim.compiler.loops import IDENTITY, Expression, Source, array_step
+from gradatim.compiler.partition import source_of
+from gradatim.compiler.stages import schedule
+from gradatim.compiler.target import Target
+from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
+
+#: The position, among a call's arrays, of the one that holds all temporaries.
+ARENA = 0
+
+
+def views_of(node: Node) -> list[Node]:
+    """Return the views between `node` and the node that holds its data, innermost first."""
+    views = []
+    while node.op in VIEWS:
+        views.append(node)
+        node = node.args[0]
+    return views[::-1]
+
+
+def pieces(
+    node: Node, place: Place, source: Callable[[int], Source]
+) -> Iterator[tuple[Shape, Source, Place]]:
+    """Yield the copies that make a `concat` or a `pad`, each as its shape, source and target."""
+    if node.op is p.pad:
+        yield node.shape, np.zeros((), node.dtype), place
+        yield node.args[0].shape, source(0), place.window(node.params["window"])
+    else:
+        for index, arg in enumerate(node.args):
+            yield arg.shape, source(index), place.window(p.concat.window(node, index))
+
+
+class Arrays:
+    """A call's arrays are the arena, then the inputs, then the outputs, then the constants."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.target = target
+        self.steps: list[Step] = []
+        self.constants: list[Array] = []
+        self._graph = graph
+        positions = enumerate((*graph.inputs, *graph.outputs), ARENA + 1)
+        given = [
+            _dense(Buffer(0, position), node.shape, node.dtype) for position, node in positions
+        ]
+        self._results = given[len(graph.inputs) :]
+        self._reserved = dict(zip(graph.outputs, self._results, strict=True))
+        self.places = dict(zip(graph.inputs, given, strict=False))
+
+    def temporary(self, shape: Shape, dtype: DType) -> Place:
+        return _dense(Buffer(int(np.prod(shape)) * dtype.itemsize, ARENA), shape, dtype)
+
+    def create(self, node: Node) -> Place:
+        """Return the place in which to compute `node`."""
+        self.places[node] = self._reserved.get(node) or self.temporary(node.shape, node.dtype)
+        return self.places[node]
+
+    def place(self, node: Node) -> Place:
+        data = source_of(node)
+        if data.op is CONSTANT and data not in self.places:
+            position = (
+                ARENA + 1 + len(self._graph.inputs) + len(self._results) + len(self.constants)
+            )
+            self.constants.append(data.params["value"])
+            self.places[data] = _dense(Buffer(0, position), data.shape, data.dtype)
+        place = self.places[data]
+        for view in views_of(node):
+            place = place.view(view)
+        return place
+
+    def source(self, node: Node) -> Source:
+        data = source_of(node)
+        if data.op is CONSTANT and data.type.size == 1:
+            value: Array = data.params["value"]
+            return value
+        return self.place(node)
+
+    def loop(
+        self,
+        expression: Expression,
+        shape: Shape,
+        inputs: Sequence[Source],
+        outputs: Sequence[Place],
+    ) -> None:
+        self.steps.append(array_step(expression, shape, inputs, outputs, self.target.vector_bytes))
+
+    def lower(self, nodes: Sequence[Node], needed: Container[Node]) -> None:
+        """Add the steps that compute `nodes`, storing at least the `needed` ones."""
+        here = set(nodes)
+        reads = {n: [s if s in here else None for s in map(source_of, n.args)] for n in nodes}
+        for level in schedule(reads, needed):
+            for inputs, members, outputs in level.fused:
+                sources, places = list(map(self.source, inputs)), list(map(self.create, outputs))
+                self.loop(
+                    Expression.of(members, inputs, outputs), outputs[0].shape, sources, places
+                )
+            for node in level.others:
+                sources = list(map(self.source, node.args))
+                for shape, source, place in pieces(node, self.create(node), sources.__getitem__):
+                    self.loop(IDENTITY, shape, [source], [place])
+
+    def finish(self) -> None:
+        """Copy each output that wasn't computed in its own array."""
+        for node, result in zip(self._graph.outputs, self._results, strict=True):
+            if self.places.get(node) is not result:
+                self.loop(IDENTITY, node.shape, [self.source(node)], [result])
+
+
+def _dense(buffer: Buffer, shape: Shape, dtype: DType) -> Place:
+    return Place(buffer, dtype, 0, dense_strides(shape, dtype.itemsize))

@@ -1,0 +1,127 @@
+"""Where values lie in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from gradatim import primitives as p
+from gradatim.ir import DType, Node, Shape
+
+CACHE_LINE = 64
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A run of bytes: in a thread's scratch, or in the array at position `array` of a call."""
+
+    size: int
+    array: int | None = None
+    #: Its offset there. `allocate` sets it for buffers that share their array.
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Place:
+    """A strided array in a buffer. All distances are in bytes.
+
+    In the scratch, each entry is one tile of rows, side by side, and the row axis has stride 0.
+    """
+
+    buffer: Buffer
+    dtype: DType
+    offset: int
+    strides: tuple[int, ...]
+
+    @property
+    def in_scratch(self) -> bool:
+        return self.buffer.array is None
+
+    def with_strides(self, strides: Iterable[int], skip: int = 0) -> Place:
+        return replace(self, offset=self.offset + skip, strides=tuple(strides))
+
+    def window(self, window: p.Window) -> Place:
+        pairs = list(zip(window, self.strides, strict=True))
+        skip = sum(start * stride for (start, _, _), stride in pairs)
+        return self.with_strides([step * stride for (_, _, step), stride in pairs], skip)
+
+    def spread(self, labels: p.Labels, over: Sequence[int]) -> Place:
+        """Return this place with an axis for each label in `over`, repeated along any it lacks."""
+        strides = dict(zip(labels, self.strides, strict=True))
+        return self.with_strides(strides.get(label, 0) for label in over)
+
+    def view(self, node: Node, row: int | None = None) -> Place:
+        """Return the place of a view whose argument is here. `row` is its row axis in a tile."""
+        if node.op is p.slice_:
+            return self.window(node.params["window"])
+        if node.op is not p.reshape:
+            return self.spread(p.primitive_of(node).labels(node)[0], range(node.ndim))
+        (source,) = node.args
+        strides = [
+            stride for stride, size in zip(self.strides, source.shape, strict=True) if size != 1
+        ]
+        if p.squeezed(source.shape) == p.squeezed(node.shape):
+            rest = iter(strides)
+            return self.with_strides(0 if size == 1 else next(rest) for size in node.shape)
+        return self.with_strides(dense_strides(node.shape, min(filter(None, strides)), row))
+
+
+def dense_strides(shape: Shape, unit: int, row: int | None = None) -> tuple[int, ...]:
+    """Return the strides of entries that are `unit` apart, in C order, leaving out axis `row`."""
+    sizes = without(shape, row)
+    return tuple(
+        0 if size == 1 else unit * math.prod(sizes[i + 1 :]) for i, size in enumerate(sizes)
+    )
+
+
+def without(shape: Shape, row: int | None) -> Shape:
+    """Return `shape` with size one along the row axis."""
+    return tuple(1 if axis == row else size for axis, size in enumerate(shape))
+
+
+def collapse(shape: Shape, strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+    """Merge the axes that every operand steps through evenly, and drop those of size one."""
+    sizes: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    for axis, size in enumerate(shape):
+        if size == 1:
+            continue
+        if sizes and all(m[-1] == s[axis] * size for m, s in zip(merged, strides, strict=True)):
+            size *= sizes.pop()
+            merged = [m[:-1] for m in merged]
+        sizes.append(size)
+        merged = [[*m, s[axis]] for m, s in zip(merged, strides, strict=True)]
+    return sizes, merged
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def allocate(uses: Sequence[Iterable[Buffer]]) -> int:
+    """Give each buffer a start, sharing bytes among those never needed at once. Return the total.
+
+    `uses` has the buffers that each step touches, in the order of the steps.
+    """
+    steps = [list(dict.fromkeys(step)) for step in uses]
+    last = {buffer: index for index, step in enumerate(steps) for buffer in step}
+    placed: set[Buffer] = set()
+    gaps: list[tuple[int, int]] = []  # (size, start), the most recently freed last
+    total = 0
+    for index, step in enumerate(steps):
+        for buffer in step:
+            if buffer in placed:
+                continue
+            placed.add(buffer)
+            size = round_up(buffer.size, CACHE_LINE)
+            fitting = [gap for gap in reversed(gaps) if size <= gap[0] < 4 * size]
+            if fitting:
+                gap = min(fitting, key=lambda gap: gap[0])
+                gaps.remove(gap)
+                buffer.size, buffer.start = gap
+            else:
+                buffer.size, buffer.start = size, total
+                total += size
+        gaps += [(buffer.size, buffer.start) for buffer in step if last[buffer] == index]
+    return total

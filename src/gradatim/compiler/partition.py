@@ -1,0 +1,183 @@
+"""Find the row axes of a graph, and divide it into regions and the phases between them.
+
+Axes that run along one another form a class. The class that covers the most work becomes the
+rows of its nodes, and so on with what is left. A node in no class works on whole arrays.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from gradatim import primitives as p
+from gradatim.compiler.instructions import COMBINERS, GATHER, VIEWS
+from gradatim.ir import Node, toposort
+
+T = TypeVar("T", bound=Hashable)
+
+# A few rows with very many features would leave most lanes idle and fill the scratch.
+_MANY_FEATURES = 4096
+_FULL_LANES = 32
+
+
+class Classes(Generic[T]):
+    """Disjoint sets."""
+
+    def __init__(self) -> None:
+        self._parents: dict[T, T] = {}
+
+    def find(self, item: T) -> T:
+        parents = self._parents
+        while (parent := parents.get(item, item)) != item:
+            parents[item] = parents.get(parent, parent)
+            item = parent
+        return item
+
+    def join(self, a: T, b: T) -> None:
+        self._parents[self.find(a)] = self.find(b)
+
+
+class Rows(NamedTuple):
+    """Where a node has its rows."""
+
+    group: int
+    size: int
+    #: The label of the row axis: the node's own axis, or below zero if it sums over the rows.
+    label: int
+
+
+class Edge(NamedTuple):
+    """An argument, followed through its views to the node that holds the data."""
+
+    source: Node
+    #: For each label of the reader, the axis of `source` that runs along it.
+    axes: dict[int, int]
+
+
+def source_of(node: Node) -> Node:
+    while node.op in VIEWS:
+        node = node.args[0]
+    return node
+
+
+def sizes_by_label(node: Node) -> dict[int, int]:
+    """Return the size of each of a node's axes, and of each axis that it sums over."""
+    sizes = dict(enumerate(node.shape))
+    if node.op in COMBINERS:
+        for arg, labels in zip(node.args, p.primitive_of(node).labels(node), strict=True):
+            sizes |= {i: size for i, size in zip(labels, arg.shape, strict=True) if i is not None}
+    return sizes
+
+
+def _edge(arg: Node, labels: p.Labels) -> Edge:
+    while arg.op in VIEWS:
+        labels = tuple(
+            None if axis is None else labels[axis] for axis in p.primitive_of(arg).labels(arg)[0]
+        )
+        arg = arg.args[0]
+    axes = {
+        label: axis
+        for axis, label in enumerate(labels)
+        if label is not None and arg.shape[axis] > 1
+    }
+    return Edge(arg, axes)
+
+
+class Partition:
+    """The nodes that compute something, each with its rows and its phase.
+
+    In each phase the work on whole arrays comes first, and then the regions. What a region
+    sums or hands out is ready in the next phase.
+    """
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self.nodes = [node for node in toposort(outputs) if node.args and node.op not in VIEWS]
+        self.edges = {
+            node: list(map(_edge, node.args, p.primitive_of(node).labels(node)))
+            for node in self.nodes
+        }
+        self.rows: dict[Node, Rows] = {}
+        self._assign_rows()
+        #: The nodes that are needed as whole arrays.
+        self.handed_out = {source_of(output) for output in outputs}
+        self.earliest: dict[Node, int] = defaultdict(int)
+        for node in self.nodes:
+            for edge in self.edges[node]:
+                crosses = edge.source in self.rows and not self.stays_in_tile(node, edge)
+                if crosses:
+                    self.handed_out.add(edge.source)
+                self.earliest[node] = max(self.earliest[node], self.earliest[edge.source] + crosses)
+
+    def stays_in_tile(self, node: Node, edge: Edge) -> bool:
+        """Whether each row of `node` reads the same row of the source."""
+        own, other = self.rows.get(node), self.rows.get(edge.source)
+        if own and node.op is GATHER:
+            return True
+        return bool(
+            own and other and own.group == other.group and edge.axes.get(own.label) == other.label
+        )
+
+    def phases(self) -> dict[Node, int]:
+        """Return the first phase that needs each node. Regions run as early as they can."""
+        last = max(self.earliest.values(), default=0) + 1
+        phases: dict[Node, int] = {}
+        for node in reversed(self.nodes):
+            early = node in self.rows and node in self.handed_out
+            phases[node] = self.earliest[node] if early else phases.get(node, last)
+            for edge in self.edges[node]:
+                phases[edge.source] = min(phases.get(edge.source, last), phases[node])
+        return phases
+
+    def _assign_rows(self) -> None:
+        classes = Classes[tuple[Node, int]]()
+        for node in self.nodes:
+            for edge in self.edges[node]:
+                for label, axis in edge.axes.items() if edge.source.args else ():
+                    classes.join((node, label), (edge.source, axis))
+        members: dict[Hashable, list[tuple[Node, int]]] = defaultdict(list)
+        sizes = {node: sizes_by_label(node) for node in self.nodes}
+        for node in self.nodes:
+            found = {
+                label: classes.find((node, label)) for label, n in sizes[node].items() if n > 1
+            }
+            for label, key in found.items():
+                # A node that pairs each row with every other is not row-wise.
+                if list(found.values()).count(key) == 1 and node.op is not GATHER:
+                    members[key].append((node, label))
+
+        def benefit(group: Iterable[tuple[Node, int]]) -> float:
+            return sum(_benefit(node, sizes[node], label) for node, label in group)
+
+        groups = sorted(members.values(), key=benefit, reverse=True)
+        groups += [
+            [(node, max(sizes[node], key=sizes[node].__getitem__))]
+            for node in self.nodes
+            if node.op in COMBINERS
+        ]
+        for index, group in enumerate(groups):
+            free = [(node, label) for node, label in group if node not in self.rows]
+            # With nothing to sum, plain loops over the whole arrays are quicker.
+            if any(node.op in COMBINERS for node, _ in free):
+                self.rows |= {node: Rows(index, sizes[node][label], label) for node, label in free}
+        for node in self.nodes:
+            if node.op is GATHER:
+                first, *others = [self.summed_rows(arg) for arg in node.args]
+                if first is not None and all(other == first for other in others):
+                    self.rows[node] = self.rows[node.args[0]]
+
+    def summed_rows(self, node: Node) -> int | None:
+        """Return the group of the rows that `node` adds up, if it does."""
+        rows = self.rows.get(node)
+        return (
+            rows.group
+            if rows and rows.label < 0 and node.op in (p.reduce_sum, p.contract)
+            else None
+        )
+
+
+def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:
+    work, rows = math.prod(sizes.values()), sizes[label]
+    features = max(value.type.size for value in (node, *node.args)) // rows
+    return work * min(1, rows / _FULL_LANES) if features > _MANY_FEATURES else work

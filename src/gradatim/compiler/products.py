@@ -1,0 +1,162 @@
+"""Stack the matrix products of one level that share their weights, or their accumulator."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gradatim import primitives as p
+from gradatim.compiler.arrays import Arrays
+from gradatim.compiler.calls import Call
+from gradatim.compiler.layout import Place, collapse
+from gradatim.compiler.loops import IDENTITY
+from gradatim.compiler.matmul import Blocks, Product, RowProduct, even_blocks
+
+_TALLEST_BLOCK = 6
+_LONGEST_RUN = 4
+
+
+class Operand(NamedTuple):
+    place: Place
+    labels: p.Labels
+
+
+class _Axis(NamedTuple):
+    """Axes that two operands can each walk as one."""
+
+    size: int
+    first_stride: int
+    second_stride: int
+
+
+def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Operand) -> _Axis | None:
+    strides = [place.spread(own, labels).strides for place, own in operands]
+    merged, (first, second) = collapse(tuple(sizes[label] for label in labels), strides)
+    return _Axis(math.prod(merged), sum(first), sum(second)) if len(merged) <= 1 else None
+
+
+def starts(labels: Sequence[int], sizes: dict[int, int], operand: Operand) -> list[Place]:
+    """Return where `operand` starts at each position along `labels`."""
+    strides = operand.place.spread(operand.labels, labels).strides
+    positions = itertools.product(*[range(sizes[label]) for label in labels])
+    return [operand.place.with_strides((), sum(map(int.__mul__, at, strides))) for at in positions]
+
+
+def _roles(sizes: dict[int, int], a: Operand, b: Operand) -> tuple[list[int], ...]:
+    """Return the labels that only `a` has, only `b` has, both keep, and both sum over."""
+    left, right = ([i for i in x.labels if i is not None and sizes.get(i, 1) > 1] for x in (a, b))
+    both = [label for label in left if label in right]
+    only_left, only_right = sorted(set(left) - set(both)), sorted(set(right) - set(both))
+    return only_left, only_right, [i for i in both if i >= 0], [i for i in both if i < 0]
+
+
+class _Stack(NamedTuple):
+    """What products must share to be one call: a matrix, and the two axes of that."""
+
+    matrix: Place
+    down: _Axis
+    across: _Axis
+
+
+class Products:
+    """Collects products. Those whose axes don't reduce to matrices are refused, for plain loops."""
+
+    def __init__(self, arrays: Arrays, tile: int) -> None:
+        self._arrays = arrays
+        self._target = arrays.target
+        self._tile = tile
+        self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
+        self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
+
+    def stack(self, sizes: dict[int, int], x: Operand, weights: Operand, out: Operand) -> bool:
+        """Take a product of rows with weights. `sizes` has every label but that of the rows."""
+        if weights.place.in_scratch:
+            x, weights = weights, x
+        others, columns, batch, summed = _roles(sizes, x, weights)
+        down, across = _as_one(summed, sizes, weights, x), _as_one(columns, sizes, weights, out)
+        if weights.place.in_scratch or batch or not down or not across:
+            return False
+        pairs = zip(starts(others, sizes, x), starts(others, sizes, out), strict=True)
+        self._within_rows[_Stack(weights.place.with_strides(()), down, across)] += pairs
+        return True
+
+    def stack_over_rows(self, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand) -> bool:
+        """Take a product that sums over the rows, as a weight's gradient does."""
+        left, right, batch, summed = _roles(sizes, a, b)
+        if max(left, default=-1) > max(right, default=-1):
+            a, b, left, right = b, a, right, left
+        down, across = _as_one(left, sizes, sums, a), _as_one(right, sizes, sums, b)
+        if batch or not down or not across or not right or max(left, default=-1) > min(right):
+            return False
+        pairs = zip(starts(summed, sizes, a), starts(summed, sizes, b), strict=True)
+        self._over_rows[_Stack(sums.place.with_strides(()), down, across)] += pairs
+        return True
+
+    def take_calls(self) -> list[Call]:
+        """Return the calls for the products taken so far, and forget them."""
+        calls = [c for item in self._over_rows.items() for c in self._row_product_calls(*item)]
+        calls += [c for item in self._within_rows.items() for c in self._product_calls(*item)]
+        self._over_rows.clear()
+        self._within_rows.clear()
+        return calls
+
+    def _columns(
+        self, pairs: Sequence[tuple[Place, Place]], run: int = 1
+    ) -> list[tuple[Place, Place]]:
+        offsets = range(0, self._tile * pairs[0][0].dtype.itemsize, run * self._target.vector_bytes)
+        return [(a.with_strides((), o), b.with_strides((), o)) for a, b in pairs for o in offsets]
+
+    def _product_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
+        weights, down, across = stack
+        columns = self._columns(pairs)
+        width = min(len(columns), 2 if self._target.registers == 16 else 4)
+        columns += columns[-1:] * (-len(columns) % width)
+        lanes = self._target.vector_bytes // weights.dtype.itemsize
+        for blocks in even_blocks(across.size, _TALLEST_BLOCK):
+            skip = blocks.start * across.second_stride
+            table = [place for x, out in columns for place in (x, out.with_strides((), skip))]
+            sizes = [
+                blocks.repeats,
+                down.size,
+                down.second_stride,
+                across.second_stride,
+                len(columns),
+            ]
+            kernel = Product(weights.dtype, lanes, blocks.size, width)
+            yield Call(kernel, [self._pack(stack, blocks), *sizes, *table])
+
+    def _pack(self, stack: _Stack, blocks: Blocks) -> Place:
+        """Copy weights, before the region runs, into the order in which the kernel reads them."""
+        weights, down, across = stack
+        shape, step = (blocks.repeats, down.size, blocks.size), across.first_stride
+        source = weights.with_strides(
+            (blocks.size * step, down.first_stride, step), blocks.start * step
+        )
+        packed = self._arrays.temporary(shape, weights.dtype)
+        self._arrays.loop(IDENTITY, shape, [source], [packed])
+        return packed
+
+    def _row_product_calls(
+        self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]
+    ) -> Iterator[Call]:
+        sums, down, across = stack
+        lanes = self._target.vector_bytes // sums.dtype.itemsize
+        run = min(self._tile // lanes, _LONGEST_RUN)
+        runs, folds = self._columns(pairs, run), across.first_stride == sums.dtype.itemsize
+        tallest = 3 if self._target.registers == 16 else 6
+        for m, n in itertools.product(even_blocks(down.size, tallest), even_blocks(across.size, 4)):
+            corner = sums.with_strides(
+                (), m.start * down.first_stride + n.start * across.first_stride
+            )
+            skips = m.start * down.second_stride, n.start * across.second_stride
+            table = [
+                x.with_strides((), skip)
+                for pair in runs
+                for x, skip in zip(pair, skips, strict=True)
+            ]
+            sizes = [m.repeats, n.repeats, down.second_stride, across.second_stride, len(runs)]
+            kernel = RowProduct(sums.dtype, lanes, m.size, n.size, run, folds)
+            yield Call(kernel, [corner, down.first_stride, *sizes, *table])

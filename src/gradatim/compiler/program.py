@@ -1,0 +1,128 @@
+"""A native program: its tables, its memory, and the one call that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradatim.compiler import machine
+from gradatim.compiler.arrays import ARENA
+from gradatim.compiler.calls import Call
+from gradatim.compiler.layout import CACHE_LINE, Place, allocate, round_up
+from gradatim.compiler.lowering import lower
+from gradatim.compiler.target import Target, host
+from gradatim.compiler.threads import Pool, get_num_threads, pool
+from gradatim.ir import Array, Graph
+
+_PAGE = 4096
+
+
+class _Frame(NamedTuple):
+    """The memory of one call. Calls from several threads each have their own."""
+
+    pool: Pool
+    threads: int
+    arena: Array
+    scratch: Array
+    plan: Array
+    plan_address: int
+
+
+def _aligned_bytes(size: int) -> Array:
+    # Zeros, so that the lanes past the last row start as ordinary numbers.
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    return raw[-raw.ctypes.data % CACHE_LINE :][:size]
+
+
+def _words(call: Call) -> list[int]:
+    words = []
+    for arg in call.args:
+        if not isinstance(arg, Place):
+            words.append(arg)
+        elif arg.buffer.array is None:
+            words.append(arg.buffer.start + arg.offset)
+        else:
+            words += [arg.buffer.array, arg.buffer.start + arg.offset]
+    return words
+
+
+class NativeProgram:
+    """A graph as machine code. Call it with an array for each input."""
+
+    def __init__(self, graph: Graph, target: Target | None = None) -> None:
+        target = target or host()
+        filled = tuple(node for node in graph.outputs if node.type.size)
+        steps, self._constants, self.report, self.row_counts = lower(
+            Graph(graph.inputs, filled), target
+        )
+        self._inputs = [(node.shape, node.dtype) for node in graph.inputs]
+        self._outputs = [(node.shape, node.dtype) for node in graph.outputs]
+        self._all_filled = len(filled) == len(graph.outputs)
+        uses = [[list(call.buffers()) for call in step.calls()] for step in steps]
+        self._arena_bytes = allocate(
+            [[b for c in step for b in c if b.array == ARENA] for step in uses]
+        )
+        scratch = [
+            allocate([[b for b in call if b.array is None] for call in step]) for step in uses
+        ]
+        self._scratch_bytes = round_up(max(scratch, default=0), _PAGE)
+        self._most_chunks = max((step.chunks for step in steps), default=1)
+        self._code = machine.load((call.kernel for step in steps for call in step.calls()), target)
+        self._tables: list[Array] = []
+        records = []
+        for step in steps:
+            body = self._table(step.body)
+            ragged = self._table(step.ragged) if step.ragged and step.rows % step.tile else body
+            lists = [self._table(step.begin), body, ragged, self._table(step.end)]
+            records += [step.rows, step.tile, step.chunks, *lists]
+        self._steps = self._keep(records), len(steps)
+        self._idle: list[_Frame] = []
+
+    def _keep(self, words: Sequence[int]) -> int:
+        self._tables.append(np.array(words, np.int64))
+        address: int = self._tables[-1].ctypes.data
+        return address
+
+    def _table(self, calls: Sequence[Call]) -> int:
+        """Return the address of a list of `%Call`s, as runtime.ll reads it."""
+        args = list(map(_words, calls))
+        address, entries = (
+            self._keep([word for words in args for word in words]) if calls else 0,
+            [],
+        )
+        for call, words in zip(calls, args, strict=True):
+            entries += [self._code[call.kernel].address, address]
+            address += 8 * len(words)
+        return self._keep([*entries, 0])
+
+    def _frame(self) -> _Frame:
+        workers, wanted = pool(), min(get_num_threads(), self._most_chunks)
+        try:
+            frame = self._idle.pop()
+            if frame.pool is workers and frame.threads == wanted:
+                return frame
+        except IndexError:
+            pass
+        threads = workers.threads(wanted)
+        scratch = _aligned_bytes(threads * self._scratch_bytes)
+        fields = [*self._steps, scratch.ctypes.data, self._scratch_bytes, threads, workers.address]
+        plan = np.array(fields, np.int64)
+        return _Frame(
+            workers, wanted, _aligned_bytes(self._arena_bytes), scratch, plan, plan.ctypes.data
+        )
+
+    def __call__(self, *arrays: Array) -> list[Array]:
+        # Native code trusts its tables, so nothing reaches it unchecked.
+        inputs = [np.asarray(array, order="C") for array in arrays]
+        given = [(array.shape, array.dtype) for array in inputs]
+        if given != self._inputs:
+            raise TypeError(f"A compiled program for {self._inputs} was given {given}.")
+        results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        filled = results if self._all_filled else [result for result in results if result.size]
+        frame = self._frame()
+        everything = (frame.arena, *inputs, *filled, *self._constants)
+        frame.pool.run(frame.plan_address, id(everything) + machine.ITEMS_OFFSET)
+        self._idle.append(frame)
+        return results

@@ -1,0 +1,123 @@
+"""Order a region's nodes in stages, fusing the elementwise ones."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from gradatim.compiler.instructions import INSTRUCTIONS
+from gradatim.compiler.partition import Classes
+from gradatim.ir import Node, toposort
+
+# A longer chain is split, since code generation takes more than linear time.
+_LONGEST_CHAIN = 200
+# A value that is more operations than this from stored ones is stored, not recomputed.
+_DEEPEST_RECOMPUTED = 12
+
+
+class Fused(NamedTuple):
+    """One elementwise kernel. It reads `inputs`, computes `members` and stores `outputs`."""
+
+    inputs: list[Node]
+    members: list[Node]
+    outputs: list[Node]
+
+
+class Level(NamedTuple):
+    """Work that needs earlier levels only."""
+
+    fused: list[Fused]
+    others: list[Node]
+
+
+def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]) -> list[Level]:
+    """Return the levels for the keys of `reads`, which are in topological order.
+
+    `reads` gives, for each argument of a node, the node here that holds its data, if one does.
+    Only the nodes in `needed`, and those that a kernel must read from memory, are stored. A later
+    stage recomputes the rest.
+    """
+    level: dict[Node, int] = {}
+    chain: dict[Node, int] = {}
+    stored = {node for node in reads if node in needed or node.op not in INSTRUCTIONS}
+    fuses: dict[Node, list[Node]] = {}
+    for node, sources in reads.items():
+        direct = [
+            s
+            for s, arg in zip(sources, node.args, strict=True)
+            if s is arg and s.op in INSTRUCTIONS
+        ]
+        fuses[node] = direct if node.op in INSTRUCTIONS else []
+        loaded = [
+            s for s, arg in zip(sources, node.args, strict=True) if s and arg not in fuses[node]
+        ]
+        stored.update(loaded)
+        level[node] = max([0, *[level[s] for s in fuses[node]], *[level[s] + 1 for s in loaded]])
+        chain[node] = 1 + max([0, *[chain[s] for s in fuses[node] if level[s] == level[node]]])
+        if chain[node] > _LONGEST_CHAIN:
+            level[node], chain[node] = level[node] + 1, 1
+
+    depth: dict[Node, int] = {}
+    dear = set()
+    for node in reads:
+        costly = node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
+        depth[node] = (
+            0 if costly or node in stored else 1 + max([0, *[depth[s] for s in fuses[node]]])
+        )
+        if costly or depth[node] > _DEEPEST_RECOMPUTED:
+            dear.add(node)
+
+    wanted_at: dict[Node, set[int]] = defaultdict(set)
+    for node in reversed(list(reads)):
+        if node in dear and node not in stored and len(wanted_at[node]) > 1:
+            stored.add(node)
+            level[node] = min(wanted_at[node])
+        # The links of a split chain run at their own levels, or it would grow whole again.
+        elif node not in stored and chain[node] == _LONGEST_CHAIN:
+            stored.add(node)
+        for source in fuses[node]:
+            wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
+
+    by_level: dict[int, list[Node]] = defaultdict(list)
+    for node in reads:
+        if node in stored:
+            by_level[level[node]].append(node)
+    levels = []
+    inlined = {node for node in reads if node not in stored}
+    for index in sorted(by_level):
+        roots = [node for node in by_level[index] if node.op in INSTRUCTIONS]
+        others = [node for node in by_level[index] if node.op not in INSTRUCTIONS]
+        levels.append(Level(_kernels(roots, inlined), others))
+    return levels
+
+
+class _Outside:
+    def __init__(self, *inside: Container[Node]) -> None:
+        self._inside = inside
+
+    def __contains__(self, node: object) -> bool:
+        return not any(node in group for group in self._inside)
+
+
+def _kernels(roots: Sequence[Node], inlined: Container[Node]) -> list[Fused]:
+    """Make one kernel of each set of roots that share work."""
+    stored = set(roots)
+    members = toposort(roots, _Outside(stored, inlined))
+    inside = set(members)
+    classes = Classes[Node]()
+    for node in members:
+        for arg in node.args:
+            if arg in inside:
+                classes.join(node, arg)
+    groups: dict[Node, list[Node]] = defaultdict(list)
+    for node in members:
+        groups[classes.find(node)].append(node)
+    return [
+        Fused(
+            list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside)),
+            group,
+            [node for node in group if node in stored],
+        )
+        for group in groups.values()
+    ]

@@ -1,0 +1,139 @@
+"""Sums over rows: per lane within a chunk, and then over the chunks in a fixed order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.compiler.arrays import Arrays
+from gradatim.compiler.builder import Builder, element_type
+from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.instructions import COMBINERS, GATHER, INSTRUCTIONS, Combiner
+from gradatim.compiler.layout import Buffer, Place, dense_strides
+from gradatim.compiler.loops import IDENTITY, array_loop, lanes_for
+from gradatim.compiler.partition import Partition
+from gradatim.ir import DType, Node, Op
+
+
+class _Kind(NamedTuple):
+    """Accumulators of one kind lie side by side, and are cleared and folded together."""
+
+    dtype: DType
+    combiner: Combiner
+    lanes: int
+
+
+class RowSums:
+    """The accumulators of a region's reductions over rows."""
+
+    def __init__(
+        self, partition: Partition, arrays: Arrays, nodes: Sequence[Node], tile: int
+    ) -> None:
+        self._arrays = arrays
+        terms = {arg for node in nodes if node.op is GATHER for arg in node.args}
+        totals = [node for node in nodes if partition.rows[node].label < 0 and node not in terms]
+        self.any = bool(totals)
+        vector_bytes = arrays.target.vector_bytes
+        crowded = (
+            sum(node.type.size for node in totals) * vector_bytes > arrays.target.l2_bytes // 2
+        )
+        self._kinds: dict[_Kind, list[Node]] = defaultdict(list)
+        for node in totals:
+            folds = crowded and all(map(_is_matrix_product, _terms(node)))
+            lanes = 1 if folds else min(tile, lanes_for([node.dtype], vector_bytes))
+            self._kinds[_Kind(node.dtype, COMBINERS[_terms(node)[0].op], lanes)].append(node)
+        self._places: dict[Node, Place] = {}
+        for kind, members in self._kinds.items():
+            pitch, buffer = kind.lanes * kind.dtype.itemsize, Buffer(0)
+            for node in members:
+                place = Place(buffer, kind.dtype, buffer.size, dense_strides(node.shape, pitch))
+                self._places |= dict.fromkeys([node, *_terms(node)], place)
+                buffer.size += node.type.size * pitch
+
+    def accumulator(self, node: Node) -> Place:
+        return self._places[node]
+
+    def add(self, region: Step) -> None:
+        """Add `region` to the program, with the work that starts and finishes its sums."""
+        arrays = self._arrays
+        arrays.steps.append(region)
+        for (dtype, combiner, lanes), members in self._kinds.items():
+            count, start = sum(node.type.size for node in members), np.array(combiner.start, dtype)
+            accumulators = self._places[members[0]].with_strides([dtype.itemsize])
+            partials = total = arrays.temporary((region.chunks, count), dtype)
+            clear = array_loop(
+                IDENTITY, [count * lanes], [start], [accumulators], arrays.target.vector_bytes
+            )
+            region.begin.append(clear)
+            region.end.append(
+                Call(Fold(dtype, lanes, combiner.op), [accumulators, partials, count])
+            )
+            if region.chunks > 1:
+                total = arrays.temporary((1, count), dtype)
+                arrays.loop(IDENTITY, (1, count), [start], [total])
+                arrays.loop(
+                    IDENTITY._replace(combine=combiner.op),
+                    (region.chunks, count),
+                    [partials],
+                    [total],
+                )
+            for node in members:
+                skip = self._places[node].offset // lanes
+                arrays.places[node] = total.with_strides(
+                    dense_strides(node.shape, dtype.itemsize), skip
+                )
+
+
+def _terms(node: Node) -> Sequence[Node]:
+    return node.args if node.op is GATHER else [node]
+
+
+def _is_matrix_product(node: Node) -> bool:
+    matrices = all(value.ndim == 2 for value in (node, *node.args))
+    return node.op is p.contract and node.type.inexact and matrices and min(node.shape) > 1
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Combine the lanes of each accumulator, into this chunk's row of the partial results.
+
+    Arguments: the accumulators, the partial results, the number of accumulators.
+    """
+
+    dtype: DType
+    lanes: int
+    combine: Op
+
+    def emit(self, f: Builder) -> None:
+        accumulators, partials, count = f.pointer(True), f.pointer(False), f.word()
+        itemsize = self.dtype.itemsize
+        row = partials.at(f.first * count * itemsize)
+        with f.loop(count) as loop:
+            address = accumulators.at(loop.index * (self.lanes * itemsize))
+            value = f.load(address, element_type(self.dtype), self.lanes)
+            while value.lanes > 1:
+                value = INSTRUCTIONS[self.combine].emit(*value.halves())
+            f.store(value, row.at(loop.index * itemsize))
+
+
+@dataclass(frozen=True)
+class ClearPadding:
+    """Overwrite the lanes past the last row, so that they add nothing to a sum, not even NaN.
+
+    Arguments: the place, the value, the number of features and their stride.
+    """
+
+    dtype: DType
+    tile: int
+
+    def emit(self, f: Builder) -> None:
+        start, value = f.pointer(in_scratch=True), f.word(element_type(self.dtype))
+        features, stride = f.word(), f.word()
+        with f.loop(features) as feature, f.loop(f.constant(self.tile) - f.count) as lane:
+            offset = feature.index * stride + (lane.index + f.count) * self.dtype.itemsize
+            f.store(value, start.at(offset))
