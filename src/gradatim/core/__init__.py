@@ -1,0 +1,1 @@
+"""Tensors, their tape, and the dispatch of operators: run now, or record."""

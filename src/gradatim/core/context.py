@@ -1,0 +1,79 @@
+"""What is in force for this thread or task: grad mode, and the trace being recorded."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from types import FrameType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from gradatim.core.recorder import Recorder
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
+recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_EXAMPLES = _PACKAGE + "examples" + os.sep
+
+
+class Setting:
+    """Sets a context variable for a `with` block, or for each call of a decorated function."""
+
+    def __init__(self, variable: ContextVar[Any], value: object) -> None:
+        self._variable = variable
+        self._value = value
+        self._tokens: list[Token[Any]] = []
+
+    def __enter__(self) -> None:
+        self._tokens.append(self._variable.set(self._value))
+
+    def __exit__(self, *exception: object) -> None:
+        self._variable.reset(self._tokens.pop())
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(function)
+        def with_setting(*args: P.args, **kwargs: P.kwargs) -> R:
+            with Setting(self._variable, self._value):
+                return function(*args, **kwargs)
+
+        return with_setting
+
+
+def no_grad() -> Setting:
+    """Return a context or decorator in which results keep no history."""
+    return Setting(grad_enabled, False)
+
+
+def enable_grad() -> Setting:
+    """Return a context or decorator in which results keep their history, even inside `no_grad`."""
+    return Setting(grad_enabled, True)
+
+
+def eagerly() -> Setting:
+    """Return a context in which operators run at once, even inside a trace."""
+    return Setting(recorder, None)
+
+
+def is_library_file(path: str) -> bool:
+    return path.startswith(_PACKAGE) and not path.startswith(_EXAMPLES)
+
+
+def user_frame() -> FrameType:
+    """Return the innermost frame outside the library."""
+    frame = sys._getframe()
+    while frame.f_back and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def user_line() -> str:
+    """Return the file and line of the user's code that is running."""
+    frame = user_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,0 +1,107 @@
+"""From the user's data to tensors."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.core import dtypes
+from gradatim.core.context import recorder
+from gradatim.core.tape import Step
+from gradatim.core.tensor import Tensor, TracedFloat, table, wrap
+from gradatim.ir import Array, DType, Node, array_type, constant
+from gradatim.ir.node import NO_PARAMS
+
+_SCALAR_TYPES = {dtype: array_type((), dtype) for dtype in dtypes.SUPPORTED}
+
+
+def from_array(array: Array) -> Tensor:
+    """Return a tensor for an array that nothing else holds. In a trace it is a constant."""
+    current = recorder.get()
+    if current:
+        return current.adopt(constant(array))
+    return wrap(array, array_type(array.shape, array.dtype))
+
+
+def scalar(value: float, dtype: DType) -> Tensor:
+    """Return a tensor with no axes."""
+    array = np.array(value, dtype)
+    return from_array(array) if recorder.get() else wrap(array, _SCALAR_TYPES[dtype])
+
+
+def as_tensor(data: Any, dtype: Any = None) -> Tensor:
+    """Return `data` as a tensor: itself if it is one, with its history, and otherwise a copy."""
+    current = recorder.get()
+    if isinstance(data, Tensor):
+        tensor = data
+        if dtype is None and type(data) is TracedFloat:
+            dtype = dtypes.get_default_dtype()
+    elif current and isinstance(data, np.ndarray):
+        tensor = current.array(data)
+    elif isinstance(data, list | tuple) and _holds_tensors(data):
+        tensor = table.stack([as_tensor(item, dtype) for item in data])
+    else:
+        array = np.asarray(data)
+        if dtype is None and array.dtype.kind == "f" and _is_python_data(data):
+            dtype = dtypes.get_default_dtype()
+        return from_array(
+            np.array(array, dtypes.as_dtype(array.dtype if dtype is None else dtype), order="C")
+        )
+    if dtype is None or (
+        tensor.dtype == dtypes.as_dtype(dtype) and type(tensor) is not TracedFloat
+    ):
+        return tensor
+    converted: Tensor = table.astype(tensor, dtype)
+    return converted
+
+
+def _holds_tensors(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(map(_holds_tensors, data))
+    return isinstance(data, Tensor)
+
+
+def _is_python_data(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return not hasattr(data, "dtype")
+
+
+def to_tensor(data: Any, dtype: Any = None, stop_gradient: bool = True) -> Tensor:
+    """Return a new leaf with a copy of `data`. It has no history, even if `data` has."""
+    tensor = detach(as_tensor(data, dtype))
+    if not stop_gradient:
+        make_leaf(tensor)
+    return tensor
+
+
+def detach(x: Tensor, /) -> Tensor:
+    """Return the same value with no history."""
+    x = as_tensor(x)._local()
+    return x._home.adopt(fresh(x._value)) if x._home else wrap(x._value, x._type)
+
+
+def make_leaf(tensor: Tensor) -> None:
+    """Start a history at a local tensor that has none."""
+    if not tensor._type.inexact:
+        raise TypeError(
+            f"A tensor of {tensor._type} can't have a gradient: only floating-point ones can. "
+            "Convert it with astype('float64') first."
+        )
+    tensor._step = Step(None, (), None, tensor._type)
+    tensor._step.noted().owner = weakref.ref(tensor)
+    tensor._view = None
+    if tensor._home:
+        tensor._value = fresh(tensor._value)
+        tensor._home.bind(tensor._step, tensor._value)
+
+
+def fresh(node: Node) -> Node:
+    """Return the value of `node` as a node that is no other, and that depends on nothing."""
+    return Node(p.stop_gradient, (node,), NO_PARAMS, node.type)
+
+
+table.provide(to_tensor=to_tensor, detach=detach, make_leaf=make_leaf)

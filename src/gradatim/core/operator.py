@@ -1,0 +1,168 @@
+"""Declare an operator by its decomposition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.core import dtypes
+from gradatim.core.context import Setting, recorder
+from gradatim.core.conversion import as_tensor
+from gradatim.core.dispatch import Specialization, apply, remember
+from gradatim.core.recorder import Recorder
+from gradatim.core.tensor import Tensor, TracedFloat, wrap
+from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_SIGNATURES = 512
+
+
+class _Decomposition(Recorder):
+    """Records an operator's body as primitives. It keeps no tape."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"the operator {self.name}"
+
+    def _refuse(self, what: str, remedy: str) -> TypeError:
+        return TypeError(
+            f"{self.name}: an operator's body is recorded once, so it can't {what}. {remedy}"
+        )
+
+    def local(self, tensor: Tensor) -> Tensor:
+        if tensor._home is not self:
+            raise self._refuse(
+                f"read a tensor ({tensor._type}) from outside", "Pass it as an argument."
+            )
+        return tensor
+
+    def adopt(self, node: Node) -> Tensor:
+        return wrap(node, node.type, None, self)
+
+    def array(self, array: Array) -> Tensor:
+        return self.adopt(constant(array, dtypes.as_dtype(array.dtype)))
+
+    def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
+        raise self._refuse("draw random numbers", "Pass them as an argument.")
+
+    def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
+        results = function.graph.apply([self.local(arg)._value for arg in args])
+        return [self.adopt(node) for node in results]
+
+    def bind(self, step: object, node: Node) -> None:
+        raise self._refuse("take gradients", "Use a plain function, under gd.jit if need be.")
+
+
+def emit(primitive: p.Primitive, *args: Tensor, **params: Any) -> Tensor:
+    """Apply a primitive, in the body of an operator."""
+    current = recorder.get()
+    assert isinstance(current, _Decomposition)
+    return current.adopt(primitive(*[current.local(arg)._value for arg in args], **params))
+
+
+def specialize(
+    name: str, body: Callable[..., Sequence[Tensor]], types: Sequence[Type]
+) -> Specialization:
+    """Record `body`, a function from tensors of these types to a sequence of tensors."""
+    decomposition = _Decomposition(name)
+    inputs = tuple(placeholder(type) for type in types)
+    with Setting(recorder, decomposition):
+        results = body(*[decomposition.adopt(node) for node in inputs])
+        outputs = tuple(decomposition.local(as_tensor(result))._value for result in results)
+    return Specialization(name, Graph(inputs, outputs))
+
+
+class _Entry(NamedTuple):
+    function: Specialization
+    #: Puts the results in the form that the body gave them. `None` for a single tensor.
+    pack: Callable[[list[Tensor]], Any] | None
+
+
+_PLAIN = (int, str, type(None), type(...))
+_OPERANDS = (Tensor, np.ndarray)
+
+
+def _signature(value: Any, operands: list[Tensor]) -> Hashable:
+    """Return what a decomposition may depend on, and collect the operands."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return cast(Hashable, value)
+    if kind is Tensor or isinstance(value, _OPERANDS):
+        operands.append(value if isinstance(value, Tensor) else as_tensor(value))
+        return (TracedFloat, value._type) if kind is TracedFloat else operands[-1]._type
+    if kind is tuple or kind is list:
+        return (kind, *[_signature(item, operands) for item in value])
+    if kind is slice:
+        return (kind, *[_signature(i, operands) for i in (value.start, value.stop, value.step)])
+    # The text tells 0.0 from -0.0, and finds NaN again.
+    return cast(Hashable, (kind, repr(value) if isinstance(value, float | np.floating) else value))
+
+
+def _substitute(value: Any, operands: Iterator[Tensor]) -> Any:
+    if isinstance(value, _OPERANDS):
+        operand = next(operands)
+        if type(value) is TracedFloat:
+            operand.__class__ = TracedFloat
+        return operand
+    if type(value) in (tuple, list):
+        return type(value)(_substitute(item, operands) for item in value)
+    if type(value) is slice:
+        return slice(*_substitute((value.start, value.stop, value.step), operands))
+    return value
+
+
+def operator(body: Callable[P, R]) -> Callable[P, R]:
+    """Declare an operator by a function that computes it from other operators.
+
+    Tensors and arrays among the arguments, alone or in lists and tuples, are its operands.
+    The other arguments must be hashable: the body is recorded once for each set of them, and
+    for each set of shapes and dtypes. Every derivative is generated.
+    """
+    name = body.__name__.lstrip("_")
+    entries: dict[Hashable, _Entry] = {}
+
+    def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> _Entry:
+        if "dim" in kwargs and "dim" not in body.__code__.co_varnames:
+            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
+        pack = None
+
+        def flat(*inputs: Tensor) -> Sequence[Tensor]:
+            nonlocal pack
+            positional, named = _substitute((args, tuple(kwargs.values())), iter(inputs))
+            result: Any = body(*positional, **dict(zip(kwargs, named, strict=True)))
+            if not isinstance(result, list | tuple):
+                return [result]
+            pack = getattr(type(result), "_make", type(result))
+            return result
+
+        function = specialize(name, flat, [operand._type for operand in operands])
+        return _Entry(function, pack)
+
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        operands: list[Tensor] = []
+        key = [_signature(arg, operands) for arg in args]
+        if kwargs:
+            key += [(word, _signature(arg, operands)) for word, arg in kwargs.items()]
+        signature = (dtypes.get_default_dtype(), *key)
+        try:
+            entry = entries.get(signature)
+        except TypeError as error:
+            raise TypeError(
+                f"{name}: each argument must be a tensor, an array or hashable ({error})."
+            ) from None
+        if entry is None:
+            entry = remember(entries, signature, record(args, kwargs, operands), MOST_SIGNATURES)
+        results = apply(entry.function, operands)
+        return entry.pack(results) if entry.pack else results[0]
+
+    return call

@@ -1,0 +1,76 @@
+"""What dispatch needs from whatever is recording a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from gradatim.ir import Array, Node, Type
+
+if TYPE_CHECKING:
+    from gradatim.core.dispatch import Specialization
+    from gradatim.core.tape import Step
+    from gradatim.core.tensor import Tensor
+
+
+class Recorder:
+    """While one is current, tensors hold nodes in place of arrays."""
+
+    def __init__(self) -> None:
+        #: Steps that a pass has used up. They keep their nodes, which cost nothing.
+        self.spent: set[Step] = set()
+        #: Steps whose history the graph doesn't show, so that only the tape can follow it.
+        self.opaque: set[Step] = set()
+        #: Steps whose gradients were asked for, and those among them that nobody named.
+        self.asked: set[Step] = set()
+        self.swept: set[Step] = set()
+        #: Lines for `explain`.
+        self.notes: list[str] = []
+
+    def local(self, tensor: Tensor) -> Tensor:
+        """Return the tensor that stands for `tensor` here: itself, if it was made here."""
+        raise NotImplementedError
+
+    def adopt(self, node: Node) -> Tensor:
+        """Return a new tensor for a node that was made here."""
+        raise NotImplementedError
+
+    def array(self, array: Array) -> Tensor:
+        """Return the tensor that stands for a NumPy array of the user's."""
+        raise NotImplementedError
+
+    def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
+        """Return a tensor whose value `supply` gives anew for each run."""
+        raise NotImplementedError
+
+    def concrete(self, tensor: Tensor) -> Array:
+        """Return the value that a local tensor has now, for state that is made eagerly."""
+        raise NotImplementedError
+
+    def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
+        """Record a call."""
+        raise NotImplementedError
+
+    def nodes_of(self, step: Step) -> list[Node]:
+        """Return the values that `step` has stood for: several, if its tensor was written to."""
+        raise NotImplementedError
+
+    def bind(self, step: Step, node: Node) -> None:
+        """Note that `step` made `node`."""
+
+    def rewritten(self, tensor: Tensor, node: Node) -> Node:
+        """Return the node for a local tensor that takes a new value and keeps its history."""
+        return node
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        """Note that `.grad` of a local tensor is about to be read."""
+
+    def writes_grad(self, tensor: Tensor) -> None:
+        """Note that `.grad` of a local tensor is about to be replaced."""
+
+    def uses(self, holder: object) -> None:
+        """Note that the code being recorded depends on the attributes of `holder`."""
+
+
+class Stateful:
+    """An object whose attributes compiled functions follow: a change makes them trace again."""

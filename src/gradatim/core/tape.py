@@ -1,0 +1,118 @@
+"""The history that tensors keep, so that they can be differentiated."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from weakref import ReferenceType
+
+from gradatim.ir import Type
+
+if TYPE_CHECKING:
+    from gradatim.core.tensor import Tensor
+
+next_serial = itertools.count().__next__
+
+
+class Masked(NamedTuple):
+    """A cotangent that is a symbolic zero wherever `mask` is false."""
+
+    value: Tensor
+    mask: Tensor
+
+
+#: `None` is a symbolic zero.
+Cotangent: TypeAlias = "Tensor | Masked | None"
+
+
+class Rule:
+    """How a step of the tape passes cotangents back."""
+
+    name = ""
+    #: Whether a pass that doesn't retain the graph uses the step up.
+    consumable = True
+    #: Whether the traced graph lacks this rule, so that only the tape can differentiate it.
+    opaque = False
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        """Return a cotangent for each parent. Those not `wanted` may be `None`.
+
+        A step with several results gets a dictionary from each one's index to its cotangent.
+        """
+        raise NotImplementedError
+
+
+class Step:
+    """One differentiable value on the tape: a leaf, or what `rule` made from `parents`.
+
+    A step refers to older steps and to arrays, never to a tensor, so the tape has no cycles.
+    """
+
+    __slots__ = ("notes", "parents", "rule", "saved", "serial", "type")
+
+    def __init__(
+        self, rule: Rule | None, parents: Sequence[Step | None], saved: Any, type: Type
+    ) -> None:
+        self.rule = rule
+        self.parents = parents
+        self.saved = saved
+        self.type = type
+        self.serial = next_serial()
+        self.notes: Notes | None = None
+
+    def noted(self) -> Notes:
+        if self.notes is None:
+            self.notes = Notes()
+        return self.notes
+
+
+class Notes:
+    """What few steps have. Keeping it apart makes the ordinary ones cheap."""
+
+    def __init__(self) -> None:
+        self.hooks: dict[int, Callable[[Tensor], Any]] = {}
+        #: The tensor whose `.grad` a backward pass fills.
+        self.owner: ReferenceType[Tensor] | None = None
+        #: Set while its tensor has `stop_gradient`, which cuts the graph here.
+        self.frozen = False
+        #: The same computation, as the step's own rule sees it: without hooks or cuts.
+        self.twin: Step | None = None
+
+
+class _Freed:
+    def __repr__(self) -> str:
+        return "FREED"
+
+
+#: What a step has saved once a pass has used it up.
+FREED = _Freed()
+
+
+class _Result(Rule):
+    """One result of a step that has several. It saves its index."""
+
+    consumable = False
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        return ({step.saved: cotangent},)
+
+
+RESULT = _Result()
+
+
+def result_step(call: Step, index: int, type: Type) -> Step:
+    """Return the step for one result of `call`."""
+    return Step(RESULT, (call,), index, type)
+
+
+def twin(step: Step) -> Step:
+    """Return the step through which a rule differentiates its own saved result.
+
+    Cotangents that arrive that way are no part of the gradient for the user's tensor.
+    """
+    notes = step.noted()
+    if notes.twin is None or notes.twin.saved is FREED:
+        notes.twin = Step(step.rule, step.parents, step.saved, step.type)
+        notes.twin.serial = step.serial
+    return notes.twin

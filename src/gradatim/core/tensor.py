@@ -1,0 +1,411 @@
+"""The array that users hold."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from gradatim.core.context import grad_enabled, recorder, user_line
+from gradatim.core.tape import Step
+from gradatim.ir import Array, DType, Node, Shape, Type, array_type
+
+if TYPE_CHECKING:
+    from gradatim.core.recorder import Recorder
+
+
+class _Table:
+    """The functions of higher layers that tensors' methods call. Those layers fill it."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        raise AttributeError(f"No layer has provided {name!r}.")
+
+    def provide(self, **functions: Callable[..., Any]) -> None:
+        vars(self).update(functions)
+
+
+table = _Table()
+_hook_ids = itertools.count()
+
+
+class View(NamedTuple):
+    """How a tensor was taken from `base`, and how a new value for it goes back."""
+
+    base: Tensor
+    read: Callable[[Tensor], Tensor]
+    write: Callable[[Tensor, Tensor], Tensor]
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+        self._hooks = hooks
+        self._key = key
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
+
+
+def _binary(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    functions = vars(table)
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
+        return result
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: table.update(self, getattr(table, name), other)
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    functions = vars(table)
+
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        result: Tensor = functions[name](self, *args, **kwargs)
+        return result
+
+    method.__doc__ = f"Return `gd.{name}` of this tensor."
+    return method
+
+
+class Tensor:
+    """An array that can keep its history. Make one with `gd.to_tensor`.
+
+    Values are immutable: a write gives the tensor a new value, and leaves the old one whole for
+    whatever saved it.
+    """
+
+    __slots__ = ("__weakref__", "_grad", "_home", "_parked", "_step", "_type", "_value", "_view")
+
+    _value: Any  # an array, or a node while `_home` records
+    _type: Type
+    _step: Step | None  # None while it needs no gradient
+    _parked: Step | None  # the step that `stop_gradient` has set aside
+    _grad: Tensor | None
+    _view: View | None
+    _home: Recorder | None
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Tensor is not called directly. Use gd.to_tensor(data).")
+
+    def _local(self) -> Tensor:
+        """Return the tensor that holds this one's state in the current trace, if there is one."""
+        current = recorder.get()
+        if current is self._home:
+            return self
+        if current is None:
+            raise outlived(self)
+        return current.local(self)
+
+    def _alias(self) -> Tensor:
+        """Return another tensor with this one's present value and history."""
+        return wrap(self._value, self._type, self._step, self._home)
+
+    def _take(self, new: Tensor) -> None:
+        """Rebind this local tensor to a new value. Under `no_grad` it keeps its history."""
+        if grad_enabled.get():
+            keeps_grad = self._step and self._step.notes and self._step.notes.owner
+            self._step = new._step
+            if new._step:
+                self._parked = None
+                if keeps_grad:
+                    self.retain_grads()
+            self._value = new._value
+        else:
+            self._value = self._home.rewritten(self, new._value) if self._home else new._value
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        result: Tensor = table.permute_dims(self, tuple(reversed(range(self.ndim))))
+        return result
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
+        result: Tensor = table.matrix_transpose(self)
+        return result
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether results computed from this tensor keep their history."""
+        return self._local()._step is not None
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        tensor = self._local()
+        if bool(required) == (tensor._step is not None):
+            return
+        if required and tensor._parked is None:
+            table.make_leaf(tensor)
+        else:
+            tensor._step, tensor._parked = tensor._parked, tensor._step
+            step = tensor._step or tensor._parked
+            assert step is not None
+            step.noted().frozen = not required
+
+    @property
+    def stop_gradient(self) -> bool:
+        """The opposite of `requires_grad`. Setting it cuts the graph at this tensor."""
+        return not self.requires_grad
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        self.requires_grad = not stop
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the tensor has no history."""
+        step = self._local()._step
+        return step is None or step.rule is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient that backward passes have added up, or `None`."""
+        tensor = self._local()
+        if tensor._home:
+            tensor._home.reads_grad(tensor)
+        return tensor._grad
+
+    @grad.setter
+    def grad(self, gradient: Tensor | Array | None) -> None:
+        tensor = self._local()
+        value = None if gradient is None else table.to_tensor(gradient)
+        if value is not None and value._type is not tensor._type:
+            raise ValueError(f"grad: expected {tensor._type}, like the tensor, got {value._type}.")
+        tensor._set_grad(value)
+
+    def _set_grad(self, gradient: Tensor | None) -> None:
+        if self._home:
+            self._home.writes_grad(self)
+        self._grad = gradient
+
+    def clear_grad(self) -> None:
+        """Set `.grad` to `None`."""
+        self.grad = None
+
+    def _notes(self, action: str) -> Any:
+        step = self._local()._step
+        if step is None:
+            raise RuntimeError(
+                f"{action}: this tensor ({self._type}) needs no gradient. "
+                "Set stop_gradient = False on it, or on what it is computed from."
+            )
+        return step.noted()
+
+    def retain_grads(self) -> None:
+        """Have `backward` fill `.grad` of this tensor, although it is not a leaf."""
+        self._notes("retain_grads").owner = weakref.ref(self._local())
+
+    def register_hook(self, fn: Callable[[Tensor], Any]) -> HookHandle:
+        """Call `fn` on each gradient for this tensor. What it returns, if anything, replaces it."""
+        if not callable(fn):
+            raise TypeError(f"register_hook: expected a function, got {type(fn).__name__}.")
+        hooks, key = self._notes("register_hook").hooks, next(_hook_ids)
+        hooks[key] = fn
+        return HookHandle(hooks, key)
+
+    def backward(
+        self,
+        grad_tensor: Tensor | Array | None = None,
+        retain_graph: bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to `.grad` of every leaf behind it, or of `inputs` alone."""
+        table.backward(self, grad_tensor, retain_graph, inputs)
+
+    def copy_(self, value: Any) -> Self:
+        """Give the tensor a new value, keeping its shape and dtype."""
+        table.assign(self, ..., value)
+        return self
+
+    def _array(self, use: str) -> Array:
+        tensor = self._local()
+        if isinstance(tensor._value, Node):
+            raise TypeError(
+                f"{user_line()}: {use} needs the value of a traced tensor ({self._type}), which "
+                "isn't known until the compiled function runs. Select with gd.where, return the "
+                "tensor, or name the argument in static_argnums."
+            )
+        array: Array = tensor._value
+        return array
+
+    def numpy(self) -> Array:
+        """Return a copy of the value, without its history."""
+        return np.array(self._array("numpy()"), order="C")
+
+    def tolist(self) -> Any:
+        """Return the value as nested lists."""
+        return self._array("tolist()").tolist()
+
+    def item(self) -> Any:
+        """Return the only entry, as a Python number."""
+        return self._only_entry("item()")
+
+    def _only_entry(self, use: str) -> Any:
+        array = self._array(use)
+        if array.size != 1:
+            raise ValueError(f"{use} needs a tensor with one entry, got {self._type}.")
+        return array.item()
+
+    def __bool__(self) -> bool:
+        return bool(self._only_entry("a branch"))
+
+    def __float__(self) -> float:
+        return float(self._only_entry("float()"))
+
+    def __int__(self) -> int:
+        return int(self._only_entry("int()"))
+
+    def __index__(self) -> int:
+        return int(self._array("an index").__index__())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        array = self._array("conversion to a NumPy array")
+        if self._step is not None:
+            raise TypeError(
+                f"Converting this tensor ({self._type}) to a NumPy array would drop its gradient. "
+                "Call .numpy() if that is meant."
+            )
+        if copy is False:
+            shared = np.asarray(array, dtype=dtype, copy=False).view()
+            shared.flags.writeable = False
+            return shared
+        return np.array(array, dtype=dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return table.numpy_ufunc(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return table.numpy_function(function, args, kwargs)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A tensor with no axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        if self._home or recorder.get():
+            return f"Tensor(traced, {self._type})"
+        entries = np.array2string(self._value, separator=", ", prefix="Tensor(")
+        return f"Tensor({entries}, dtype={self.dtype}, stop_gradient={self._step is None})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only_entry("a format"), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.numpy(), self.requires_grad)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        result: Tensor = table.getitem(self, key)
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        table.assign(self, key, value)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """Return `gd.reshape` of this tensor. The sizes may be given apart."""
+        result: Tensor = table.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    __hash__ = object.__hash__
+
+    __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
+    __pow__, __rpow__, __ipow__ = _binary("pow"), _binary("pow", True), _in_place("pow")
+    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
+    __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
+    __itruediv__ = _in_place("divide")
+    __and__, __rand__ = _binary("logical_and"), _binary("logical_and", True)
+    __or__, __ror__ = _binary("logical_or"), _binary("logical_or", True)
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__ = _binary("equal")  # type: ignore[assignment]
+    __ne__ = _binary("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
+    __invert__ = _method("logical_not")
+
+    abs = _method("abs")
+    astype = _method("astype")
+    cos = _method("cos")
+    detach = _method("detach")
+    exp = _method("exp")
+    log = _method("log")
+    matmul = _method("matmul")
+    mean = _method("mean")
+    pow = _method("pow")
+    sin = _method("sin")
+    sqrt = _method("sqrt")
+    square = _method("square")
+    squeeze = _method("squeeze")
+    sum = _method("sum")
+    tanh = _method("tanh")
+
+
+class TracedFloat(Tensor):
+    """A Python float that was passed to a compiled function. It still promotes as a float does."""
+
+    __slots__ = ()
+
+
+_OPERANDS = (Tensor, float, int, np.ndarray, np.generic, list, tuple)
+_new = object.__new__
+
+
+def wrap(value: Any, type: Type, step: Step | None = None, home: Recorder | None = None) -> Tensor:
+    """Return a tensor for an array that nothing will write to, or for a node of `home`."""
+    tensor = _new(Tensor)
+    tensor._value = value
+    tensor._type = type
+    tensor._step = step
+    tensor._home = home
+    tensor._parked = tensor._grad = tensor._view = None
+    return tensor
+
+
+def outlived(tensor: Tensor) -> RuntimeError:
+    """Return the error for a traced tensor that is used outside its trace."""
+    return RuntimeError(
+        f"{user_line()}: this tensor ({tensor._type}) was made while tracing {tensor._home}, and "
+        "has no value outside that trace. Return it from the compiled function, or write it to "
+        "an existing tensor with copy_."
+    )
+
+
+def _restore(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    tensor = wrap(array, array_type(array.shape, array.dtype))
+    tensor.__class__ = cls
+    if requires_grad:
+        table.make_leaf(tensor)
+    return tensor

@@ -1,0 +1,1 @@
+"""The backward walk over the tape: `grad`, `backward`, hooks and `PyLayer`."""

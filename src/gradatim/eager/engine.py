@@ -1,0 +1,194 @@
+"""One backward pass: run it on the tape, or in a trace leave it to the planner."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+from gradatim import primitives as p
+from gradatim.autodiff.requests import Request
+from gradatim.core.context import grad_enabled, recorder, user_line
+from gradatim.core.conversion import fresh
+from gradatim.core.recorder import Recorder
+from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tensor import Tensor
+from gradatim.eager.walk import Walk, freed_error, release, run_hooks
+from gradatim.ir.graph import BUNDLE
+from gradatim.ops.arithmetic import positive
+
+
+@dataclass(frozen=True)
+class Pass:
+    """The gradients of `outputs`, weighted by `seeds`, for `targets`. All are local."""
+
+    outputs: Sequence[Tensor]
+    seeds: Sequence[Tensor]
+    targets: Collection[Step] | None
+    cuts: Collection[Step] = ()
+    retain_graph: bool = False
+    create_graph: bool = False
+    #: Steps whose hooks someone else runs.
+    muted: Collection[Step] = ()
+    #: Whether this repeats what a trace has done, and so ignores what has been freed since.
+    repeat: bool = False
+
+    def roots(self) -> list[Step]:
+        return [output._step for output in self.outputs if output._step]
+
+    def walk(self) -> Walk:
+        return Walk(self.roots(), self.targets, self.cuts)
+
+    def run(self, walk: Walk) -> dict[Step, Tensor]:
+        """Return the gradient for each target of `walk`."""
+        token = grad_enabled.set(self.create_graph)
+        try:
+            current = recorder.get()
+            if current and not _needs_the_tape(walk, current, self.muted):
+                return _request(self, walk, current)
+            if current:
+                reason = "a hook or a PyLayer lies on its path"
+                current.notes.append(f"grad at {user_line()}: reverse mode, because {reason}")
+                walk = _unfolded(self, walk, past=False)
+            return _on_the_tape(self, walk, self.muted)
+        finally:
+            grad_enabled.reset(token)
+
+
+def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, Tensor]:
+    pairs = zip(plan.outputs, plan.seeds, strict=True)
+    gradients = walk.run([(output._step, seed) for output, seed in pairs if output._step], muted)
+    _spend(plan, walk.used)
+    if not plan.create_graph:
+        return {step: gradient.detach() for step, gradient in gradients.items()}
+    roots = plan.roots()
+    return {step: _depending_on(gradient, roots) for step, gradient in gradients.items()}
+
+
+def _spend(plan: Pass, used: Sequence[Step]) -> None:
+    current = recorder.get()
+    if current and not plan.repeat:
+        for step in used:
+            if step in current.spent:
+                raise freed_error(step)
+    if not plan.retain_graph:
+        release(used)
+
+
+class _DependsOn(Rule):
+    """A gradient counts as depending on all that its outputs do, if only by a symbolic zero."""
+
+    consumable = False
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        return (cotangent,)
+
+
+_DEPENDS_ON = _DependsOn()
+
+
+def _depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
+    home = gradient._home
+    result = positive(gradient) if home else gradient._alias()
+    result._step = Step(_DEPENDS_ON, (result._step, *roots), None, result._type)
+    if home:
+        home.bind(result._step, result._value)
+    return result
+
+
+def _needs_the_tape(walk: Walk, current: Recorder, muted: Collection[Step]) -> bool:
+    """Whether Python code lies on the path. A hook where the path ends can run afterwards."""
+    return any(
+        (step.rule and step.rule.opaque)
+        or step in current.opaque
+        or (step.notes and step.notes.hooks and step not in muted)
+        for step, wanted in walk.order.items()
+        if wanted
+    )
+
+
+class _Requested(Rule):
+    """Gradients that the planner will work out. The step saves the pass that asked for them."""
+
+    name = "a gradient"
+
+
+class _Replayed(Rule):
+    """Requested gradients that have since been computed on the tape, as its parents."""
+
+    name = "a gradient"
+    consumable = False
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        return [cotangent.get(index) for index in range(len(step.parents))]
+
+
+_REQUESTED, _REPLAYED = _Requested(), _Replayed()
+
+
+def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
+    _spend(plan, _certainly_used(plan, walk))
+    versions = [current.nodes_of(step) for step in walk.targets]
+    request = Request(
+        [output._value if output._step else fresh(output._value) for output in plan.outputs],
+        [seed._value if seed._step else fresh(seed._value) for seed in plan.seeds],
+        [node for nodes in versions for node in nodes],
+        [node for step in walk.cuts for node in current.nodes_of(step)],
+    )
+    results = iter(request.record(user_line(), plan.create_graph))
+    asked = replace(
+        plan,
+        outputs=[output._alias() for output in plan.outputs],
+        seeds=[seed._alias() for seed in plan.seeds],
+        targets=list(walk.targets),
+        cuts=walk.cuts,
+        repeat=True,
+        retain_graph=True,
+    )
+    call = Step(_REQUESTED, [t._step for t in (*plan.outputs, *plan.seeds)], asked, BUNDLE)
+    gradients = {}
+    for index, (step, nodes) in enumerate(zip(walk.targets, versions, strict=True)):
+        gradient = current.adopt(reduce(p.add, [next(results) for _ in nodes]))
+        if plan.create_graph:
+            gradient._step = result_step(call, index, step.type)
+            current.bind(gradient._step, gradient._value)
+        gradients[step] = gradient
+    hooked = [s for s in reversed(gradients) if s.notes and s.notes.hooks and s not in plan.muted]
+    for step in hooked:
+        gradient = run_hooks(step, gradients[step])
+        gradients[step] = (
+            _depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
+        )
+    return gradients
+
+
+def _certainly_used(plan: Pass, walk: Walk) -> list[Step]:
+    """Return the steps that this pass would run eagerly, as far as is known without running it."""
+    reached: set[Step | None] = set(plan.roots())
+    used = []
+    for step, wanted in reversed(walk.order.items()):
+        if wanted and step in reached and step.rule:
+            if step.rule is not _REQUESTED:
+                reached.update(step.parents[:1] if step.rule is _DEPENDS_ON else step.parents)
+            if step.rule.consumable:
+                used.append(step)
+    return used
+
+
+def _unfolded(plan: Pass, walk: Walk, past: bool) -> Walk:
+    """Compute the requests on the path on the tape after all, so that the walk can enter them."""
+    requests = [step for step, wanted in walk.order.items() if wanted and step.rule is _REQUESTED]
+    for step in requests:
+        if step.rule is _REQUESTED:
+            asked: Pass = step.saved
+            token = grad_enabled.set(True)
+            try:
+                inner = _unfolded(asked, Walk(asked.roots(), asked.targets, asked.cuts, True), True)
+                # Hooks ran when it was asked for, or were registered since.
+                gradients = _on_the_tape(asked, inner, inner.order)
+            finally:
+                grad_enabled.reset(token)
+            step.parents = [gradients[target]._step for target in asked.targets or ()]
+            step.rule = _REPLAYED
+    return Walk(plan.roots(), plan.targets, plan.cuts, past) if requests else walk

@@ -1,0 +1,141 @@
+"""Operations whose backward step the user writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradatim.core.context import grad_enabled, no_grad
+from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tensor import Tensor
+from gradatim.eager.walk import as_gradient, dense
+from gradatim.ir import Type
+from gradatim.ir.graph import BUNDLE
+
+
+class PyLayerContext:
+    """Carries what a `PyLayer`'s `forward` leaves for its `backward`."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        #: For each argument of `forward`, whether this pass needs its gradient.
+        self.needs_input_grad = needs_input_grad
+        self._saved: Sequence[Any] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`. Inputs and outputs keep their history; others have none."""
+        self._saved = [t._local()._alias() if isinstance(t, Tensor) else t for t in tensors]
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        """Return what `save_for_backward` was given."""
+        return tuple(t._alias() if isinstance(t, Tensor) else t for t in self._saved)
+
+    def set_materialize_grads(self, flag: bool) -> None:
+        """Choose whether a missing gradient reaches `backward` as zeros (the default) or `None`."""
+        self._materialize = flag
+
+
+class PyLayer:
+    """Subclass it with static `forward(ctx, *args)` and `backward(ctx, *grads)`; call `apply`.
+
+    `backward` gets a gradient for each tensor that `forward` returned. It returns one for each
+    argument, or for each tensor among them, with `None` where there is none.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("A PyLayer must define forward(ctx, *args).")
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise NotImplementedError("A PyLayer must define backward(ctx, *grads).")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Call `forward`, and put `backward` on the tape."""
+        for value in (
+            *kwargs.values(),
+            *[i for a in args if isinstance(a, list | tuple) for i in a],
+        ):
+            if isinstance(value, Tensor) and value.requires_grad:
+                raise TypeError(
+                    f"{cls.__name__}.apply: a tensor that needs a gradient must be a positional "
+                    "argument of its own, or backward couldn't return one for it."
+                )
+        inputs = [arg._local() if isinstance(arg, Tensor) else None for arg in args]
+        parents = [t._step if t is not None and grad_enabled.get() else None for t in inputs]
+        ctx = PyLayerContext(tuple(parent is not None for parent in parents))
+        with no_grad():
+            returned = cls.forward(ctx, *args, **kwargs)
+        several = isinstance(returned, list | tuple)
+        values = list(returned) if several else [returned]
+        made = [value._local() for value in values if isinstance(value, Tensor)]
+        outputs = [tensor.detach() for tensor in made]
+        if any(parents):
+            rule = _PyLayerRule(cls, inputs, made, ctx)
+            call = Step(rule, parents, ctx, BUNDLE)
+            for index, output in enumerate(outputs):
+                if output._type.inexact:
+                    _attach(output, call, index)
+        rest = iter(outputs)
+        values = [next(rest) if isinstance(value, Tensor) else value for value in values]
+        return (values if isinstance(returned, list) else tuple(values)) if several else values[0]
+
+
+def _attach(tensor: Tensor, call: Step, index: int) -> Tensor:
+    tensor._step = result_step(call, index, tensor._type)
+    if tensor._home:
+        tensor._home.bind(tensor._step, tensor._value)
+    return tensor
+
+
+class _PyLayerRule(Rule):
+    opaque = True
+
+    def __init__(
+        self,
+        layer: type[PyLayer],
+        inputs: Sequence[Tensor | None],
+        outputs: Sequence[Tensor],
+        ctx: PyLayerContext,
+    ) -> None:
+        self.name = layer.__name__
+        self.layer = layer
+        self.inputs: list[Type | None] = [None if t is None else t._type for t in inputs]
+        self.outputs = [t._type for t in outputs]
+        made = {id(t._value): i for i, t in enumerate(outputs) if t._type.inexact and not t._step}
+        #: Which saved tensors are outputs. They get their history late, or it would be a cycle.
+        self.saved_outputs = {
+            position: made[id(t._value)]
+            for position, t in enumerate(ctx._saved)
+            if isinstance(t, Tensor) and not t._step and id(t._value) in made
+        }
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        kept: PyLayerContext = step.saved
+        ctx = PyLayerContext(wanted)
+        vars(ctx).update(vars(kept), needs_input_grad=wanted)
+        ctx._saved = [
+            _attach(t.detach(), step, self.saved_outputs[i]) if i in self.saved_outputs else t
+            for i, t in enumerate(kept._saved)
+        ]
+        grads = [
+            dense(cotangent.get(i), type)._alias() if i in cotangent or ctx._materialize else None
+            for i, type in enumerate(self.outputs)
+        ]
+        returned = self.layer.backward(ctx, *grads)
+        results = list(returned) if isinstance(returned, list | tuple) else [returned]
+        tensors = [index for index, type in enumerate(self.inputs) if type]
+        if len(results) not in (len(self.inputs), len(tensors)):
+            raise ValueError(
+                f"{self.name}.backward must return {len(tensors)} gradients, one for each tensor "
+                f"that forward took, got {len(results)}. Return None where there is none."
+            )
+        places = range(len(results)) if len(results) == len(self.inputs) else tensors
+        gradients: list[Tensor | None] = [None] * len(self.inputs)
+        for index, result in zip(places, results, strict=True):
+            type = self.inputs[index]
+            if result is not None and type and wanted[index]:
+                what = f"{self.name}.backward: the gradient for argument {index}"
+                gradients[index] = as_gradient(result, type, what)
+        return gradients

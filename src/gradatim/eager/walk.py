@@ -1,0 +1,180 @@
+"""Find the part of the tape that a gradient needs, and run it backward."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Container, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.core.context import recorder
+from gradatim.core.conversion import as_tensor
+from gradatim.core.tape import FREED, Cotangent, Masked, Step
+from gradatim.core.tensor import Tensor
+from gradatim.ir import Type
+from gradatim.ops.arithmetic import add
+from gradatim.ops.comparison import logical_or, where
+from gradatim.ops.creation import zeros
+
+
+class Walk:
+    """The steps on the paths from `roots` back to `targets`.
+
+    With no `targets`, they are all the steps whose tensors keep a `.grad`. No path passes a step
+    in `cuts`, or one that is frozen now, unless `past` says that the cuts are an earlier walk's.
+    """
+
+    def __init__(
+        self,
+        roots: Iterable[Step],
+        targets: Collection[Step] | None,
+        cuts: Collection[Step] = (),
+        past: bool = False,
+    ) -> None:
+        self.targets: dict[Step, None] = {}
+        self.cuts = set(cuts)
+        #: Each step that runs, parents first, with a flag for each parent that needs a cotangent.
+        self.order: dict[Step, tuple[bool, ...] | None] = {}
+        #: The steps that `run` has used up.
+        self.used: list[Step] = []
+        self._search(roots, None if targets is None else set(targets), past)
+
+    def _search(self, roots: Iterable[Step], wanted: set[Step] | None, past: bool) -> None:
+        # Nothing older than every target can lead to one.
+        oldest = min([step.serial for step in wanted or ()], default=0)
+        order, cuts, on_path = self.order, self.cuts, self.order.__contains__
+        seen: set[Step | None] = {None}
+        stack: list[tuple[Any, Any]] = [(None, iter(roots))]
+        while stack:
+            for step in stack[-1][1]:
+                if step not in seen and step.serial >= oldest:
+                    seen.add(step)
+                    if step.notes and step.notes.frozen and not past:
+                        cuts.add(step)
+                    else:
+                        stack.append((step, iter(() if step in cuts else step.parents)))
+                        break
+            else:
+                step = stack.pop()[0]
+                if step is None:
+                    return
+                flags = tuple(map(on_path, step.parents))
+                if True in flags and step not in cuts:
+                    order[step] = flags
+                if (
+                    step in wanted
+                    if wanted is not None
+                    else step.notes and owner_of(step) is not None
+                ):
+                    order.setdefault(step, None)
+                    self.targets[step] = None
+
+    def run(
+        self, seeds: Iterable[tuple[Step, Tensor]], muted: Container[Step] = ()
+    ) -> dict[Step, Tensor]:
+        """Return the gradient for each target that is reached. Hooks on `muted` steps don't run."""
+        cotangents: dict[Any, Any] = {}
+        for step, seed in seeds:
+            cotangents[step] = _accumulate(cotangents[step], seed) if step in cotangents else seed
+        gradients, targets = {}, self.targets
+        for step, wanted in reversed(self.order.items()):
+            cotangent = cotangents.pop(step, None)
+            if step in targets:
+                gradient = dense(cotangent, step.type)
+                if step.notes and step.notes.hooks and step not in muted:
+                    gradient = run_hooks(step, gradient)
+                    cotangent = _remasked(gradient, cotangent)
+                gradients[step] = gradient
+            elif step.notes and step.notes.hooks and cotangent is not None and step not in muted:
+                cotangent = _remasked(run_hooks(step, dense(cotangent, step.type)), cotangent)
+            if cotangent is None or wanted is None:
+                continue
+            assert step.rule is not None
+            if step.saved is FREED:
+                raise freed_error(step)
+            results = step.rule.backward(step, cotangent, wanted)
+            for parent, want, result in zip(step.parents, wanted, results, strict=False):
+                if want and result is not None:
+                    known = cotangents.get(parent)
+                    cotangents[parent] = result if known is None else _accumulate(known, result)
+            if step.rule.consumable:
+                self.used.append(step)
+        return gradients
+
+
+def owner_of(step: Step) -> Tensor | None:
+    """Return the tensor whose `.grad` a backward pass fills for `step`, if it is alive."""
+    owner = step.notes.owner() if step.notes and step.notes.owner else None
+    return owner if owner is not None and owner._step is step else None
+
+
+def freed_error(step: Step) -> RuntimeError:
+    assert step.rule is not None
+    return RuntimeError(
+        f"This pass goes through {step.rule.name}, whose saved values an earlier pass has freed. "
+        "Pass retain_graph=True to the earlier grad or backward call."
+    )
+
+
+def release(steps: Sequence[Step]) -> None:
+    """Free what `steps` saved."""
+    current = recorder.get()
+    if current:
+        current.spent.update(steps)
+        return
+    for step in steps:
+        step.saved = FREED
+        if step.notes:
+            step.notes.twin = None
+
+
+def dense(cotangent: Cotangent, type: Type) -> Tensor:
+    """Return a cotangent with real zeros."""
+    if isinstance(cotangent, Tensor):
+        return cotangent
+    if cotangent is None:
+        return zeros(type.shape, type.dtype)
+    return where(cotangent.mask, cotangent.value, 0)
+
+
+def _remasked(gradient: Tensor, before: Cotangent) -> Cotangent:
+    """Keep a hook from turning symbolic zeros into real ones, where it left them zero."""
+    if isinstance(before, Masked):
+        return Masked(gradient, logical_or(before.mask, gradient != 0))
+    return gradient
+
+
+def _accumulate(a: Any, b: Any) -> Any:
+    if type(a) is dict:
+        return a | {index: _accumulate(a[index], c) if index in a else c for index, c in b.items()}
+    if not isinstance(a, Masked) and not isinstance(b, Masked):
+        return add(a, b)
+    type_ = (a.value if isinstance(a, Masked) else a)._type
+    if not isinstance(a, Masked) or not isinstance(b, Masked):
+        return add(dense(a, type_), dense(b, type_))
+    if a.mask._value is b.mask._value:
+        return Masked(add(a.value, b.value), a.mask)
+    return Masked(add(dense(a, type_), dense(b, type_)), logical_or(a.mask, b.mask))
+
+
+def run_hooks(step: Step, gradient: Tensor) -> Tensor:
+    for hook in list(step.notes.hooks.values()) if step.notes else ():
+        # A tensor of its own, so that a hook which writes to it changes no other cotangent.
+        gradient = gradient._alias()
+        result = hook(gradient)
+        if result is not None:
+            name = getattr(hook, "__name__", "hook")
+            gradient = as_gradient(result, step.type, f"The result of the hook {name}")
+    return gradient
+
+
+def as_gradient(value: Any, type: Type, what: str) -> Tensor:
+    """Return `value` as a gradient for a tensor of `type`, or raise, saying `what` it is."""
+    if not isinstance(value, Tensor | np.ndarray | np.floating | float):
+        raise TypeError(f"{what} must be a tensor, got {value.__class__.__name__}.")
+    tensor = as_tensor(value)._local()
+    if tensor.shape != type.shape:
+        raise ValueError(f"{what} must have the shape {type.shape}, got {tensor.shape}.")
+    if not tensor._type.inexact:
+        raise TypeError(f"{what} must be floating-point like {type}, got {tensor._type}.")
+    return as_tensor(tensor, type.dtype)

@@ -1,0 +1,1 @@
+"""Complete programs, short enough to copy. They need the `examples` extra."""

@@ -1,0 +1,6 @@
+"""Networks."""
+
+from gradatim.nn.layers import MLP, Linear
+from gradatim.nn.module import Module, Parameter
+
+__all__ = ["MLP", "Linear", "Module", "Parameter"]

@@ -1,0 +1,1 @@
+"""Operators by family, each declared once by its decomposition."""

@@ -1,0 +1,85 @@
+"""Comparisons, logic, and selection by a condition."""
+
+from gradatim import primitives as p
+from gradatim.core.conversion import as_tensor
+from gradatim.core.operator import emit, operator
+from gradatim.core.tensor import Tensor
+from gradatim.ir import BOOL
+from gradatim.ops.operands import (
+    Operand,
+    aligned,
+    as_operands,
+    binary,
+    broadcast_shapes,
+    cast,
+    unary,
+)
+
+
+@binary
+def equal(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 == x2`."""
+    return emit(p.equal, *aligned("equal", x1, x2))
+
+
+@binary
+def not_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 != x2`."""
+    return emit(p.not_equal, *aligned("not_equal", x1, x2))
+
+
+@binary
+def less(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 < x2`."""
+    return emit(p.less, *aligned("less", x1, x2))
+
+
+@binary
+def less_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 <= x2`."""
+    return emit(p.less_equal, *aligned("less_equal", x1, x2))
+
+
+@binary
+def greater(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 > x2`."""
+    return emit(p.less, *reversed(aligned("greater", x1, x2)))
+
+
+@binary
+def greater_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 >= x2`."""
+    return emit(p.less_equal, *reversed(aligned("greater_equal", x1, x2)))
+
+
+@binary
+def logical_and(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return where both of two boolean tensors are true."""
+    return emit(p.logical_and, *aligned("logical_and", x1, x2))
+
+
+@binary
+def logical_or(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return where either of two boolean tensors is true."""
+    return emit(p.logical_or, *aligned("logical_or", x1, x2))
+
+
+@unary
+def logical_not(x: Tensor, /) -> Tensor:
+    """Return where a boolean tensor is false."""
+    return emit(p.logical_not, x)
+
+
+@operator
+def _where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
+    shape = broadcast_shapes("where", condition.shape, x1.shape, x2.shape)
+    args = [cast(condition, BOOL), *aligned("where", x1, x2)]
+    return emit(p.where, *[emit(p.broadcast, arg, shape=shape) for arg in args])
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1` where `condition` holds and `x2` elsewhere.
+
+    The branch not taken has no part in any derivative, even where it is NaN or infinite.
+    """
+    return _where(as_tensor(condition), *as_operands(x1, x2))

@@ -1,0 +1,74 @@
+"""New tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.core import dtypes
+from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.tensor import Tensor
+from gradatim.ops.arithmetic import positive
+from gradatim.ops.manipulation import broadcast_to
+from gradatim.ops.operands import Operand, normal_shape
+
+
+def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tensor:
+    """Return `obj` as a tensor. A tensor keeps its gradient, even with `copy=True`."""
+    tensor = as_tensor(obj, dtype)
+    if copy is False and tensor is not obj:
+        raise ValueError("asarray: this conversion needs a copy. Leave out copy=False.")
+    return positive(tensor) if copy and tensor is obj else tensor
+
+
+def full(shape: int | Sequence[int], fill_value: Operand, *, dtype: Any = None) -> Tensor:
+    """Return a tensor that holds `fill_value` everywhere."""
+    return broadcast_to(as_tensor(fill_value, dtype), normal_shape("full", shape))
+
+
+def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+    """Return a tensor of zeros."""
+    return full(shape, 0, dtype=dtypes.float_or_default(dtype))
+
+
+def ones(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+    """Return a tensor of ones."""
+    return full(shape, 1, dtype=dtypes.float_or_default(dtype))
+
+
+def full_like(x: Operand, /, fill_value: Operand, *, dtype: Any = None) -> Tensor:
+    """Return a tensor like `x` that holds `fill_value` everywhere."""
+    x = as_tensor(x)
+    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: Operand, /, *, dtype: Any = None) -> Tensor:
+    """Return zeros with the shape and dtype of `x`."""
+    return full_like(x, 0, dtype=dtype)
+
+
+def ones_like(x: Operand, /, *, dtype: Any = None) -> Tensor:
+    """Return ones with the shape and dtype of `x`."""
+    return full_like(x, 1, dtype=dtype)
+
+
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None
+) -> Tensor:
+    """Return the values from `start` up to `stop`, which is left out, `step` apart."""
+    values = np.arange(start, stop, step)
+    if dtype is None and values.dtype.kind != "f":
+        dtype = values.dtype
+    return from_array(values.astype(dtypes.float_or_default(dtype)))
+
+
+def linspace(
+    start: float, stop: float, /, num: int, *, dtype: Any = None, endpoint: bool = True
+) -> Tensor:
+    """Return `num` evenly spaced values from `start` to `stop`."""
+    return from_array(np.linspace(start, stop, num, endpoint, dtype=dtypes.float_or_default(dtype)))
+
+
+def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None) -> Tensor:
+    """Return a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
+    return from_array(np.eye(n_rows, n_cols, k, dtypes.float_or_default(dtype)))

@@ -1,0 +1,129 @@
+"""Operators that rearrange entries."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from gradatim import primitives as p
+from gradatim.core import dtypes
+from gradatim.core.conversion import as_tensor
+from gradatim.core.operator import emit, operator
+from gradatim.core.tensor import Tensor, View
+from gradatim.ops.operands import Axes, Operand, cast, normal_axes, normal_axis, normal_shape
+
+
+@operator
+def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:
+    """Return `x` converted to `dtype`. Between floating-point dtypes it keeps its gradient."""
+    return cast(x if isinstance(x, Tensor) else as_tensor(x), dtypes.as_dtype(dtype))
+
+
+@operator
+def _reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
+    sizes = normal_shape("reshape", shape)
+    known = math.prod(size for size in sizes if size != -1)
+    if sizes.count(-1) == 1 and known > 0:
+        sizes = tuple(x.size // known if size == -1 else size for size in sizes)
+    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+        raise ValueError(
+            f"reshape: the {x.size} entries of {x.shape} don't make the shape {shape}."
+        )
+    return emit(p.reshape, x, shape=sizes)
+
+
+def _reshaped_back(base: Tensor, value: Tensor) -> Tensor:
+    return _reshape(value, base.shape)
+
+
+def reshape(x: Operand, /, shape: int | Sequence[int]) -> Tensor:
+    """Return the entries of `x` in another shape. One size may be -1, for what remains."""
+    base = as_tensor(x)
+    result = _reshape(base, shape)
+    sizes = result.shape
+    result._view = View(base, lambda base: _reshape(base, sizes), _reshaped_back)
+    return result
+
+
+@operator
+def _permute_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
+    order = normal_axes("permute_dims", axes, x.ndim)
+    if len(order) != x.ndim:
+        raise ValueError(f"permute_dims: {axes} doesn't name every axis of the shape {x.shape}.")
+    return emit(p.permute, x, axes=order)
+
+
+def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
+    """Return `x` with its axes in the order `axes`."""
+    base, order = as_tensor(x), tuple(axes)
+
+    def write(base: Tensor, value: Tensor) -> Tensor:
+        return _permute_dims(value, sorted(range(base.ndim), key=lambda i: order[i] % base.ndim))
+
+    result = _permute_dims(base, order)
+    result._view = View(base, lambda base: _permute_dims(base, order), write)
+    return result
+
+
+def matrix_transpose(x: Operand, /) -> Tensor:
+    """Return `x` with its last two axes swapped."""
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose: expected two axes or more, got the shape {x.shape}.")
+    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+
+
+def expand_dims(x: Operand, /, axis: int = 0) -> Tensor:
+    """Return `x` with a new axis of size one."""
+    x = as_tensor(x)
+    index = normal_axis("expand_dims", axis, x.ndim + 1)
+    return reshape(x, (*x.shape[:index], 1, *x.shape[index:]))
+
+
+def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
+    """Return `x` without the axes `axis`, or without all its axes of size one."""
+    x = as_tensor(x)
+    axes = [a for a in normal_axes("squeeze", axis, x.ndim) if axis is not None or x.shape[a] == 1]
+    if any(x.shape[a] != 1 for a in axes):
+        raise ValueError(f"squeeze: axis {axis} of the shape {x.shape} doesn't have size one.")
+    return reshape(x, [size for index, size in enumerate(x.shape) if index not in axes])
+
+
+@operator
+def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
+    """Return `x` repeated to fill `shape`."""
+    x, sizes = as_tensor(x), normal_shape("broadcast_to", shape)
+    pairs = zip(reversed(x.shape), reversed(sizes), strict=False)
+    if x.ndim > len(sizes) or min(sizes, default=0) < 0 or any(a not in (1, b) for a, b in pairs):
+        raise ValueError(f"broadcast_to: the shape {x.shape} doesn't broadcast to {sizes}.")
+    return emit(p.broadcast, x, shape=sizes)
+
+
+def _pieces(name: str, arrays: Sequence[Operand]) -> list[Tensor]:
+    pieces = [as_tensor(x) for x in arrays]
+    if not pieces:
+        raise ValueError(f"{name}: expected at least one array.")
+    dtype = dtypes.promote(*[x.dtype for x in pieces])
+    return [cast(x, dtype) for x in pieces]
+
+
+@operator
+def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
+    """Return `arrays` joined along an existing axis, or flattened and joined if it is `None`."""
+    pieces = _pieces("concat", arrays)
+    if axis is None:
+        pieces, axis = [reshape(x, -1) for x in pieces], 0
+    axis = normal_axis("concat", axis, pieces[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
+        shapes = [x.shape for x in pieces]
+        raise ValueError(f"concat: the shapes {shapes} must be equal except along axis {axis}.")
+    return emit(p.concat, *pieces, axis=axis)
+
+
+@operator
+def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
+    """Return `arrays` joined along a new axis."""
+    pieces = _pieces("stack", arrays)
+    if len({x.shape for x in pieces}) > 1:
+        raise ValueError(f"stack: the shapes {[x.shape for x in pieces]} must be equal.")
+    axis = normal_axis("stack", axis, pieces[0].ndim + 1)
+    return concat([expand_dims(x, axis) for x in pieces], axis)

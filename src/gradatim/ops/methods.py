@@ -1,0 +1,107 @@
+"""Connect the operators to tensors' methods, and to NumPy's functions of the same names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradatim.core.tensor import Tensor, TracedFloat, table
+from gradatim.ops import (
+    arithmetic,
+    comparison,
+    creation,
+    indexing,
+    manipulation,
+    products,
+    reduction,
+)
+from gradatim.ops.operands import as_operands, is_scalar
+
+_OPERATORS: dict[str, Callable[..., Tensor]] = {
+    name: function
+    for family in (arithmetic, comparison, creation, manipulation, products, reduction)
+    for name, function in vars(family).items()
+    if getattr(function, "__module__", None) == family.__name__ and not name.startswith("_")
+}
+_NUMPY_NAMES = {
+    "absolute": "abs",
+    "bitwise_and": "logical_and",
+    "bitwise_or": "logical_or",
+    "concatenate": "concat",
+    "invert": "logical_not",
+    "power": "pow",
+}
+_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def _on_arrays(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Let NumPy do what we have no operator for. Conversion raises if a gradient would be lost."""
+    outputs = kwargs.get("out")
+    if any(isinstance(out, Tensor) for out in (outputs if type(outputs) is tuple else [outputs])):
+        raise TypeError("NumPy can't write to a tensor through out=. Use copy_ on the result.")
+    return function(*_as_arrays(args), **{key: _as_arrays(arg) for key, arg in kwargs.items()})
+
+
+def _counterpart(function: Any) -> Callable[..., Tensor] | None:
+    return _OPERATORS.get(_NUMPY_NAMES.get(function.__name__, function.__name__))
+
+
+def _numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    ours = _counterpart(ufunc)
+    if method == "at" and isinstance(args[0], Tensor):
+        raise TypeError(f"np.{ufunc.__name__}.at can't write to a tensor. Assign to it instead.")
+    if ours and method == "__call__" and not kwargs:
+        return ours(*args)
+    return _on_arrays(getattr(ufunc, method), args, kwargs)
+
+
+def _numpy_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
+        return getattr(args[0], function.__name__)
+    if function is np.transpose:
+        axes = args[1] if len(args) > 1 else kwargs.get("axes")
+        return args[0].T if axes is None else manipulation.permute_dims(args[0], axes)
+    if function in _WRITERS and isinstance(args[0], Tensor):
+        raise TypeError(f"np.{function.__name__} can't write to a tensor. Assign to it instead.")
+    ours = _counterpart(function)
+    if ours and "out" not in kwargs and not (function is np.where and len(args) == 1):
+        return ours(*args, **kwargs)
+    return _on_arrays(function, args, kwargs)
+
+
+def _stays_a_float(name: str) -> Callable[..., Any]:
+    """Return the method by which arithmetic among Python scalars, traced or not, gives one."""
+    method = getattr(Tensor, name)
+
+    def keeping_kind(self: TracedFloat, *others: Any) -> Any:
+        if not all(map(is_scalar, others)):
+            return method(self, *others)
+        result = method(*as_operands(self, *others))
+        result.__class__ = TracedFloat
+        return result
+
+    return keeping_kind
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow"):
+    setattr(TracedFloat, f"__{_name}__", _stays_a_float(f"__{_name}__"))
+    setattr(TracedFloat, f"__r{_name}__", _stays_a_float(f"__r{_name}__"))
+    # A float is immutable: `a += b` makes a new one.
+    setattr(TracedFloat, f"__i{_name}__", _stays_a_float(f"__{_name}__"))
+for _name in ("neg", "pos", "abs"):
+    setattr(TracedFloat, f"__{_name}__", _stays_a_float(f"__{_name}__"))
+
+table.provide(
+    **_OPERATORS,
+    getitem=indexing.getitem,
+    assign=indexing.assign,
+    update=indexing.update,
+    numpy_ufunc=_numpy_ufunc,
+    numpy_function=_numpy_function,
+)

@@ -1,0 +1,54 @@
+"""Random tensors. A compiled function draws anew on each call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.core import dtypes
+from gradatim.core.context import recorder
+from gradatim.core.conversion import from_array
+from gradatim.core.tensor import Tensor
+from gradatim.ir import array_type
+from gradatim.ops.operands import Operand, normal_shape
+
+__all__ = ["normal", "uniform"]
+
+_generator = np.random.default_rng()
+
+
+def seed(n: int) -> None:
+    """Restart the stream of random numbers, which layers' initial weights come from too."""
+    global _generator
+    _generator = np.random.default_rng(n)
+
+
+def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:
+    type = array_type(normal_shape(name, shape), dtypes.float_or_default(dtype))
+    if not type.inexact or min(type.shape, default=0) < 0:
+        raise ValueError(
+            f"{name}: expected a floating-point dtype and no negative size, got {type}."
+        )
+
+    def supply() -> Any:
+        return np.asarray(method(_generator, type.shape, type.dtype))
+
+    current = recorder.get()
+    return current.supplied(supply, type) if current else from_array(supply())
+
+
+def _spread(unit: Tensor, offset: Any, scale: Any) -> Tensor:
+    result: Tensor = unit * scale + offset
+    return result.astype(unit.dtype)
+
+
+def uniform(low: Operand, high: Operand, shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+    """Return numbers drawn evenly from between `low` and `high`."""
+    unit = _draw("uniform", np.random.Generator.random, shape, dtype)
+    low, high = (np.asarray(x) if isinstance(x, list | tuple) else x for x in (low, high))
+    return _spread(unit, low, high - low)
+
+
+def normal(mean: Operand, std: Operand, shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+    """Return numbers drawn from a normal distribution."""
+    return _spread(_draw("normal", np.random.Generator.standard_normal, shape, dtype), mean, std)

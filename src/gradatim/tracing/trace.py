@@ -1,0 +1,212 @@
+"""The record of one run of a Python function."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradatim.autodiff.planner import lower
+from gradatim.backends.numpy import to_python
+from gradatim.core import dtypes
+from gradatim.core.context import grad_enabled, user_frame, user_line
+from gradatim.core.conversion import fresh, make_leaf
+from gradatim.core.dispatch import Specialization
+from gradatim.core.recorder import Recorder
+from gradatim.core.tape import Step
+from gradatim.core.tensor import Tensor, outlived, wrap
+from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
+
+
+@dataclass(eq=False)
+class Outsider:
+    """A tensor that was not made in the trace, and the local one that stands for it."""
+
+    tensor: Tensor | None  # None once it is known only as an argument
+    local: Tensor
+    input: Node
+    first_value: Node
+    step: Step | None
+    #: Whether the function reached it other than through its arguments.
+    captured: bool = False
+    #: Whether its `.grad` was there, if the function read that before setting it.
+    had_grad: bool | None = None
+    grad_input: Node | None = None
+    wrote_grad: bool = False
+
+
+@dataclass(eq=False)
+class HeldArray:
+    """A NumPy array that the function reached, and what it held then."""
+
+    array: Array
+    snapshot: Array
+    input: Node
+
+    def unchanged(self) -> bool:
+        same_type = (self.array.shape, self.array.dtype) == (
+            self.snapshot.shape,
+            self.snapshot.dtype,
+        )
+        return same_type and self.array.tobytes() == self.snapshot.tobytes()
+
+
+class Trace(Recorder):
+    """Records operators as nodes, and keeps the tape beside them.
+
+    A tensor from outside is never changed: a local one takes its place, and its updates.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.outsiders: list[Outsider] = []
+        self.arrays: list[HeldArray] = []
+        self.suppliers: dict[Node, Callable[[], Array]] = {}
+        self.holders: list[object] = []
+        self._by_id: dict[int, Outsider] = {}
+        self._arrays_by_id: dict[int, HeldArray] = {}
+        self._nodes: dict[Step, list[Node]] = {}
+
+    def __str__(self) -> str:
+        return self.name
+
+    def adopt(self, node: Node) -> Tensor:
+        return wrap(node, node.type, None, self)
+
+    def admit(self, tensor: Tensor) -> Outsider:
+        """Return the record of a tensor from outside, making it if need be."""
+        if id(tensor) not in self._by_id:
+            if tensor._home is not None:
+                raise outlived(tensor)
+            input = placeholder(tensor._type)
+            local = self.adopt(input)
+            if tensor._step:
+                make_leaf(local)
+                assert local._step is not None
+                local._step.noted().hooks.update(
+                    tensor._step.notes.hooks if tensor._step.notes else {}
+                )
+            outsider = Outsider(tensor, local, input, local._value, local._step)
+            self.outsiders.append(outsider)
+            self._by_id[id(tensor)] = self._by_id[id(local)] = outsider
+        return self._by_id[id(tensor)]
+
+    def forget_arguments(self) -> None:
+        """Let go of the tensors that only this one call was given."""
+        for outsider in self.outsiders:
+            if not outsider.captured:
+                del self._by_id[id(outsider.tensor)]
+                outsider.tensor = None
+
+    def outsider_of(self, local: Tensor) -> Outsider | None:
+        return self._by_id.get(id(local))
+
+    def local(self, tensor: Tensor) -> Tensor:
+        if tensor._home is self:
+            return tensor
+        outsider = self.admit(tensor)
+        outsider.captured = True
+        return outsider.local
+
+    def array(self, array: Array) -> Tensor:
+        held = self._arrays_by_id.get(id(array))
+        if held is None or not held.unchanged():
+            input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
+            held = self._arrays_by_id[id(array)] = HeldArray(array, np.array(array), input)
+            self.arrays.append(held)
+        return self.adopt(held.input)
+
+    def overwritten(self) -> dict[Node, Node]:
+        """Return constants for the arrays that the function itself wrote to after using them."""
+        return {
+            held.input: constant(held.snapshot, held.input.dtype)
+            for held in self.arrays
+            if not held.unchanged()
+        }
+
+    def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
+        input = placeholder(type)
+        self.suppliers[input] = supply
+        return self.adopt(input)
+
+    def concrete(self, tensor: Tensor) -> Array:
+        known = {o.input: o.tensor._value for o in self.outsiders if o.tensor is not None}
+        known |= {held.input: held.snapshot for held in self.arrays}
+        outputs, _ = lower([tensor._value])
+        inputs = [node for node in toposort(outputs) if node.op is INPUT]
+        if not all(node in known or node in self.suppliers for node in inputs):
+            raise TypeError(
+                f"{user_line()}: a parameter or buffer is made once, so it can't start from an "
+                "argument of a compiled function. Make it outside, or from a shape alone."
+            )
+        values = [known[node] if node in known else self.suppliers[node]() for node in inputs]
+        return to_python(Graph(tuple(inputs), tuple(outputs)))(*values)[0]
+
+    def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
+        locals_ = [self.local(arg) for arg in args]
+        parents = [arg._step if grad_enabled.get() else None for arg in locals_]
+        # What is not on the tape is cut off in the graph too, so that the two always agree.
+        nodes = tuple(
+            a._value if s else fresh(a._value) for a, s in zip(locals_, parents, strict=True)
+        )
+        _warn_of_outer_broadcast(function)
+        results = [self.adopt(node) for node in function.record(nodes)]
+        if any(parents):
+            rule = function.rule(tuple(parent is not None for parent in parents))
+            if rule.differentiable:
+                # The rule reads a second copy of the results, as it does their twins on the tape.
+                rule.attach(parents, [*nodes, *function.record(nodes)], results)
+        for result in results:
+            if result._step:
+                self.bind(result._step, result._value)
+        return results
+
+    def bind(self, step: Step, node: Node) -> None:
+        self._nodes.setdefault(step, []).append(node)
+
+    def nodes_of(self, step: Step) -> list[Node]:
+        return self._nodes[step]
+
+    def rewritten(self, tensor: Tensor, node: Node) -> Node:
+        node, step = fresh(node), tensor._step or tensor._parked
+        if step:
+            self.bind(step, node)
+            if step.rule:
+                self.opaque.add(step)
+        return node
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        outsider = self.outsider_of(tensor)
+        if outsider is None or outsider.tensor is None:
+            return
+        if outsider.had_grad is None and not outsider.wrote_grad:
+            outsider.had_grad = outsider.tensor._grad is not None
+            if outsider.had_grad:
+                outsider.grad_input = placeholder(tensor._type)
+                tensor._grad = self.adopt(outsider.grad_input)
+
+    def writes_grad(self, tensor: Tensor) -> None:
+        if outsider := self.outsider_of(tensor):
+            outsider.wrote_grad = True
+
+    def uses(self, holder: object) -> None:
+        self.holders.append(holder)
+
+
+def _warn_of_outer_broadcast(function: Specialization) -> None:
+    shape = function.types[0].shape if function.types else ()
+    if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 1 or function.name.endswith("_grad"):
+        return
+    if {shape[:1], (shape[0], 1)} <= {node.shape for node in function.graph.inputs}:
+        frame = user_frame()
+        warnings.warn_explicit(
+            f"{function.name}: the shapes {shape[:1]} and {(shape[0], 1)} broadcast to {shape}, "
+            "which pairs every row with every other. Give both one shape, or write x[None, :] if "
+            "that is meant.",
+            UserWarning,
+            frame.f_code.co_filename,
+            frame.f_lineno,
+        )

@@ -1,0 +1,50 @@
+"""Nested lists, tuples, dictionaries and dataclasses."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import optree
+
+from gradatim.core.recorder import Stateful
+
+Structure: TypeAlias = optree.PyTreeSpec
+
+_NAMESPACE = "gradatim"
+# A function may depend on the order of a dictionary, so that is part of the structure.
+_keeping_order = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+_keeping_order.__enter__()
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """Return the leaves of `tree`, and its structure."""
+    while True:
+        leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        new = [kind for kind in set(map(type, leaves)) if _is_record(kind)]
+        if not new:
+            return leaves, structure
+        for kind in new:
+            _register(kind)
+
+
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Stateful)
+
+
+def _register(kind: type[Any]) -> None:
+    names = [field.name for field in dataclasses.fields(kind)]
+
+    def parts(record: Any) -> tuple[list[Any], None]:
+        return [getattr(record, name) for name in names], None
+
+    def assemble(_: Any, values: Iterable[Any]) -> Any:
+        # Not through __init__, which may check or convert values that are now traced.
+        record = object.__new__(kind)
+        for name, value in zip(names, values, strict=True):
+            object.__setattr__(record, name, value)
+        return record
+
+    # Another thread may have registered it meanwhile.
+    with contextlib.suppress(ValueError):
+        optree.register_pytree_node(kind, parts, assemble, namespace=_NAMESPACE)

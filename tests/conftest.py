@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+import gradatim as gd
+
+
+@pytest.fixture(params=["eager", "numpy", "native"])
+def mode(request):
+    """Wraps a function so that it runs eagerly, or compiled for one backend."""
+    if request.param != "eager":
+        return lambda function: gd.jit(function, backend=request.param)
+
+    def as_tensor(value):
+        return gd.to_tensor(value) if isinstance(value, np.ndarray) else value
+
+    return lambda function: lambda *args: function(*map(as_tensor, args))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
