@@ -38,7 +38,7 @@ class Elementwise(Primitive):
         self.differentiable = bool(partials) or self.linearity is not Linearity.NONLINEAR
 
     def result_type(self, *types: Any, **params: Any) -> Type:
-        first = types[0]
+        first: Type = types[0]
         if types.count(first) != len(types):
             raise TypeError(f"{self.name}: the arguments must have one type, got {list(types)}.")
         if first.dtype.kind not in self.kinds:
