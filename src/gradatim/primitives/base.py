@@ -87,6 +87,13 @@ class Primitive(Op):
         """Say where each axis of each argument goes. By default, entries may mix in any way."""
         return [(None,) * arg.ndim for arg in node.args]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        """Return `size` results along a new first axis.
+
+        An argument has that axis too, or is shared by all the results. At least one has it.
+        """
+        raise NotImplementedError(f"{self.name} has no batching rule.")
+
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         """Return the tangent of the result, linear in `tangents`. At least one is present."""
         raise NotImplementedError(f"{self.name} has no derivative.")

@@ -99,6 +99,14 @@ class Contract(Bilinear):
     def labels(self, node: Node) -> list[Labels]:
         return [node.params["left"], node.params["right"]]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        # Where only one side has the new label, the batch is more rows of one product.
+        left, right = (
+            (0,) * (arg.ndim - len(labels)) + tuple(i + 1 if i >= 0 else i for i in labels)
+            for arg, labels in zip(args, (node.params["left"], node.params["right"]), strict=True)
+        )
+        return self(*args, left=left, right=right)
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         sides = node.params["left"], node.params["right"]
         other = node.args[1 - index]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -65,6 +65,9 @@ class Elementwise(Primitive):
 
     def labels(self, node: Node) -> list[Labels]:
         return [tuple(range(node.ndim))] * len(node.args)
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(*[broadcast(arg, shape=(size, *node.shape)) for arg in args], **node.params)
 
     def partial(self, node: Node, index: int) -> Node:
         """Return the partial derivative for argument `index`."""

@@ -122,6 +122,10 @@ class Broadcast(Linear):
             tuple(a if node.shape[a] == n else None for a, n in zip(axes, x.shape, strict=True))
         ]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        lined_up = reshape(args[0], shape=(size, *aligned(node.args[0].shape, node.ndim)))
+        return self(lined_up, shape=(size, *node.shape))
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         (x,) = node.args
         padded = aligned(x.shape, node.ndim)
@@ -168,6 +172,9 @@ class Reshape(Linear):
         axes = {span: axis for axis, span in enumerate(spans(node.shape))}
         return [tuple(axes.get(span) for span in spans(node.args[0].shape))]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0], shape=(size, *node.shape))
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         return self(cotangent, shape=node.args[0].shape)
 
@@ -198,6 +205,9 @@ class Permute(Linear):
 
     def labels(self, node: Node) -> list[Labels]:
         return [tuple(node.params["axes"].index(axis) for axis in range(node.ndim))]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0], axes=(0, *[axis + 1 for axis in node.params["axes"]]))
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         return self(cotangent, axes=self.labels(node)[0])
@@ -259,6 +269,9 @@ class Slice(Linear):
     def labels(self, node: Node) -> list[Labels]:
         return [_window_labels(node.params["window"], node.args[0].shape)]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0], window=((0, size, 1), *node.params["window"]))
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         return pad(cotangent, window=node.params["window"], shape=node.args[0].shape)
 
@@ -294,6 +307,10 @@ class Pad(Linear):
     def labels(self, node: Node) -> list[Labels]:
         return [_window_labels(node.params["window"], node.shape)]
 
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        window = ((0, size, 1), *node.params["window"])
+        return self(args[0], window=window, shape=(size, *node.shape))
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         return slice_(cotangent, window=node.params["window"])
 
@@ -319,6 +336,11 @@ class Concat(Linear):
     def labels(self, node: Node) -> list[Labels]:
         kept = tuple(None if axis == node.params["axis"] else axis for axis in range(node.ndim))
         return [kept] * len(node.args)
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        pairs = zip(args, node.args, strict=True)
+        pieces = [broadcast(new, shape=(size, *old.shape)) for new, old in pairs]
+        return self(*pieces, axis=node.params["axis"] + 1)
 
     def window(self, node: Node, index: int) -> Window:
         """Return the part of the result that argument `index` fills."""
@@ -354,6 +376,9 @@ class Reduction(Primitive):
         kept = iter(range(node.ndim))
         axes = node.params["axes"]
         return [tuple(-1 - i if i in axes else next(kept) for i in range(node.args[0].ndim))]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0], axes=tuple(axis + 1 for axis in node.params["axes"]))
 
     def restore(self, node: Node, value: Node) -> Node:
         """Repeat `value`, which is shaped like the result, along the reduced axes."""
