@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
-from gradatim.core.tape import Masked, Rule, Step, result_step, twin
+from gradatim.core.tape import RESULT, Cotangent, Masked, Rule, Step, result_step, twin
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Function, Graph, dependents
 from gradatim.ir.graph import BUNDLE
@@ -21,6 +22,7 @@ from gradatim.ir.graph import BUNDLE
 _MOST_VARIANTS = 64
 _DENSE = (Kind.DENSE,)
 _MASKED = (Kind.MASKED,)
+_value_of = attrgetter("_value")
 
 #: While anomalies are being detected: a description of the work in hand, if it is a backward step.
 watching: ContextVar[str | None] = ContextVar("watching", default=None)
@@ -70,11 +72,47 @@ class Backward:
         vjp = generate_vjp(forward.graph, wanted, given)
         self.function = Specialization(f"{forward.name}_grad", vjp.graph)
         self.reads = vjp.reads
-        self.kinds = vjp.kinds
-        self.all_dense = all(kind == Kind.DENSE for kind in vjp.kinds)
+        self.sizes = [int(kind) for kind in vjp.kinds]
+        #: Whether the results are the cotangents as they stand, but for zeros at the end.
+        self.all_dense = all(size == 1 for size in self.sizes[: len(vjp.graph.outputs)])
         self.function.masked = {
             sum(vjp.kinds[:index]) for index, kind in enumerate(vjp.kinds) if kind == Kind.MASKED
         }
+
+    def cotangents(self, results: Sequence[Tensor]) -> list[Cotangent]:
+        """Return the cotangent of each forward argument, from the results of a call."""
+        found: list[Cotangent] = []
+        position = 0
+        for size in self.sizes:
+            if size == 2:
+                found.append(Masked(results[position], results[position + 1]))
+            else:
+                found.append(results[position] if size else None)
+            position += size
+        return found
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Return a function, with no Python frame, that takes these entries of a sequence."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class _Route:
+    """How a step runs one VJP: which of its saved values that reads."""
+
+    def __init__(self, vjp: Backward, wanted: Sequence[bool], keeps: Sequence[int]) -> None:
+        self.vjp = vjp
+        self.function = vjp.function
+        self.pick = _picker([keeps.index(index) for index in vjp.reads])
+        graph = vjp.function.graph
+        #: Whether the VJP only hands its cotangent on to every wanted parent, as `add`'s does.
+        self.hands_on = (
+            len(graph.inputs) == 1
+            and set(graph.outputs) == set(graph.inputs)
+            and vjp.sizes == list(wanted)
+        )
 
 
 class OperatorRule(Rule):
@@ -92,8 +130,10 @@ class OperatorRule(Rule):
         self.follows_all = self.follows == tracked
         given = tuple(Kind.DENSE if reached else Kind.ZERO for reached in self.reaches)
         self.keeps = function.backward(self.follows, given).reads if path else ()
+        self.save = _picker(self.keeps)
         self.differentiable = bool(path)
         self.consumable = bool(self.keeps)
+        self._routes: dict[Hashable, _Route] = {}
 
     def attach(
         self, parents: Sequence[Step | None], values: Sequence[Any], results: list[Tensor]
@@ -103,67 +143,77 @@ class OperatorRule(Rule):
             parents = [
                 s if follows else None for s, follows in zip(parents, self.follows, strict=True)
             ]
-        saved: dict[int | None, Any] = {index: values[index] for index in self.keeps}
+        single = self.function.single
+        call = Step(self, parents, self.save(values), single or BUNDLE)
         if watching.get() is not None:
-            saved[None] = user_line()
-        if self.function.single:
-            results[0]._step = Step(self, parents, saved, self.function.single)
+            call.noted().origin = watching.get() or user_line()
+        if single:
+            results[0]._step = call
             return
-        call = Step(self, parents, saved, BUNDLE)
         for index, result in enumerate(results):
             if self.reaches[index]:
-                result._step = result_step(call, index, result._type)
+                result._step = Step(RESULT, (call,), index, result._type)
+
+    def _route(self, key: Hashable, wanted: tuple[bool, ...], given: tuple[Kind, ...]) -> _Route:
+        route = _Route(self.function.backward(wanted, given), wanted, self.keeps)
+        remember(self._routes, key, route)
+        return route
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
-        function, saved = self.function, step.saved
-        given: tuple[Kind, ...]
+        seeds: Sequence[Tensor]
         if isinstance(cotangent, Tensor):
-            given, seeds = _DENSE, [cotangent]
-        elif function.single:
-            given, seeds = _MASKED, list(cotangent)
+            seeds = (cotangent,)
+            route = self._routes.get(wanted) or self._route(wanted, wanted, _DENSE)
+            if route.hands_on and recorder.get() is None:
+                return (cotangent,) * len(wanted)
         else:
-            parts = [_parts(cotangent.get(index)) for index in range(len(function.types))]
-            given = tuple([Kind(len(part)) for part in parts])
-            seeds = [tensor for part in parts for tensor in part]
-        vjp = function.backward(wanted, given)
-        if not grad_enabled.get() and recorder.get() is None and watching.get() is None:
-            arrays = vjp.function.run(*[saved[i] for i in vjp.reads], *[s._value for s in seeds])
-            results = list(map(wrap, arrays, vjp.function.types))
+            given, seeds = self._spread(cotangent)
+            route = self._routes.get((wanted, given)) or self._route((wanted, given), wanted, given)
+        function, saved = route.function, route.pick(step.saved)
+        if grad_enabled.get() or recorder.get() or watching.get() is not None:
+            results = self._apply(step, route.vjp, saved, seeds)
+        elif function.single and len(seeds) == 1:
+            results = [wrap(function.run(*saved, seeds[0]._value)[0], function.single)]
         else:
-            args = [self._restore(step, index) for index in vjp.reads] + seeds
-            if watching.get() is None:
-                results = apply(vjp.function, args)
+            results = [*map(wrap, function.run(*saved, *map(_value_of, seeds)), function.types)]
+        return results if route.vjp.all_dense else route.vjp.cotangents(results)
+
+    def _spread(self, cotangent: Any) -> tuple[tuple[Kind, ...], Sequence[Tensor]]:
+        """Return the kinds of a masked cotangent, or of several, and the tensors in them."""
+        if self.function.single:
+            return _MASKED, cotangent
+        given: list[Kind] = []
+        seeds: list[Tensor] = []
+        for part in map(cotangent.get, range(len(self.reaches))):
+            if part is None:
+                given.append(Kind.ZERO)
+            elif type(part) is Masked:
+                given.append(Kind.MASKED)
+                seeds += part
             else:
-                with Setting(watching, saved.get(None, "")):
-                    results = apply(vjp.function, args)
-        if vjp.all_dense:
-            return results
-        rest = iter(results)
-        return [
-            None
-            if not kind
-            else next(rest)
-            if kind == Kind.DENSE
-            else Masked(next(rest), next(rest))
-            for kind in vjp.kinds
-        ]
+                given.append(Kind.DENSE)
+                seeds.append(part)
+        return tuple(given), seeds
 
-    def _restore(self, step: Step, index: int) -> Tensor:
-        """Return a saved value as a tensor, with the history that it had."""
-        type, position = self.graph_types[index], index - len(step.parents)
-        if position < 0:
-            history = step.parents[index]
-        elif not self.reaches[position] or not grad_enabled.get():
-            history = None
-        else:
-            history = twin(step) if self.function.single else result_step(step, position, type)
-        return wrap(step.saved[index], type, history, recorder.get())
-
-
-def _parts(cotangent: Tensor | Masked | None) -> Sequence[Tensor]:
-    if cotangent is None:
-        return ()
-    return (cotangent,) if isinstance(cotangent, Tensor) else cotangent
+    def _apply(
+        self, step: Step, vjp: Backward, saved: Sequence[Any], seeds: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Call a VJP as an operator, on saved values that have the history that they had."""
+        args, parents, home = [], step.parents, recorder.get()
+        for index, value in zip(vjp.reads, saved):  # noqa: B905 (a keyword slows the call)
+            type, position = self.graph_types[index], index - len(parents)
+            if position < 0:
+                history = parents[index]
+            elif not self.reaches[position] or not grad_enabled.get():
+                history = None
+            else:
+                history = twin(step) if self.function.single else result_step(step, position, type)
+            args.append(wrap(value, type, history, home))
+        args += seeds
+        if watching.get() is None:
+            return apply(vjp.function, args)
+        with Setting(watching, step.notes.origin if step.notes else ""):
+            return apply(vjp.function, args)
 
 
 def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
@@ -191,6 +241,34 @@ def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
             values += arrays
             rule.attach(parents, values, results)
     return results
+
+
+def apply_to_one(function: Specialization, x: Tensor) -> Tensor:
+    """Do `apply` for one argument and one result, with no loops: most calls are like this."""
+    if x._home or recorder.get() or watching.get() is not None:
+        return apply(function, (x,))[0]
+    type, parent, step = function.types[0], x._step, None
+    (result,) = function.run(x._value)
+    if parent and grad_enabled.get():
+        rule = function.rules.get((True,)) or function.rule((True,))
+        if rule.differentiable:
+            step = Step(rule, (parent,), rule.save((x._value, result)), type)
+    return wrap(result, type, step)
+
+
+def apply_to_two(function: Specialization, x: Tensor, y: Tensor) -> Tensor:
+    """Do `apply` for two arguments and one result."""
+    if x._home or y._home or recorder.get() or watching.get() is not None:
+        return apply(function, (x, y))[0]
+    type, left, right, step = function.types[0], x._step, y._step, None
+    (result,) = function.run(x._value, y._value)
+    if (left or right) and grad_enabled.get():
+        tracked = (left is not None, right is not None)
+        rule = function.rules.get(tracked) or function.rule(tracked)
+        if rule.differentiable:
+            parents = (left if rule.follows[0] else None, right if rule.follows[1] else None)
+            step = Step(rule, parents, rule.save((x._value, y._value, result)), type)
+    return wrap(result, type, step)
 
 
 def _reject_nan(function: Specialization, arrays: Sequence[Any]) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, recorder
 from gradatim.core.conversion import as_tensor
-from gradatim.core.dispatch import Specialization, apply, remember
+from gradatim.core.dispatch import Specialization, apply, apply_to_one, remember
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor, TracedFloat, wrap
 from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
@@ -87,24 +87,42 @@ class _Entry(NamedTuple):
     pack: Callable[[list[Tensor]], Any] | None
 
 
-_PLAIN = (int, str, type(None), type(...))
+_PLAIN = frozenset((int, str, type(None), type(...)))
 _OPERANDS = (Tensor, np.ndarray)
 
 
-def _signature(value: Any, operands: list[Tensor]) -> Hashable:
-    """Return what a decomposition may depend on, and collect the operands."""
-    kind = type(value)
-    if kind in _PLAIN:
-        return cast(Hashable, value)
-    if kind is Tensor or isinstance(value, _OPERANDS):
-        operands.append(value if isinstance(value, Tensor) else as_tensor(value))
-        return (TracedFloat, value._type) if kind is TracedFloat else operands[-1]._type
-    if kind is tuple or kind is list:
-        return (kind, *[_signature(item, operands) for item in value])
-    if kind is slice:
-        return (kind, *[_signature(i, operands) for i in (value.start, value.stop, value.step)])
-    # The text tells 0.0 from -0.0, and finds NaN again.
-    return cast(Hashable, (kind, repr(value) if isinstance(value, float | np.floating) else value))
+def _signature(values: Iterable[Any], key: list[Any], operands: list[Tensor]) -> None:
+    """Add to `key` all that a decomposition may depend on, and collect the operands."""
+    for value in values:
+        kind = type(value)
+        if kind is Tensor:
+            operands.append(value)
+            key.append(value._type)
+        elif kind in _PLAIN:
+            key.append(value)
+        elif kind is tuple or kind is list:
+            key.append((kind, len(value)))
+            _signature(value, key, operands)
+        elif kind is slice:
+            start, stop, step = value.start, value.stop, value.step
+            if type(start) in _PLAIN and type(stop) in _PLAIN and type(step) in _PLAIN:
+                key.append((kind, start, stop, step))
+            else:
+                key.append((kind,))
+                _signature((start, stop, step), key, operands)
+        elif isinstance(value, _OPERANDS):
+            operands.append(value if isinstance(value, Tensor) else as_tensor(value))
+            key.append((kind, operands[-1]._type) if kind is TracedFloat else operands[-1]._type)
+        elif _is_named_tuple(value):
+            key.append((kind,))
+            _signature(value, key, operands)
+        else:
+            # The text tells 0.0 from -0.0, and finds NaN again.
+            key.append((kind, repr(value) if isinstance(value, float | np.floating) else value))
+
+
+def _is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_make")
 
 
 def _substitute(value: Any, operands: Iterator[Tensor]) -> Any:
@@ -115,6 +133,8 @@ def _substitute(value: Any, operands: Iterator[Tensor]) -> Any:
         return operand
     if type(value) in (tuple, list):
         return type(value)(_substitute(item, operands) for item in value)
+    if _is_named_tuple(value):
+        return value._make(_substitute(item, operands) for item in value)
     if type(value) is slice:
         return slice(*_substitute((value.start, value.stop, value.step), operands))
     return value
@@ -150,10 +170,9 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         operands: list[Tensor] = []
-        key = [_signature(arg, operands) for arg in args]
-        if kwargs:
-            key += [(word, _signature(arg, operands)) for word, arg in kwargs.items()]
-        signature = (dtypes.get_default_dtype(), *key)
+        key: list[Any] = [dtypes.get_default_dtype(), tuple(kwargs)]
+        _signature((*args, *kwargs.values()) if kwargs else args, key, operands)
+        signature = tuple(key)
         try:
             entry = entries.get(signature)
         except TypeError as error:
@@ -162,7 +181,11 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
             ) from None
         if entry is None:
             entry = remember(entries, signature, record(args, kwargs, operands), MOST_SIGNATURES)
-        results = apply(entry.function, operands)
-        return entry.pack(results) if entry.pack else results[0]
+        function, pack = entry
+        if pack:
+            return pack(apply(function, operands))
+        if len(operands) == 1:
+            return apply_to_one(function, operands[0])
+        return apply(function, operands)[0]
 
     return call

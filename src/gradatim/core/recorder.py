@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from gradatim.ir import Array, Node, Type
@@ -57,6 +57,10 @@ class Recorder:
 
     def bind(self, step: Step, node: Node) -> None:
         """Note that `step` made `node`."""
+
+    def prefers_tape(self, steps: Iterable[Step]) -> bool:
+        """Whether a pass over `steps` should append each operator's VJP, and not a request."""
+        return False
 
     def rewritten(self, tensor: Tensor, node: Node) -> Node:
         """Return the node for a local tensor that takes a new value and keeps its history."""

@@ -36,7 +36,7 @@ class Rule:
     opaque = False
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
-        """Return a cotangent for each parent. Those not `wanted` may be `None`.
+        """Return a cotangent for each parent. Those not `wanted`, or left off, count as zeros.
 
         A step with several results gets a dictionary from each one's index to its cotangent.
         """
@@ -78,6 +78,8 @@ class Notes:
         self.frozen = False
         #: The same computation, as the step's own rule sees it: without hooks or cuts.
         self.twin: Step | None = None
+        #: The user's line that made the step, if anomalies were being detected.
+        self.origin = ""
 
 
 class _Freed:
@@ -115,4 +117,6 @@ def twin(step: Step) -> Step:
     if notes.twin is None or notes.twin.saved is FREED:
         notes.twin = Step(step.rule, step.parents, step.saved, step.type)
         notes.twin.serial = step.serial
+        if notes.origin:
+            notes.twin.noted().origin = notes.origin
     return notes.twin

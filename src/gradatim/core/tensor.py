@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class _Table:
     """The functions of higher layers that tensors' methods call. Those layers fill it."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        raise AttributeError(f"No layer has provided {name!r}.")
+    if TYPE_CHECKING:  # At run time it would slow every look-up.
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
 
     def provide(self, **functions: Callable[..., Any]) -> None:
         vars(self).update(functions)
@@ -55,7 +56,7 @@ def _binary(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tenso
     functions = vars(table)
 
     def method(self: Tensor, other: Any) -> Tensor:
-        if not isinstance(other, _OPERANDS):
+        if type(other) is not Tensor and not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
         result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
         return result
@@ -120,6 +121,9 @@ class Tensor:
                 self._parked = None
                 if keeps_grad:
                     self.retain_grads()
+            elif self._parked and self._parked.rule:
+                # The history that was set aside is the old value's.
+                self._parked = None
             self._value = new._value
         else:
             self._value = self._home.rewritten(self, new._value) if self._home else new._value
@@ -143,7 +147,7 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        result: Tensor = table.permute_dims(self, tuple(reversed(range(self.ndim))))
+        result: Tensor = table.permute_dims(self, (*range(len(self._type.shape) - 1, -1, -1),))
         return result
 
     @property

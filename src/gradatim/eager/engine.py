@@ -59,21 +59,21 @@ class Pass:
 def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, Tensor]:
     pairs = zip(plan.outputs, plan.seeds, strict=True)
     gradients = walk.run([(output._step, seed) for output, seed in pairs if output._step], muted)
-    _spend(plan, walk.used)
+    _check_unspent(plan, walk.used)
+    if not plan.retain_graph:
+        release(walk.used)
     if not plan.create_graph:
         return {step: gradient.detach() for step, gradient in gradients.items()}
     roots = plan.roots()
     return {step: _depending_on(gradient, roots) for step, gradient in gradients.items()}
 
 
-def _spend(plan: Pass, used: Sequence[Step]) -> None:
+def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
     current = recorder.get()
     if current and not plan.repeat:
         for step in used:
             if step in current.spent:
                 raise freed_error(step)
-    if not plan.retain_graph:
-        release(used)
 
 
 class _DependsOn(Rule):
@@ -99,7 +99,7 @@ def _depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
 
 def _needs_the_tape(walk: Walk, current: Recorder, muted: Collection[Step]) -> bool:
     """Whether Python code lies on the path. A hook where the path ends can run afterwards."""
-    return any(
+    return current.prefers_tape(walk.order) or any(
         (step.rule and step.rule.opaque)
         or step in current.opaque
         or (step.notes and step.notes.hooks and step not in muted)
@@ -128,7 +128,8 @@ _REQUESTED, _REPLAYED = _Requested(), _Replayed()
 
 
 def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
-    _spend(plan, _certainly_used(plan, walk))
+    used = _certainly_used(plan, walk)
+    _check_unspent(plan, used)
     versions = [current.nodes_of(step) for step in walk.targets]
     request = Request(
         [output._value if output._step else fresh(output._value) for output in plan.outputs],
@@ -146,7 +147,10 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
         repeat=True,
         retain_graph=True,
     )
-    call = Step(_REQUESTED, [t._step for t in (*plan.outputs, *plan.seeds)], asked, BUNDLE)
+    # The rules on the path may read any of its values, whatever cuts the outputs off later.
+    read = [p for s, wanted in walk.order.items() if wanted for p in (s, *s.parents)]
+    parents = dict.fromkeys([*[t._step for t in (*plan.outputs, *plan.seeds)], *read])
+    call = Step(_REQUESTED, list(parents), asked, BUNDLE)
     gradients = {}
     for index, (step, nodes) in enumerate(zip(walk.targets, versions, strict=True)):
         gradient = current.adopt(reduce(p.add, [next(results) for _ in nodes]))
@@ -160,6 +164,8 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
         gradients[step] = (
             _depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
         )
+    if not plan.retain_graph:
+        release(used)
     return gradients
 
 

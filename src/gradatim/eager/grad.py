@@ -51,8 +51,6 @@ def _targets(caller: str, inputs: Sequence[Tensor]) -> list[Step]:
 
 
 def _seed(output: Tensor, given: Any, what: str) -> Tensor:
-    if not output._type.inexact:
-        raise TypeError(f"An output of {output._type} has no gradient: it isn't floating-point.")
     if given is not None:
         return as_gradient(given, output._type, what)
     if output._home:
@@ -82,6 +80,12 @@ def grad(
     ys, xs = _tensors("grad", "outputs", outputs), _tensors("grad", "inputs", inputs)
     if not ys:
         raise ValueError("grad: outputs is empty. Name at least one tensor.")
+    for index, y in enumerate(ys):
+        if not y._type.inexact:
+            raise TypeError(
+                f"grad: outputs[{index}] is {y._type}, and only floating-point tensors can be "
+                "differentiated."
+            )
     targets = _targets("grad", xs)
     if grad_outputs is None:
         grad_outputs = [None] * len(ys)

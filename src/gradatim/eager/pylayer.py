@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gradatim.core.context import grad_enabled, no_grad
@@ -53,15 +53,12 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Call `forward`, and put `backward` on the tape."""
-        for value in (
-            *kwargs.values(),
-            *[i for a in args if isinstance(a, list | tuple) for i in a],
-        ):
-            if isinstance(value, Tensor) and value.requires_grad:
-                raise TypeError(
-                    f"{cls.__name__}.apply: a tensor that needs a gradient must be a positional "
-                    "argument of its own, or backward couldn't return one for it."
-                )
+        nested = [kwargs, *[arg for arg in args if not isinstance(arg, Tensor)]]
+        if grad_enabled.get() and any(tensor.requires_grad for tensor in _tensors_in(nested)):
+            raise TypeError(
+                f"{cls.__name__}.apply: a tensor that needs a gradient must be a positional "
+                "argument of its own, or backward couldn't return one for it."
+            )
         inputs = [arg._local() if isinstance(arg, Tensor) else None for arg in args]
         parents = [t._step if t is not None and grad_enabled.get() else None for t in inputs]
         ctx = PyLayerContext(tuple(parent is not None for parent in parents))
@@ -72,6 +69,11 @@ class PyLayer:
         made = [value._local() for value in values if isinstance(value, Tensor)]
         outputs = [tensor.detach() for tensor in made]
         if any(parents):
+            if not made:
+                raise TypeError(
+                    f"{cls.__name__}.forward must return a tensor, or a tuple with tensors in it, "
+                    f"got {type(returned).__name__}. Convert an array with gd.to_tensor."
+                )
             rule = _PyLayerRule(cls, inputs, made, ctx)
             call = Step(rule, parents, ctx, BUNDLE)
             for index, output in enumerate(outputs):
@@ -80,6 +82,15 @@ class PyLayer:
         rest = iter(outputs)
         values = [next(rest) if isinstance(value, Tensor) else value for value in values]
         return (values if isinstance(returned, list) else tuple(values)) if several else values[0]
+
+
+def _tensors_in(values: list[Any]) -> Iterator[Tensor]:
+    while values:
+        value = values.pop()
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple | dict):
+            values += value.values() if isinstance(value, dict) else value
 
 
 def _attach(tensor: Tensor, call: Step, index: int) -> Tensor:

@@ -16,6 +16,8 @@ from gradatim.ops.arithmetic import add
 from gradatim.ops.comparison import logical_or, where
 from gradatim.ops.creation import zeros
 
+_CLOSE = object()
+
 
 class Walk:
     """The steps on the paths from `roots` back to `targets`.
@@ -44,30 +46,28 @@ class Walk:
         oldest = min([step.serial for step in wanted or ()], default=0)
         order, cuts, on_path = self.order, self.cuts, self.order.__contains__
         seen: set[Step | None] = {None}
-        stack: list[tuple[Any, Any]] = [(None, iter(roots))]
+        # A step's parents go on the stack above it, with `_CLOSE` between them.
+        stack: list[Any] = list(roots)
         while stack:
-            for step in stack[-1][1]:
-                if step not in seen and step.serial >= oldest:
-                    seen.add(step)
-                    if step.notes and step.notes.frozen and not past:
-                        cuts.add(step)
-                    else:
-                        stack.append((step, iter(() if step in cuts else step.parents)))
-                        break
-            else:
-                step = stack.pop()[0]
-                if step is None:
-                    return
-                flags = tuple(map(on_path, step.parents))
-                if True in flags and step not in cuts:
+            step = stack.pop()
+            if step is _CLOSE:
+                step = stack.pop()
+                flags = (*map(on_path, step.parents),)
+                if True in flags:
                     order[step] = flags
-                if (
-                    step in wanted
-                    if wanted is not None
-                    else step.notes and owner_of(step) is not None
-                ):
-                    order.setdefault(step, None)
-                    self.targets[step] = None
+            elif step in seen or step.serial < oldest:
+                continue
+            else:
+                seen.add(step)
+                if step.notes and step.notes.frozen and not past:
+                    cuts.add(step)
+                    continue
+                if step.parents and step not in cuts:
+                    stack += (step, _CLOSE, *step.parents)
+                    continue
+            if step in wanted if wanted is not None else step.notes and owner_of(step) is not None:
+                order.setdefault(step, None)
+                self.targets[step] = None
 
     def run(
         self, seeds: Iterable[tuple[Step, Tensor]], muted: Container[Step] = ()
@@ -87,18 +87,20 @@ class Walk:
                 gradients[step] = gradient
             elif step.notes and step.notes.hooks and cotangent is not None and step not in muted:
                 cotangent = _remasked(run_hooks(step, dense(cotangent, step.type)), cotangent)
-            if cotangent is None or wanted is None:
+            rule = step.rule
+            if cotangent is None or wanted is None or rule is None:
                 continue
-            assert step.rule is not None
-            if step.saved is FREED:
-                raise freed_error(step)
-            results = step.rule.backward(step, cotangent, wanted)
-            for parent, want, result in zip(step.parents, wanted, results, strict=False):
-                if want and result is not None:
+            if rule.consumable:
+                if step.saved is FREED:
+                    raise freed_error(step)
+                self.used.append(step)
+            index = 0
+            for result in rule.backward(step, cotangent, wanted):
+                if wanted[index] and result is not None:
+                    parent = step.parents[index]
                     known = cotangents.get(parent)
                     cotangents[parent] = result if known is None else _accumulate(known, result)
-            if step.rule.consumable:
-                self.used.append(step)
+                index += 1  # noqa: SIM113 (the hottest loop of a pass, and `enumerate` shows)
         return gradients
 
 
@@ -145,6 +147,8 @@ def _remasked(gradient: Tensor, before: Cotangent) -> Cotangent:
 
 
 def _accumulate(a: Any, b: Any) -> Any:
+    if type(a) is Tensor and type(b) is Tensor:
+        return add(a, b)
     if type(a) is dict:
         return a | {index: _accumulate(a[index], c) if index in a else c for index, c in b.items()}
     if not isinstance(a, Masked) and not isinstance(b, Masked):
@@ -172,6 +176,8 @@ def as_gradient(value: Any, type: Type, what: str) -> Tensor:
     """Return `value` as a gradient for a tensor of `type`, or raise, saying `what` it is."""
     if not isinstance(value, Tensor | np.ndarray | np.floating | float):
         raise TypeError(f"{what} must be a tensor, got {value.__class__.__name__}.")
+    if not isinstance(value, Tensor | float) and value.dtype.kind != "f":
+        raise TypeError(f"{what} must be floating-point like {type}, got {value.dtype}.")
     tensor = as_tensor(value)._local()
     if tensor.shape != type.shape:
         raise ValueError(f"{what} must have the shape {type.shape}, got {tensor.shape}.")
