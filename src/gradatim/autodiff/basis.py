@@ -73,15 +73,27 @@ class Component:
 
 
 class Basis:
-    """The fewest components from which the `wanted` operators can be propagated."""
+    """The fewest components from which the `wanted` operators can be propagated.
 
-    def __init__(self, wanted: Iterable[Polynomial] = ()) -> None:
+    The search gives up, and sets `too_large`, once there are more than `most`.
+    """
+
+    def __init__(self, wanted: Iterable[Polynomial] = (), most: float = math.inf) -> None:
         self._owners: dict[Monomial, Component] = {}
-        pending = list(wanted)
-        while pending:
-            changed = {c for polynomial in pending for c in self._refine(polynomial)}
+        self._count = 0
+        self.too_large = False
+        pending = iter(wanted)
+        while True:
+            changed: set[Component] = set()
+            for polynomial in pending:
+                changed.update(self._refine(polynomial))
+                if self._count > most:
+                    self.too_large = True
+                    return
+            if not changed:
+                return
             current = [c for c in self.components() if c in changed]
-            pending = [factor for c in current for factor in _factors(c.terms)]
+            pending = (factor for c in current for factor in _factors(c.terms))
 
     def components(self) -> list[Component]:
         return list(dict.fromkeys(self._owners.values()))
@@ -95,12 +107,14 @@ class Basis:
                 by_ratio[polynomial.get(term, 0) / coefficient][term] = coefficient
             if len(by_ratio) > 1:
                 groups += by_ratio.values()
+                self._count -= 1
         return [self._adopt(group) for group in groups if group]
 
     def _adopt(self, terms: Polynomial) -> Component:
         # The largest coefficient becomes one, so that nothing is scaled out of range.
         unit = max(terms.values(), key=abs)
         component = Component(self, {term: terms[term] / unit for term in sorted(terms)})
+        self._count += 1
         self._owners.update(dict.fromkeys(terms, component))
         return component
 

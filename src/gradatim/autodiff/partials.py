@@ -139,6 +139,14 @@ class Path:
         """Return the highest order of derivative on the path."""
         return max((len(t) for node in self.partials for t in polynomial_of(node)), default=0)
 
+    def terms(self) -> int:
+        """Return how many partial derivatives are written on the path."""
+        return sum(len(node.params["terms"]) for node in self.partials)
+
+    def tags(self) -> set[int]:
+        """Return the variables that those derivatives are taken for."""
+        return {d.tag for node in self.partials for term in polynomial_of(node) for d in term}
+
     def along(
         self, direction: Direction, ends: Sequence[Node], plain: set[Node]
     ) -> list[Node | None]:

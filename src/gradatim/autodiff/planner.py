@@ -22,27 +22,37 @@ _MOST_PARTIALS = 4096
 _MOST_DIRECTIONS = 512
 _MOST_WITHOUT_ROWS = 128
 
+_ONE_PASS = "one backward pass gives all the gradients"
 _tags = itertools.count()
 
 
 def lower(outputs: Sequence[Node]) -> tuple[list[Node], list[str]]:
     """Return `outputs` in primitives alone, and a line on the mode of each derivative."""
-    outputs = _mark_variables(outputs)
+    outputs, names = _mark_variables(outputs)
     refusals: dict[Node, str] = {}
     while True:
-        plan = _Plan(outputs, refusals)
+        plan = _Plan(outputs, names, refusals)
         bases = plan.bases_if_cheaper()
         if bases is not None:
             return _drop_markers(_expand(plan.outputs, bases)), plan.report(bases)
 
 
-def _mark_variables(outputs: Sequence[Node]) -> list[Node]:
-    """Decompose, keeping each value that a request names apart from equal ones."""
+def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
+    """Decompose, keeping each value that a request names apart from equal ones.
+
+    Also return the name of the operator that each primitive came from.
+    """
     requests = [Request.of(node) for node in toposort(outputs) if node.op is GRADIENT]
     named = {node for request in requests for node in (*request.inputs, *request.cuts)}
-    return decompose(
-        outputs, lambda old, new: p.variable(new, tag=next(_tags)) if old in named else new
-    )
+    names: dict[Node, str] = {}
+
+    def mark(old: Node, new: Node) -> Node:
+        if requests:
+            call = old.args[0] if old.op is PICK else old
+            names.update(dict.fromkeys(toposort([new], names), call.op.name))
+        return p.variable(new, tag=next(_tags)) if old in named else new
+
+    return decompose(outputs, mark), names
 
 
 def _drop_markers(outputs: Sequence[Node]) -> list[Node]:
@@ -99,15 +109,27 @@ class _Family:
 class _Plan:
     """The graph with every request that allows it rewritten as partial derivatives."""
 
-    def __init__(self, outputs: Sequence[Node], refusals: dict[Node, str]) -> None:
+    def __init__(
+        self, outputs: Sequence[Node], names: dict[Node, str], refusals: dict[Node, str]
+    ) -> None:
+        self._names = names
         self._refusals = refusals
         self._readers = consumers(toposort(outputs))
         self._results = set(outputs)
         self._orders: dict[Node, int] = {}
+        #: For each request whose input has no rows, what mixes them.
+        self._mixing: dict[Node, str] = {}
+        #: Requests that reverse mode has answered here, so that later ones can still go forward.
+        self._reversed: dict[Node, str] = {}
         self._partials = Partials()
         self._derived: dict[Node, bool] = {}
-        merge = self._partials.merge
-        self.outputs = rebuild(outputs, _resolver(self._answer, lambda n, a: merge(reapply(n, a))))
+        self.outputs = rebuild(outputs, _resolver(self._answer, self._copy))
+
+    def _copy(self, node: Node, args: list[Node]) -> Node:
+        copy = self._partials.merge(reapply(node, args))
+        if node in self._names:
+            self._names.setdefault(copy, self._names[node])
+        return copy
 
     def _answer(self, node: Node, request: Request) -> list[Node] | None:
         if node in self._refusals:
@@ -121,27 +143,42 @@ class _Plan:
         except _StandAside as reason:
             self._refusals[node] = str(reason)
             self._orders.pop(node, None)
+            self._reversed.pop(node, None)
             return None
 
     def _gradient(self, node: Node, request: Request, x: Node, result: Node) -> Node:
         path = dependents(request.outputs, [x])
-        if any(step.op is GRADIENT for step in path):
-            raise _StandAside("it differentiates a result of reverse mode")
         if not set(request.cuts).isdisjoint(path):
-            raise _StandAside("part of its graph is cut off")
+            raise _StandAside("no_grad_vars or stop_gradient cuts its path")
         if x.type.size == 0 or x.dtype.kind != "f":
             raise _StandAside("its input is empty or not real")
+        last = not node.params["differentiable"]
+        if any(step.op is GRADIENT for step in path):
+            raise _StandAside(_ONE_PASS if last else "it differentiates a result of reverse mode")
+        if not self._without_partials([x]):
+            # Such an input, as the strain in a stored energy, can't be under a partial derivative.
+            self._reversed[node] = "its input is made from derivatives"
+            return self._partials.tidy(request._replace(inputs=[x]).in_reverse())[0]
         ends = peel(request.outputs, request.seeds, x, path)
         between = Path(dependents(ends, [x]))
-        rows = row_axes(x, between.nodes)
-        positions = self._positions_read(result, set(rows))
+        rows, mixed = row_axes(x, between.nodes)
         order = between.order() + 1
-        if not rows and len(positions) > _MOST_WITHOUT_ROWS:
-            raise _StandAside("its input has no rows that stay apart")
-        if len(positions) > 1 and order == 1 and not node.params["differentiable"]:
-            raise _StandAside("one backward pass gives the whole gradient")
-        if len(positions) * max(1, len(between.partials)) > _MOST_PARTIALS:
-            raise _StandAside("it would take too many directions")
+        mixing = ""
+        if 0 in mixed:
+            name = self._names.get(mixed[0], mixed[0].op.name)
+            mixing = self._mixing[node] = f"{name} mixes the rows of its input ({x.type})"
+        repeats = x.params["tag"] in between.tags()
+        if last and not repeats and not rows and (x.type.size > 1 or order > 1):
+            raise _StandAside(_ONE_PASS)
+        positions = self._positions_read(result, set(rows))
+        if last and not repeats and (positions is None or len(positions) > 1):
+            raise _StandAside(_ONE_PASS)
+        if (
+            positions is None
+            or (not rows and len(positions) > _MOST_WITHOUT_ROWS)
+            or len(positions) * max(1, between.terms()) > _MOST_PARTIALS
+        ):
+            raise _StandAside(mixing or "Taylor mode would take too many directions")
         self._orders[node] = max(order, self._orders.get(node, 0))
 
         plain = self._without_partials(between.nodes)
@@ -162,13 +199,11 @@ class _Plan:
             self._derived[node] = node.op is PARTIAL or any(self._derived[a] for a in node.args)
         return {node for node in nodes if not self._derived[node]}
 
-    def _positions_read(self, gradient: Node, rows: set[int]) -> list[tuple[int, ...]]:
-        """Return the columns of a gradient that the program goes on to use."""
-        if (
-            math.prod(n for axis, n in enumerate(gradient.shape) if axis not in rows)
-            > _MOST_DIRECTIONS
-        ):
-            raise _StandAside("its input has too many entries that interact")
+    def _positions_read(self, gradient: Node, rows: set[int]) -> list[tuple[int, ...]] | None:
+        """Return the columns of a gradient that the program goes on to use, if it has few."""
+        columns = math.prod(n for axis, n in enumerate(gradient.shape) if axis not in rows)
+        if columns > _MOST_DIRECTIONS:
+            return None
         copies = [gradient, *[n for n in self._readers[gradient] if n.op is p.stop_gradient]]
         readers = [n for copy in copies for n in self._readers[copy] if n not in copies]
         windows = [n.params["window"] for n in readers if n.op is p.slice_]
@@ -192,12 +227,13 @@ class _Plan:
         bases: dict[int, Basis] = {}
         settled = True
         for family in self._families():
-            basis = Basis(family.operators)
-            forward = len(basis.components())
             reverse = sum(2 ** (self._orders[request] - 1) for request in family.requests)
-            if forward > reverse and family.requests:
-                reason = f"it takes {reverse + 1} passes, and Taylor mode {forward + 1}"
-                self._refusals.update(dict.fromkeys(family.requests, reason))
+            basis = Basis(family.operators, most=reverse if family.requests else math.inf)
+            if basis.too_large:
+                # What has no rows, such as a parameter, may be all that makes the rest costly.
+                costly = [r for r in family.requests if r in self._mixing] or family.requests
+                reason = f"it takes {reverse + 1} passes, and Taylor mode would take more"
+                self._refusals.update({r: self._mixing.get(r, reason) for r in costly})
                 settled = False
             bases.update(dict.fromkeys(family.tags, basis))
         return bases if settled else None
@@ -225,9 +261,10 @@ class _Plan:
 
     def report(self, bases: dict[int, Basis]) -> list[str]:
         lines: dict[str, int] = defaultdict(int)
-        for node in sorted([*self._orders, *self._refusals], key=lambda node: node.serial):
-            if node in self._refusals:
-                mode = f"reverse mode, because {self._refusals[node]}"
+        reasons = self._reversed | self._refusals
+        for node in sorted({*self._orders, *reasons}, key=lambda node: node.serial):
+            if node in reasons:
+                mode = f"reverse mode, because {reasons[node]}"
             else:
                 carried = len(bases[Request.of(node).inputs[0].params["tag"]].components())
                 mode = f"Taylor mode, order {self._orders[node]}, {carried} derivatives carried"

@@ -1,9 +1,9 @@
 """The proof that a function is row-wise: row i of its result depends on row i of x alone."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.autodiff.transpose import Cotangent, pull_back
 from gradatim.ir import Node
 
 
@@ -15,16 +15,23 @@ def peel(
     Return the nodes where that stops, each with the weight that it has in the outputs.
     """
     on_path = set(path)
-    reached = on_path.intersection(outputs)
-    ends = []
+    weights: dict[Node, Node] = {}
+
+    def gather(node: Node, weight: Node) -> None:
+        weights[node] = p.add(weights[node], weight) if node in weights else weight
+
+    for output, seed in zip(outputs, seeds, strict=True):
+        if output in on_path:
+            gather(output, seed)
     for node in reversed(path):
-        if node in reached:
-            if node is not x and x.type.size > 1 and _closes(node, on_path):
-                reached.update(on_path.intersection(node.args))
-            else:
-                ends.append(node)
-    weights = pull_back(outputs, [Cotangent(seed) for seed in seeds], ends, set(ends))
-    return {end: weight.dense() for end, weight in zip(ends, weights, strict=True) if weight}
+        if node in weights and node is not x and x.type.size > 1 and _closes(node, on_path):
+            op, weight = p.primitive_of(node), weights.pop(node)
+            for index, arg in enumerate(node.args):
+                if arg in on_path and op is p.div:
+                    gather(arg, p.div(weight, node.args[1]))
+                elif arg in on_path:
+                    gather(arg, op.transpose(node, weight, index))
+    return weights
 
 
 def _closes(node: Node, on_path: set[Node]) -> bool:
@@ -35,17 +42,25 @@ def _closes(node: Node, on_path: set[Node]) -> bool:
     return node.type.size == 1 and (scales or node.op in (p.add, p.sub, p.neg, p.reshape))
 
 
-def row_axes(x: Node, path: Sequence[Node]) -> dict[int, dict[Node, int]]:
-    """Return the axes of `x` whose entries never meet on `path`, and where each node has them."""
-    found = {axis: {x: axis} for axis, size in enumerate(x.shape) if size > 1}
+class Rows(NamedTuple):
+    #: The axes of x whose entries never meet, and where each node has them.
+    apart: dict[int, dict[Node, int]]
+    #: The other axes, each with the first node that moves or joins its entries.
+    mixed: dict[int, Node]
+
+
+def row_axes(x: Node, path: Sequence[Node]) -> Rows:
+    """Follow each axis of `x` along `path`."""
+    rows = Rows({axis: {x: axis} for axis, size in enumerate(x.shape) if size > 1}, {})
     for node in path:
         if node is x:
             continue
         labels = p.primitive_of(node).labels(node)
-        for axis, at in list(found.items()):
+        for axis, at in list(rows.apart.items()):
             label, *others = {ls[at[a]] for a, ls in zip(node.args, labels, strict=True) if a in at}
             if others or label is None or label < 0:
-                del found[axis]
+                del rows.apart[axis]
+                rows.mixed[axis] = node
             else:
                 at[node] = label
-    return found
+    return rows
