@@ -1,8 +1,23 @@
-"""Choose how one eager operator runs."""
+"""Choose how one eager operator runs.
+
+The choice depends on its shapes alone, never on what ran before, so results are reproducible.
+"""
 
 from gradatim.backends.numpy import Runner, to_python
-from gradatim.ir import Graph
+from gradatim.compiler.instructions import VIEWS, obstacle
+from gradatim.compiler.program import NativeProgram
+from gradatim.ir import Graph, toposort
+
+# Below this, generating a kernel would rarely pay.
+_FEWEST_ENTRIES = 8192
 
 
 def eager_runner(graph: Graph) -> Runner:
+    """Return NumPy's calls for small work, and native code for large."""
+    work = [node for node in toposort(graph.outputs) if node.args and node.op not in VIEWS]
+    largest = max((value.type.size for node in work for value in (node, *node.args)), default=0)
+    # A view or a mask that is passed on must not be copied: it is free, and known by its identity.
+    computes_all = set(work).issuperset(graph.outputs)
+    if largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work)):
+        return NativeProgram(graph)
     return to_python(graph)

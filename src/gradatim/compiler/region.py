@@ -27,7 +27,6 @@ from gradatim.compiler.loops import (
     PRODUCT,
     Expression,
     Source,
-    array_loop,
     bits_of,
     tile_loop,
 )
@@ -35,6 +34,7 @@ from gradatim.compiler.partition import Partition, sizes_by_label, source_of
 from gradatim.compiler.products import Operand, Products, starts
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.sums import ClearPadding, RowSums
+from gradatim.compiler.transfer import transfer
 from gradatim.ir import Array, Node, Shape, Type, array_type
 
 _MOST_CHUNKS = 64
@@ -76,7 +76,7 @@ class Region:
         products = [n for n in self._nodes if n.op is p.contract and self._label(n) >= 0]
         per_vector = sum(n.type.size // self._rows * n.dtype.itemsize for n in products) * lanes
         vectors = 8
-        while vectors > 2 and vectors * per_vector > self._target.l2_bytes // 2:
+        while vectors > 2 and vectors * per_vector > self._target.l2_bytes:
             vectors //= 2
         return vectors * lanes
 
@@ -154,17 +154,7 @@ class Region:
         return places
 
     def _transfer(self, shape: Shape, row: int, source: Place, target: Place) -> None:
-        """Copy this tile's rows between a whole array and the scratch."""
-        sizes, strides = collapse(without(shape, row), [source.strides, target.strides])
-        source, target = (
-            x.with_strides([*s, x.dtype.itemsize if x.in_scratch else x.strides[row]])
-            for x, s in zip((source, target), strides, strict=True)
-        )
-        self._emit(
-            array_loop(
-                IDENTITY, [*sizes, 0], [source], [target], self._target.vector_bytes, len(sizes)
-            )
-        )
+        self._emit(transfer(shape, row, source, target, self._target.vector_bytes))
 
     def _in_tile(self, node: Node, index: int) -> Node | None:
         edge = self._partition.edges[node][index]

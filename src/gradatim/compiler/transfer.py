@@ -1,0 +1,68 @@
+"""Copy a tile's rows between a whole array and the scratch, where the rows lie side by side."""
+
+from dataclasses import dataclass
+
+from gradatim.compiler.builder import Builder, Value, element_type
+from gradatim.compiler.calls import Call
+from gradatim.compiler.layout import Place, collapse, without
+from gradatim.compiler.loops import IDENTITY, array_loop
+from gradatim.ir import DType, Shape
+
+_SIDE = 4
+
+
+def transfer(shape: Shape, row: int, source: Place, target: Place, vector_bytes: int) -> Call:
+    """Return the call that copies between two places, one of which is in the scratch."""
+    sizes, strides = collapse(without(shape, row), [source.strides, target.strides])
+    source, target = (
+        x.with_strides([*s, x.dtype.itemsize if x.in_scratch else x.strides[row]])
+        for x, s in zip((source, target), strides, strict=True)
+    )
+    array, tile = (target, source) if source.in_scratch else (source, target)
+    adjacent = len(sizes) == 1 and array.strides[0] == array.dtype.itemsize
+    if adjacent and sizes[0] >= _SIDE and array.dtype.kind == "f":
+        args: list[int | Place] = [array, array.strides[1], tile, tile.strides[0], sizes[0]]
+        return Call(Transpose(array.dtype, source.in_scratch), args)
+    return array_loop(IDENTITY, [*sizes, 0], [source], [target], vector_bytes, len(sizes))
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """Copy squares of four rows by four adjacent features. The last ones overlap, to stay inside.
+
+    Arguments: the array and its stride along rows; the tile and its stride along features; the
+    number of features.
+    """
+
+    dtype: DType
+    outward: bool
+
+    def emit(self, f: Builder) -> None:
+        element, itemsize = element_type(self.dtype), self.dtype.itemsize
+        array, row_stride = f.pointer(in_scratch=False), f.word()
+        tile, feature_stride, features = f.pointer(in_scratch=True), f.word(), f.word()
+        with f.loop(f.count, _SIDE) as rows:
+            indices = [(rows.index + i).intrinsic("smin", f.count - 1) for i in range(_SIDE)]
+            starts = [array.at((f.first + index) * row_stride) for index in indices]
+            lanes = tile.at(rows.index * itemsize)
+            with f.loop(features, _SIDE) as block:
+                feature = block.index.intrinsic("smin", features - _SIDE)
+                in_array = [start.at(feature * itemsize) for start in starts]
+                in_tile = [lanes.at((feature + i) * feature_stride) for i in range(_SIDE)]
+                sources, targets = (in_tile, in_array) if self.outward else (in_array, in_tile)
+                square = _transposed([f.load(source, element, _SIDE) for source in sources])
+                # Backward, so that where the last row repeats, its own values are written last.
+                for vector, target in reversed(list(zip(square, targets, strict=True))):
+                    f.store(vector, target)
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    a, b, c, d = square
+    low, high = (
+        [x.shuffle(o, y) for o in ((0, 4, 2, 6), (1, 5, 3, 7))] for x, y in ((a, b), (c, d))
+    )
+    return [
+        x.shuffle(o, y)
+        for o in ((0, 1, 4, 5), (2, 3, 6, 7))
+        for x, y in zip(low, high, strict=True)
+    ]
