@@ -26,15 +26,18 @@ _ONE_PASS = "one backward pass gives all the gradients"
 _tags = itertools.count()
 
 
-def lower(outputs: Sequence[Node]) -> tuple[list[Node], list[str]]:
-    """Return `outputs` in primitives alone, and a line on the mode of each derivative."""
+def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list[str]]:
+    """Return `outputs` in primitives alone, and a line on the mode of each derivative.
+
+    Unless `final`, the result can be differentiated again: it keeps its `stop_gradient`s.
+    """
     outputs, names = _mark_variables(outputs)
     refusals: dict[Node, str] = {}
     while True:
         plan = _Plan(outputs, names, refusals)
         bases = plan.bases_if_cheaper()
         if bases is not None:
-            return _drop_markers(_expand(plan.outputs, bases)), plan.report(bases)
+            return _drop_markers(_expand(plan.outputs, bases), final), plan.report(bases)
 
 
 def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
@@ -55,8 +58,8 @@ def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str
     return decompose(outputs, mark), names
 
 
-def _drop_markers(outputs: Sequence[Node]) -> list[Node]:
-    markers = (p.variable, p.stop_gradient)
+def _drop_markers(outputs: Sequence[Node], final: bool) -> list[Node]:
+    markers = (p.variable, p.stop_gradient) if final else (p.variable,)
     return rebuild(outputs, lambda node, args: args[0] if node.op in markers else None)
 
 
