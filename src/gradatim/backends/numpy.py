@@ -1,5 +1,6 @@
 """Run a graph on NumPy, as one straight-line Python function."""
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,11 @@ from gradatim import primitives as p
 from gradatim.ir import CONSTANT, Array, Graph, Node, consumers, toposort
 
 Runner: TypeAlias = Callable[..., Sequence[Array]]
+
+# NumPy keeps its error state in a context variable. Calling in a copy of a context that ignores
+# errors costs a tenth of what `np.errstate` does.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
 def to_python(graph: Graph) -> Runner:
@@ -22,7 +28,7 @@ def to_python(graph: Graph) -> Runner:
     readers = consumers(nodes)
     results = set(graph.outputs)
     implicit = {n for n in nodes if n not in results and _numpy_repeats(n, readers[n])}
-    scope: dict[str, Any] = {"asarray": np.asarray}
+    scope: dict[str, Any] = {"asarray": np.asarray, "quiet": _QUIET.copy}
     lines: list[list[str]] = []
     last_use: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -35,7 +41,9 @@ def to_python(graph: Graph) -> Runner:
             names[node] = f"v{index}"
             types = [arg.type for arg in node.args]
             scope[f"f{index}"] = p.primitive_of(node).evaluator(*types, **node.params)
-            call = f"f{index}({', '.join(names[arg] for arg in node.args)})"
+            args = ", ".join(names[arg] for arg in node.args)
+            computes = isinstance(node.op, p.Elementwise | p.Contract | p.Reduction)
+            call = f"quiet().run(f{index}, {args})" if computes else f"f{index}({args})"
             last_use.update({names[arg]: len(lines) for arg in node.args})
             # NumPy gives a scalar, not an array, where there are no axes.
             lines.append([f"v{index} = {call if node.ndim else f'asarray({call})'}"])
@@ -47,8 +55,7 @@ def to_python(graph: Graph) -> Runner:
     body.append(f"return ({''.join(name + ', ' for name in returned)})")
     exec("\n    ".join([f"def run({parameters}):", *body]), scope)
     run: Runner = scope.pop("run")
-    computes = (p.Elementwise, p.Contract, p.Reduction)
-    return np.errstate(all="ignore")(run) if any(isinstance(n.op, computes) for n in nodes) else run
+    return run
 
 
 def _numpy_repeats(node: Node, readers: list[Node]) -> bool:

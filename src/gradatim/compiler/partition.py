@@ -142,9 +142,10 @@ class Partition:
             found = {
                 label: classes.find((node, label)) for label, n in sizes[node].items() if n > 1
             }
-            for label, key in found.items():
-                # A node that pairs each row with every other is not row-wise.
-                if list(found.values()).count(key) == 1 and node.op is not GATHER:
+            # Not row-wise: joining or padding along an axis, or pairing each row with every other.
+            kept = {label for labels in p.primitive_of(node).labels(node) for label in labels}
+            for label, key in found.items() if node.op is not GATHER else ():
+                if label in kept and list(found.values()).count(key) == 1:
                     members[key].append((node, label))
 
         def benefit(group: Iterable[tuple[Node, int]]) -> float:

@@ -60,7 +60,7 @@ _FORMATS = {
 # Beyond this, the parts of π / 2 no longer reduce an angle exactly, and libm takes over.
 _LARGEST_REDUCED_ANGLE = 1e6
 # Powers of two are built this much nearer to one, so that subnormal results come out right.
-_HEADROOM = 40
+_HEADROOM = 64
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -1,0 +1,189 @@
+"""Native code against the same function run by NumPy itself."""
+
+import numpy as np
+import pytest
+
+import gradatim as gd
+from gradatim.compiler import machine
+from gradatim.compiler.lowering import lower
+from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.target import Target, host
+
+FUNCTIONS = {
+    "dense": lambda xp, x, w: xp.tanh(x @ w + w[0]) @ w.T,
+    "weight gradient": lambda xp, x, w: x.T @ xp.sin(x @ w) + xp.cos(x).T @ (x @ w),
+    "two passes": lambda xp, x, w: (x @ w) / (1 + xp.sum((x @ w) ** 2)),
+    "centred": lambda xp, x, w: xp.tanh(x - xp.sum(x, axis=0)) @ w,
+    "row norms": lambda xp, x, w: (x @ w) / xp.sqrt(1 + xp.sum(x * x, axis=1, keepdims=True)),
+    "pairs": lambda xp, x, w: xp.tanh(x @ x.T) @ x,
+    "differences": lambda xp, x, w: xp.sum(xp.exp(-((x[:, None] - x[None]) ** 2)), axis=(1, 2)),
+    "ranges": lambda xp, x, w: xp.sum((x @ w)[::2] ** 2) - xp.sum((x @ w)[1:][::-1] * x[1:, :1]),
+    "joined": lambda xp, x, w: xp.concat([xp.sin(x @ w), x[:, ::-1], x @ w], axis=1),
+    "stacked rows": lambda xp, x, w: xp.concat([xp.sin(x), x, w.T]) @ w,
+    "rows last": lambda xp, x, w: xp.tanh(w.T @ x.T) * x.T[:1],
+    "three axes": lambda xp, x, w: xp.tanh(xp.stack([x, 2 * x, x * x], axis=1) @ w) @ w.T,
+    "per-row matrices": lambda xp, x, w: (x[:, :, None] * w) @ (x[:, None, :] * w.T),
+    "regrouped": lambda xp, x, w: xp.sum(xp.reshape(xp.sin(x @ w).T, (-1,)) ** 3),
+    "merged features": lambda xp, x, w: xp.sum(
+        xp.reshape((x[:, :, None] * w)[:, ::-1], (x.shape[0], w.size))[:, 1:], axis=1
+    ),
+    "vector": lambda xp, x, w: xp.cos(x @ w[:, 0]) @ x,
+    "selected": lambda xp, x, w: xp.sum(xp.where(x @ w > 0, x @ w, 0.5) ** 1.5, axis=0),
+    "counted": lambda xp, x, w: xp.sum((x @ w > 0) & (x[:, :1] < 0.5), axis=0),
+    "infinite at zero": lambda xp, x, w: xp.sum(xp.log(x * x) @ w) + (1 / (x * x)).T @ (x * x),
+    "no rows": lambda xp, x, w: (w @ w.T + 1)[::-1] * xp.sum(w),
+}
+
+
+def check(function, x, w):
+    got, want = gd.jit(lambda x, w: function(gd, x, w), strict=True)(x, w), function(np, x, w)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    tolerance = 300 * np.finfo(x.dtype).eps * max(1, np.abs(want).max(initial=0))
+    np.testing.assert_allclose(got.numpy(), want, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("rows", "inputs", "width", "dtype"),
+    [(0, 3, 5, "f8"), (1, 3, 5, "f8"), (7, 7, 7, "f8"), (131, 5, 13, "f4"), (300, 2, 1, "f8")],
+)
+def test_matches_numpy(name, rows, inputs, width, dtype, rng):
+    x, w = rng.uniform(-1, 1, (rows, inputs)), rng.uniform(-1, 1, (inputs, width))
+    check(FUNCTIONS[name], x.astype(dtype), w.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("name", ["dense", "weight gradient"])
+def test_wide_layers_match_numpy(name, dtype, rng):
+    x, w = rng.uniform(-1, 1, (601, 190)), rng.uniform(-0.1, 0.1, (190, 203))
+    check(FUNCTIONS[name], x.astype(dtype), w.astype(dtype))
+
+
+def test_many_passes_over_the_same_rows_match_numpy(rng):
+    def normalised(xp, x, w):
+        for _ in range(6):
+            x = xp.tanh((x - xp.mean(x, axis=0)) @ w)
+        return x
+
+    check(normalised, rng.normal(size=(500, 6)), rng.normal(size=(6, 6)) / 2)
+
+
+def test_a_long_chain_is_split_into_kernels_and_matches_numpy(rng):
+    def chain(xp, x, w):
+        for _ in range(700):
+            x = x - 0.001 * x * x * x
+        return xp.sum(x @ w, axis=0)
+
+    check(chain, rng.normal(size=(50, 3)), rng.normal(size=(3, 2)))
+
+
+def unaligned(x):
+    moved = np.zeros(x.nbytes + 1, np.uint8)[1:].view(x.dtype).reshape(x.shape)
+    moved[...] = x
+    return moved
+
+
+def read_only(x):
+    x.flags.writeable = False
+    return x
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        np.asfortranarray,
+        lambda x: x[::-2, ::-1],
+        lambda x: np.broadcast_to(x[:1], x.shape),
+        lambda x: x.astype(">f8"),
+        unaligned,
+        read_only,
+    ],
+)
+def test_any_layout_of_an_argument_works(layout, rng):
+    check(FUNCTIONS["dense"], layout(rng.normal(size=(70, 5))), rng.normal(size=(5, 4)))
+
+
+def test_arrays_of_another_type_never_reach_native_code():
+    program = NativeProgram(gd.jit(gd.sin).program(np.ones(8)).graph)
+    with pytest.raises(TypeError, match="compiled program"):
+        program(np.ones(7))
+
+
+def training_step(weights, x):
+    weights = [gd.to_tensor(w, stop_gradient=False) for w in weights]
+    x = gd.to_tensor(x, stop_gradient=False)
+    u = gd.tanh(gd.sin(x @ weights[0]) @ weights[1]) @ weights[2]
+    (du,) = gd.grad(u, x, create_graph=True)
+    loss = gd.mean((gd.grad(du[:, 0], x, create_graph=True)[0][:, 0] + du[:, 1]) ** 2)
+    return gd.concat([loss, *gd.grad(loss, weights)], axis=None).detach()
+
+
+@pytest.fixture
+def weights(rng):
+    return [rng.normal(size=shape) / 3 for shape in [(2, 19), (19, 22), (22, 1)]]
+
+
+def test_a_new_row_count_generates_no_machine_code(weights, rng):
+    step = gd.jit(training_step)
+    step(weights, rng.normal(size=(1000, 2)))
+    generated = machine.Module.generated
+    for rows in (2, 19, 37, 64, 20_001):
+        x = rng.normal(size=(rows, 2))
+        np.testing.assert_allclose(step(weights, x), training_step(weights, x), atol=1e-13)
+    assert machine.Module.generated == generated
+
+
+def test_a_later_call_leaves_earlier_results_alone(weights, rng):
+    step = gd.jit(training_step)
+    first = step(weights, rng.normal(size=(100, 2)))
+    kept = first.numpy()
+    step(weights, rng.normal(size=(100, 2)))
+    assert np.array_equal(first.numpy(), kept)
+
+
+@pytest.mark.skipif(not host().has("avx2"), reason="the processor can't run these targets")
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
+def test_narrower_processors_give_the_same_gradients(features, weights, rng):
+    x = rng.normal(size=(333, 2))
+    graph = gd.jit(training_step).program(weights, x).graph
+    (got,) = NativeProgram(graph, Target(host().triple, "x86-64", features))(*weights, x)
+    np.testing.assert_allclose(got, training_step(weights, x), atol=1e-13)
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(64, 32), (16, 32)])
+@pytest.mark.parametrize("l2_bytes", [1 << 12, 1 << 22])
+def test_the_tile_shapes_of_other_processors_are_right(
+    vector_bytes, registers, l2_bytes, weights, rng
+):
+    # LLVM splits vectors that this processor lacks, so the shapes of AVX-512 and NEON run here.
+    target = Target(host().triple, host().cpu, host().features, l2_bytes)
+    vars(target).update(vector_bytes=vector_bytes, registers=registers)
+    for dtype, tolerance in (("f4", 1e-5), ("f8", 1e-13)):
+        *arrays, x = (a.astype(dtype) for a in (*weights, rng.normal(size=(333, 2))))
+        (got,) = NativeProgram(gd.jit(training_step).program(arrays, x).graph, target)(*arrays, x)
+        np.testing.assert_allclose(got, training_step(arrays, x), atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("target", "machine_number"),
+    [
+        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), 183),
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx,+avx512f"), 62),
+    ],
+)
+def test_code_for_other_processors_compiles(target, machine_number, weights):
+    graph = gd.jit(training_step).program(weights, np.ones((333, 2))).graph
+    kernels = {call.kernel: None for step in lower(graph, target).steps for call in step.calls()}
+    code = machine.object_code(machine.kernel_module(list(kernels)), target)
+    assert code[:4] == b"\x7fELF" and code[18] == machine_number
+
+
+def test_gradients_through_ranges_and_joins_of_rows_match_eager_mode(weights, rng):
+    def step(weights, x, y):
+        first, second = (gd.to_tensor(w, stop_gradient=False) for w in weights[:2])
+        u = gd.tanh(gd.concat([gd.tanh(x @ first), gd.sin(y @ first)]) @ second)
+        loss = gd.mean(u[:40] ** 2) + gd.mean((u[40:60] - u[60:80]) ** 2)
+        return gd.concat(gd.grad(loss, [first, second]), axis=None)
+
+    x, y = rng.normal(size=(70, 2)), rng.normal(size=(33, 2))
+    np.testing.assert_allclose(gd.jit(step)(weights, x, y), step(weights, x, y), atol=1e-15)
