@@ -239,7 +239,19 @@ class Slice(Linear):
             return self._of_one_piece(x, window)
         if x.op is pad:
             return self._of_padded(type, x, window)
+        if x.op is reshape and x.args[0].op is concat:
+            return self._of_stacked(type, x, window)
         return None
+
+    def _of_stacked(self, type: Type, x: Node, window: Window) -> Node | None:
+        # Look past axes of size one, so that an entry of a stack of stacks is found.
+        (joined,) = x.args
+        if squeezed(joined.shape) != squeezed(x.shape):
+            return None
+        spans = iter(span for span, size in zip(window, x.shape, strict=True) if size != 1)
+        inner = tuple((0, 1, 1) if size == 1 else next(spans) for size in joined.shape)
+        piece = self._of_one_piece(joined, inner)
+        return piece and reshape(piece, shape=type.shape)
 
     def _of_one_piece(self, joined: Node, window: Window) -> Node | None:
         axis = joined.params["axis"]
