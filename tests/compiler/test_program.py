@@ -124,12 +124,12 @@ def weights(rng):
 
 
 def test_a_new_row_count_generates_no_machine_code(weights, rng):
-    step = gd.jit(training_step)
-    step(weights, rng.normal(size=(1000, 2)))
+    step, reference = gd.jit(training_step), gd.jit(training_step, backend="numpy")
+    step(weights, rng.normal(size=(30, 2)))
     generated = machine.Module.generated
     for rows in (2, 19, 37, 64, 20_001):
         x = rng.normal(size=(rows, 2))
-        np.testing.assert_allclose(step(weights, x), training_step(weights, x), atol=1e-13)
+        np.testing.assert_allclose(step(weights, x), reference(weights, x), atol=1e-13)
     assert machine.Module.generated == generated
 
 

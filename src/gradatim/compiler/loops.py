@@ -292,7 +292,17 @@ def array_step(
     merged = iter(strides)
     sources = [x.with_strides(next(merged) or [0]) if isinstance(x, Place) else x for x in inputs]
     targets = [x.with_strides(next(merged) or [0]) for x in outputs]
-    sizes = sizes or [1]
+    return split_loop(expression, sizes or [1], sources, targets, vector_bytes)
+
+
+def split_loop(
+    expression: Expression,
+    sizes: Sequence[int],
+    sources: Sequence[Source],
+    targets: Sequence[Place],
+    vector_bytes: int,
+) -> Step:
+    """Return the step that runs a nest of loops, with threads sharing an axis that isn't summed."""
     split = next((axis for axis, stride in enumerate(targets[0].strides) if stride), 0)
     work = math.prod(sizes) * (4 if expression.is_costly() else 1)
     chunks = max(1, min(work // _ENTRIES_PER_CHUNK, _MOST_CHUNKS, sizes[split]))

@@ -15,7 +15,7 @@ from gradatim.compiler.builder import Builder, element_type
 from gradatim.compiler.calls import Call, Step
 from gradatim.compiler.instructions import COMBINERS, GATHER, INSTRUCTIONS, Combiner
 from gradatim.compiler.layout import Buffer, Place, dense_strides
-from gradatim.compiler.loops import IDENTITY, array_loop, lanes_for
+from gradatim.compiler.loops import IDENTITY, array_loop, lanes_for, split_loop
 from gradatim.compiler.partition import Partition
 from gradatim.ir import DType, Node, Op
 
@@ -65,7 +65,7 @@ class RowSums:
         for (dtype, combiner, lanes), members in self._kinds.items():
             count, start = sum(node.type.size for node in members), np.array(combiner.start, dtype)
             accumulators = self._places[members[0]].with_strides([dtype.itemsize])
-            partials = total = arrays.temporary((region.chunks, count), dtype)
+            partials = arrays.temporary((region.chunks, count), dtype)
             clear = array_loop(
                 IDENTITY, [count * lanes], [start], [accumulators], arrays.target.vector_bytes
             )
@@ -73,15 +73,15 @@ class RowSums:
             region.end.append(
                 Call(Fold(dtype, lanes, combiner.op), [accumulators, partials, count])
             )
-            if region.chunks > 1:
-                total = arrays.temporary((1, count), dtype)
-                arrays.loop(IDENTITY, (1, count), [start], [total])
-                arrays.loop(
-                    IDENTITY._replace(combine=combiner.op),
-                    (region.chunks, count),
-                    [partials],
-                    [total],
-                )
+            total = arrays.temporary((count,), dtype)
+            arrays.loop(IDENTITY, (count,), [start], [total])
+            # The axes are given as they are, so that one chunk needs the same kernel as many.
+            rows = partials.with_strides((count * dtype.itemsize, dtype.itemsize))
+            operands = [rows], [total.with_strides((0, dtype.itemsize))]
+            gather = IDENTITY._replace(combine=combiner.op)
+            arrays.steps.append(
+                split_loop(gather, [region.chunks, count], *operands, arrays.target.vector_bytes)
+            )
             for node in members:
                 skip = self._places[node].offset // lanes
                 arrays.places[node] = total.with_strides(
