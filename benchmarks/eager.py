@@ -86,7 +86,8 @@ def memory():
 
     gc.disable()
     tracemalloc.start()
-    before, after = held_after(100), held_after(10_000)
+    # Python's own free lists take a few thousand steps to fill.
+    before, after = held_after(3000), held_after(10_000)
     tracemalloc.stop()
     gc.enable()
     print(f"Growth over 10,000 steps with create_graph, collector off: {after - before} bytes")

@@ -39,6 +39,11 @@ def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dty
 
 def _spread(unit: Tensor, offset: Any, scale: Any) -> Tensor:
     result: Tensor = unit * scale + offset
+    if result.shape != unit.shape:
+        raise ValueError(
+            f"The distribution's parameters give the shape {result.shape}, not {unit.shape}. "
+            "They must broadcast to the shape asked for."
+        )
     return result.astype(unit.dtype)
 
 
@@ -51,4 +56,6 @@ def uniform(low: Operand, high: Operand, shape: int | Sequence[int], dtype: Any 
 
 def normal(mean: Operand, std: Operand, shape: int | Sequence[int], dtype: Any = None) -> Tensor:
     """Return numbers drawn from a normal distribution."""
+    if not isinstance(std, Tensor) and np.any(np.less(std, 0)):
+        raise ValueError(f"normal: std must not be negative, got {std}.")
     return _spread(_draw("normal", np.random.Generator.standard_normal, shape, dtype), mean, std)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 if TYPE_CHECKING:
     from gradatim.core.recorder import Recorder
@@ -38,22 +39,49 @@ class Setting:
         self._variable.reset(self._tokens.pop())
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        if not callable(function):
+            raise TypeError(f"Expected a function to decorate, got {function!r}.")
+
         @functools.wraps(function)
         def with_setting(*args: P.args, **kwargs: P.kwargs) -> R:
             with Setting(self._variable, self._value):
                 return function(*args, **kwargs)
 
-        return with_setting
+        @functools.wraps(function)
+        def generator_with_setting(*args: P.args, **kwargs: P.kwargs) -> Any:
+            generator: Any = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    value = self(resume)(sent)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, sent = generator.send, (yield value)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        return generator_with_setting if inspect.isgeneratorfunction(function) else with_setting
 
 
-def no_grad() -> Setting:
+@overload
+def no_grad() -> Setting: ...
+@overload
+def no_grad(function: Callable[P, R], /) -> Callable[P, R]: ...
+def no_grad(function: Any = None, /) -> Any:
     """Return a context or decorator in which results keep no history."""
-    return Setting(grad_enabled, False)
+    setting = Setting(grad_enabled, False)
+    return setting if function is None else setting(function)
 
 
-def enable_grad() -> Setting:
+@overload
+def enable_grad() -> Setting: ...
+@overload
+def enable_grad(function: Callable[P, R], /) -> Callable[P, R]: ...
+def enable_grad(function: Any = None, /) -> Any:
     """Return a context or decorator in which results keep their history, even inside `no_grad`."""
-    return Setting(grad_enabled, True)
+    setting = Setting(grad_enabled, True)
+    return setting if function is None else setting(function)
 
 
 def eagerly() -> Setting:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import reprlib
 import weakref
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,9 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
         tensor = table.stack([as_tensor(item, dtype) for item in data])
     else:
         array = np.asarray(data)
+        # NumPy would parse text, make NaN of `None` and drop imaginary parts.
+        if array.dtype.kind not in "biuf" and not all(isinstance(x, Real) for x in array.flat):
+            raise TypeError(f"A tensor is made of real numbers, got {reprlib.repr(data)}.")
         if dtype is None and array.dtype.kind == "f" and _is_python_data(data):
             dtype = dtypes.get_default_dtype()
         return from_array(

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import Setting, recorder
+from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import Specialization, apply, apply_to_one, remember
 from gradatim.core.recorder import Recorder
@@ -33,14 +33,14 @@ class _Decomposition(Recorder):
     def __str__(self) -> str:
         return f"the operator {self.name}"
 
-    def _refuse(self, what: str, remedy: str) -> TypeError:
+    def refusal(self, what: str, remedy: str) -> TypeError:
         return TypeError(
             f"{self.name}: an operator's body is recorded once, so it can't {what}. {remedy}"
         )
 
     def local(self, tensor: Tensor) -> Tensor:
         if tensor._home is not self:
-            raise self._refuse(
+            raise self.refusal(
                 f"read a tensor ({tensor._type}) from outside", "Pass it as an argument."
             )
         return tensor
@@ -52,14 +52,20 @@ class _Decomposition(Recorder):
         return self.adopt(constant(array, dtypes.as_dtype(array.dtype)))
 
     def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
-        raise self._refuse("draw random numbers", "Pass them as an argument.")
+        raise self.refusal("draw random numbers", "Pass them as an argument.")
 
     def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         results = function.graph.apply([self.local(arg)._value for arg in args])
-        return [self.adopt(node) for node in results]
+        return [self.adopt(n if grad_enabled.get() else p.stop_gradient(n)) for n in results]
+
+    def require_tape(self, action: str) -> None:
+        raise self.refusal(action, "Use detach(), or a plain function.")
+
+    def rewritten(self, tensor: Tensor, node: Node) -> Node:
+        raise self.refusal("write to a tensor under no_grad", "Write a detached value.")
 
     def bind(self, step: object, node: Node) -> None:
-        raise self._refuse("take gradients", "Use a plain function, under gd.jit if need be.")
+        raise self.refusal("take gradients", "Use a plain function, under gd.jit if need be.")
 
 
 def emit(primitive: p.Primitive, *args: Tensor, **params: Any) -> Tensor:
@@ -75,8 +81,12 @@ def specialize(
     """Record `body`, a function from tensors of these types to a sequence of tensors."""
     decomposition = _Decomposition(name)
     inputs = tuple(placeholder(type) for type in types)
-    with Setting(recorder, decomposition):
-        results = body(*[decomposition.adopt(node) for node in inputs])
+    operands = [decomposition.adopt(node) for node in inputs]
+    # The record serves every later call, whatever grad mode the first one is in.
+    with Setting(recorder, decomposition), enable_grad():
+        results = body(*operands)
+        if any(operand._value is not node for operand, node in zip(operands, inputs, strict=True)):
+            raise decomposition.refusal("write to an operand", "Return the new value.")
         outputs = tuple(decomposition.local(as_tensor(result))._value for result in results)
     return Specialization(name, Graph(inputs, outputs))
 

@@ -47,6 +47,13 @@ class Recorder:
         """Return the value that a local tensor has now, for state that is made eagerly."""
         raise NotImplementedError
 
+    def known(self, tensor: Tensor, use: str) -> Array | None:
+        """Return the value of a local tensor for `use`, if it is the same in every run."""
+        return None
+
+    def require_tape(self, action: str) -> None:
+        """Raise if `action`, which only the tape can remember, would be lost here."""
+
     def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         """Record a call."""
         raise NotImplementedError

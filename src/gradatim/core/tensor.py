@@ -72,6 +72,8 @@ def _method(name: str) -> Callable[..., Tensor]:
     functions = vars(table)
 
     def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if "dim" in kwargs:
+            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
         result: Tensor = functions[name](self, *args, **kwargs)
         return result
 
@@ -164,6 +166,8 @@ class Tensor:
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
         tensor = self._local()
+        if tensor._home:
+            tensor._home.require_tape("set stop_gradient")
         if bool(required) == (tensor._step is not None):
             return
         if required and tensor._parked is None:
@@ -252,6 +256,8 @@ class Tensor:
     def _array(self, use: str) -> Array:
         tensor = self._local()
         if isinstance(tensor._value, Node):
+            if tensor._home and (known := tensor._home.known(tensor, use)) is not None:
+                return known
             raise TypeError(
                 f"{user_line()}: {use} needs the value of a traced tensor ({self._type}), which "
                 "isn't known until the compiled function runs. Select with gd.where, return the "
@@ -292,7 +298,7 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         array = self._array("conversion to a NumPy array")
-        if self._step is not None:
+        if self.requires_grad:
             raise TypeError(
                 f"Converting this tensor ({self._type}) to a NumPy array would drop its gradient. "
                 "Call .numpy() if that is meant."
@@ -316,6 +322,9 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(table.equal(self, value)._array("a test for membership").any())
 
     def __repr__(self) -> str:
         if self._home or recorder.get():
@@ -350,7 +359,8 @@ class Tensor:
     __pow__, __rpow__, __ipow__ = _binary("pow"), _binary("pow", True), _in_place("pow")
     __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
     __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
-    __itruediv__ = _in_place("divide")
+    __itruediv__, __imatmul__ = _in_place("divide"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("logical_and"), _in_place("logical_or")
     __and__, __rand__ = _binary("logical_and"), _binary("logical_and", True)
     __or__, __ror__ = _binary("logical_or"), _binary("logical_or", True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradatim.core.context import grad_enabled, no_grad
+import numpy as np
+
+from gradatim.core.context import grad_enabled, no_grad, recorder, user_line
+from gradatim.core.dispatch import watching
 from gradatim.core.tape import Rule, Step, result_step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import as_gradient, dense
@@ -53,6 +56,8 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Call `forward`, and put `backward` on the tape."""
+        if current := recorder.get():
+            current.require_tape("apply a PyLayer")
         nested = [kwargs, *[arg for arg in args if not isinstance(arg, Tensor)]]
         if grad_enabled.get() and any(tensor.requires_grad for tensor in _tensors_in(nested)):
             raise TypeError(
@@ -112,6 +117,7 @@ class _PyLayerRule(Rule):
     ) -> None:
         self.name = layer.__name__
         self.layer = layer
+        self.origin = user_line()
         self.inputs: list[Type | None] = [None if t is None else t._type for t in inputs]
         self.outputs = [t._type for t in outputs]
         made = {id(t._value): i for i, t in enumerate(outputs) if t._type.inexact and not t._step}
@@ -148,5 +154,8 @@ class _PyLayerRule(Rule):
             type = self.inputs[index]
             if result is not None and type and wanted[index]:
                 what = f"{self.name}.backward: the gradient for argument {index}"
-                gradients[index] = as_gradient(result, type, what)
+                gradients[index] = gradient = as_gradient(result, type, what)
+                detecting = watching.get() is not None and gradient._home is None
+                if detecting and np.isnan(gradient._value).any():
+                    raise FloatingPointError(f"{what} has NaN. It was called at {self.origin}.")
         return gradients
