@@ -1,0 +1,88 @@
+"""One training step in each library, and in each way that its users write it."""
+
+import functools
+
+from equations import network
+
+
+def nested_grad(xp, leaf, grad, problem):
+    """Return the step as it is written for a tape: a column of a gradient, again and again."""
+
+    def step(weights, points):
+        weights, points = [leaf(w) for w in weights], leaf(points)
+        values = network(xp, weights, points)
+
+        @functools.cache
+        def gradient(axes, out):
+            return grad(u(*axes, out=out).sum(), [points], create_graph=True)[0]
+
+        def u(*axes, out=0):
+            return gradient(axes[:-1], out)[:, axes[-1]] if axes else values[:, out]
+
+        loss = (problem.residual(xp, u) ** 2).mean()
+        # The two closures refer to each other, and would keep the graph until a collection.
+        gradient.cache_clear()
+        return loss.detach(), grad(loss, weights, allow_unused=True)
+
+    return step
+
+
+def gradatim_step(problem, options):
+    import gradatim as gd
+
+    step = nested_grad(gd, lambda a: gd.to_tensor(a, stop_gradient=False), gd.grad, problem)
+    return step if "eager" in options else gd.jit(step)
+
+
+def torch_step(problem, options):
+    import torch
+
+    return nested_grad(
+        torch, lambda a: torch.tensor(a, requires_grad=True), torch.autograd.grad, problem
+    )
+
+
+def paddle_step(problem, options):
+    import paddle
+
+    return nested_grad(
+        paddle, lambda a: paddle.to_tensor(a, stop_gradient=False), paddle.grad, problem
+    )
+
+
+def jax_step(problem, options):
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+
+    def partial(function, axis, points):
+        if "forward" in options:
+            return jax.jvp(function, [points], [jnp.zeros_like(points).at[:, axis].set(1)])[1]
+        return jax.grad(lambda p: function(p).sum())(points)[:, axis]
+
+    def loss(weights, points):
+        def u(*axes, out=0):
+            functions = [lambda p: network(jnp, weights, p)[:, out]]
+            for axis in axes:
+                functions.append(functools.partial(partial, functions[-1], axis))
+            return functions[-1](points)
+
+        if "folx" not in options:
+            return jnp.mean(problem.residual(jnp, u) ** 2)
+        import folx
+
+        at_a_point = folx.forward_laplacian(lambda p: network(jnp, weights, p[None])[0, 0])
+        return jnp.mean((jax.vmap(lambda p: at_a_point(p).laplacian)(points) - 1) ** 2)
+
+    def in_chunks(weights, points):
+        size = next(n for n in range(500, len(points) + 1) if len(points) % n == 0)
+        chunks = points.reshape(-1, size, points.shape[1])
+        results = jax.lax.map(functools.partial(jax.value_and_grad(loss), weights), chunks)
+        return jax.tree.map(lambda stacked: stacked.mean(axis=0), results)
+
+    compiled = jax.jit(in_chunks if "chunked" in options else jax.value_and_grad(loss))
+    return lambda weights, points: jax.block_until_ready(compiled(weights, points))
+
+
+LIBRARIES = {"gradatim": gradatim_step, "jax": jax_step, "paddle": paddle_step, "torch": torch_step}

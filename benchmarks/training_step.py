@@ -1,0 +1,102 @@
+"""Time a training step beside the fastest spelling in JAX or PyTorch, and compare the results.
+
+Needs jax, folx and torch; with --eager, torch and paddlepaddle. Each spelling runs in a process
+of its own.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+from equations import PROBLEMS
+from spellings import LIBRARIES
+
+# Peers run much faster when glibc keeps the large blocks that they free after each step.
+GENEROUS_MALLOC = {
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**32),
+    "MALLOC_TOP_PAD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**33),
+}
+
+
+def measure_here(spelling, name, dtype):
+    library, *options = spelling.split("-")
+    step, (weights, points) = (
+        LIBRARIES[library](PROBLEMS[name], options),
+        PROBLEMS[name].data(dtype),
+    )
+    times = []
+    while len(times) < 8 or sum(times[3:]) < 1:
+        start = time.perf_counter()
+        loss, gradients = step(weights, points)
+        times.append(time.perf_counter() - start)
+    flat = [
+        np.zeros(w.size) if g is None else np.ravel(g.tolist())
+        for w, g in zip(weights, gradients, strict=True)
+    ]
+    values = [float(loss), *np.concatenate(flat)]
+    return {"first": times[0], "step": statistics.median(times[3:]), "values": values}
+
+
+def measure(spelling, name, dtype, eager):
+    env = os.environ | {"GRADATIM_CACHE_DIR": ""}
+    if not eager and spelling != "gradatim":
+        env |= GENEROUS_MALLOC
+    if "unfused" in spelling:
+        env["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
+    command = [sys.executable, __file__, name, "--only", spelling, dtype]
+    output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def measure_peers(name, dtype, eager):
+    if eager:
+        return {peer: measure(peer, name, dtype, eager) for peer in ("torch", "paddle")}
+    problem = PROBLEMS[name]
+    spellings = (
+        ["jax-reverse"]
+        + ["jax-forward"] * (problem.sizes[0] < 8)
+        + ["jax-folx"] * problem.is_poisson
+    )
+    spellings += [f"{spelling}-chunked" for spelling in spellings if problem.rows >= 1000]
+    peers = {spelling: measure(spelling, name, dtype, eager) for spelling in spellings}
+    best = min(peers, key=lambda spelling: peers[spelling]["step"])
+    more = [f"{s}-unfused" for s in spellings if s == best or "folx" in s] + ["torch"]
+    return peers | {spelling: measure(spelling, name, dtype, eager) for spelling in more}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=PROBLEMS)
+    parser.add_argument("--eager", action="store_true", help="compare without compiling")
+    parser.add_argument("--only", nargs=2, metavar=("SPELLING", "DTYPE"), help="print one as JSON")
+    args = parser.parse_args()
+    if args.only:
+        print(json.dumps(measure_here(args.only[0], args.names[0], args.only[1])))
+        return
+    ratios = {}
+    for name in args.names:
+        for dtype, tolerance in (("float32", 1e-3), ("float64", 1e-10)):
+            ours = measure("gradatim-eager" if args.eager else "gradatim", name, dtype, args.eager)
+            peers = measure_peers(name, dtype, args.eager)
+            got, want = np.array(ours["values"]), np.array(peers["torch"]["values"])
+            if not np.linalg.norm(got - want) < tolerance * np.linalg.norm(want):
+                sys.exit(f"{name} {dtype}: the loss and gradients differ from PyTorch's.")
+            line = f"{name} {dtype}: {ours['step'] * 1e3:.2f} ms, first call {ours['first']:.1f} s"
+            for peer in peers if args.eager else [min(peers, key=lambda s: peers[s]["step"])]:
+                ratio = peers[peer]["step"] / ours["step"]
+                ratios.setdefault(peer if args.eager else "the fastest peer", []).append(ratio)
+                line += f"; {ratio:.2f}x {peer} (first call {peers[peer]['first']:.1f} s)"
+            print(line, flush=True)
+    for peer, values in ratios.items():
+        print(f"geometric mean: {statistics.geometric_mean(values):.2f}x the speed of {peer}")
+
+
+if __name__ == "__main__":
+    main()
