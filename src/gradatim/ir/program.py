@@ -1,47 +1,92 @@
 """A graph as people see it: a list of operations."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradatim.ir.graph import BUNDLE, PICK, Graph, toposort
+from gradatim.ir.graph import PICK, Function, Graph, toposort
 from gradatim.ir.node import CONSTANT, INPUT, Node
+from gradatim.ir.types import Type
 
 
 @dataclass(frozen=True)
 class Operation:
-    """One line of a program. `type` is the name of its function."""
+    """One line of a program: the name of its function, and the types that it takes and gives."""
 
     type: str
-    node: Node
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
 
 
 class Program:
     """The operations of a graph, in an order in which they can run."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self._graph = graph
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
 
     @property
     def ops(self) -> list[Operation]:
         """The operations. Inputs and constants aren't any."""
-        nodes = toposort(self.graph.outputs)
-        return [Operation(n.op.name, n) for n in nodes if n.op not in (INPUT, CONSTANT, PICK)]
+        return [
+            Operation(node.op.name, tuple(arg.type for arg in node.args), _result_types(node))
+            for node in _operations(self.graph)
+        ]
 
-    def __str__(self) -> str:
-        names = {node: f"in{index}" for index, node in enumerate(self.graph.inputs)}
-        lines = [f"{name}: {node.type}" for node, name in names.items()]
-        for node in toposort(self.graph.outputs, set(names)):
+    def _input_names(self) -> Mapping[Node, str]:
+        return {node: f"in{index}" for index, node in enumerate(self.graph.inputs)}
+
+    def _closing_lines(self, names: Mapping[Node, str]) -> list[str]:
+        return [f"return {', '.join(names[node] for node in self.graph.outputs)}"]
+
+    def _names(self, graph: Graph) -> dict[Node, str]:
+        names = dict(self._input_names())
+        names.update((node, f"v{index}") for index, node in enumerate(_operations(graph)))
+        for node in toposort(graph.outputs):
             if node.op is CONSTANT:
                 names[node] = f"<{node.type}>" if node.ndim else str(node.params["value"])
             elif node.op is PICK:
                 names[node] = f"{names[node.args[0]]}.{node.params['index']}"
-            else:
-                names[node] = f"v{len(lines) - len(self.graph.inputs)}"
-                args = [names[arg] for arg in node.args]
-                args += [f"{key}={value}" for key, value in node.params.items()]
-                type = "" if node.type is BUNDLE else f": {node.type}"
-                lines.append(f"{names[node]}{type} = {node.op.name}({', '.join(args)})")
-        lines.append(f"return {', '.join(names[node] for node in self.graph.outputs)}")
-        return "\n".join(lines)
+        return names
+
+    def __str__(self) -> str:
+        graph = self.graph
+        names = self._names(graph)
+        lines = [f"{names[node]}: {node.type}" for node in graph.inputs]
+        lines += [_line(node, names) for node in _operations(graph)]
+        return "\n".join([*lines, *self._closing_lines(names)])
+
+    def to_dot(self) -> str:
+        """Return a picture of the program, in Graphviz's DOT language."""
+        graph = self.graph
+        names = self._names(graph)
+        keys = {node: index for index, node in enumerate([*graph.inputs, *_operations(graph)])}
+        lines = []
+        for node, key in keys.items():
+            given = node.op is INPUT
+            label = f"{names[node]}: {node.type}" if given else _line(node, names)
+            label = label.replace("\\", "\\\\").replace('"', '\\"')
+            lines.append(f'n{key} [label="{label}", shape={"ellipse" if given else "box"}];')
+            sources = dict.fromkeys(arg.args[0] if arg.op is PICK else arg for arg in node.args)
+            lines += [f"n{keys[source]} -> n{key};" for source in sources if source in keys]
+        return "\n  ".join(["digraph program {", *lines]) + "\n}"
+
+
+def _operations(graph: Graph) -> list[Node]:
+    return [node for node in toposort(graph.outputs) if node.op not in (INPUT, CONSTANT, PICK)]
+
+
+def _result_types(node: Node) -> tuple[Type, ...]:
+    return node.op.types if isinstance(node.op, Function) else (node.type,)
+
+
+def _line(node: Node, names: Mapping[Node, str]) -> str:
+    args = [names[arg] for arg in node.args]
+    args += [f"{key}={value}" for key, value in node.params.items()]
+    types = ", ".join(map(str, _result_types(node)))
+    return f"{names[node]}: {types} = {node.op.name}({', '.join(args)})"
 
 
 def check(graph: Graph) -> None:

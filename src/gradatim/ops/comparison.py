@@ -12,6 +12,7 @@ from gradatim.ops.operands import (
     binary,
     broadcast_shapes,
     cast,
+    repeated,
     unary,
 )
 
@@ -74,7 +75,7 @@ def logical_not(x: Tensor, /) -> Tensor:
 def _where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
     shape = broadcast_shapes("where", condition.shape, x1.shape, x2.shape)
     args = [cast(condition, BOOL), *aligned("where", x1, x2)]
-    return emit(p.where, *[emit(p.broadcast, arg, shape=shape) for arg in args])
+    return emit(p.where, *[repeated(arg, shape) for arg in args])
 
 
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:

@@ -8,13 +8,16 @@ import numpy as np
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.tensor import Tensor
+from gradatim.ir.sizes import Size
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.manipulation import broadcast_to
-from gradatim.ops.operands import Operand, normal_shape
+from gradatim.ops.operands import Operand, as_scalar, normal_shape
 
 
 def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tensor:
     """Return `obj` as a tensor. A tensor keeps its gradient, even with `copy=True`."""
+    if type(obj) is Size:
+        return as_scalar(obj, dtypes.int64 if dtype is None else dtypes.as_dtype(dtype))
     tensor = as_tensor(obj, dtype)
     if copy is False and tensor is not obj:
         raise ValueError("asarray: this conversion needs a copy. Leave out copy=False.")
@@ -23,7 +26,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tens
 
 def full(shape: int | Sequence[int], fill_value: Operand, *, dtype: Any = None) -> Tensor:
     """Return a tensor that holds `fill_value` everywhere."""
-    return broadcast_to(as_tensor(fill_value, dtype), normal_shape("full", shape))
+    return broadcast_to(asarray(fill_value, dtype=dtype), normal_shape("full", shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:

@@ -12,9 +12,32 @@ from gradatim.core.conversion import as_tensor, scalar
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import BOOL, Shape
+from gradatim.ir.sizes import symbolic
 from gradatim.ops.comparison import where
 from gradatim.ops.manipulation import astype
-from gradatim.ops.operands import cast
+from gradatim.ops.operands import broadcasts, cast, repeated
+
+
+def _position(index: Any, size: int) -> Any:
+    if symbolic(index):
+        return index
+    return python_operator.index(index) + (size if index < 0 else 0)
+
+
+def _span(item: slice, size: int) -> tuple[int, int, int]:
+    if not symbolic((item.start, item.stop, size)):
+        taken = range(*item.indices(size))
+        return taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1
+    # The ends can't be clipped to a size that isn't known, so the feed has to reach them.
+    step = 1 if item.step is None else python_operator.index(item.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    first, last = (0, size) if step > 0 else (size - 1, -1)
+    start = first if item.start is None else _position(item.start, size)
+    stop = last if item.stop is None else _position(item.stop, size)
+    length = (stop - start) * (1 if step > 0 else -1)
+    count = length // abs(step) if symbolic(length) else len(range(0, length, abs(step)))
+    return start, count, step
 
 
 def _window(key: Any, shape: Shape) -> tuple[p.Window, Shape]:
@@ -34,15 +57,14 @@ def _window(key: Any, shape: Shape) -> tuple[p.Window, Shape]:
             continue
         size = shape[len(window)]
         if isinstance(item, slice):
-            taken = range(*item.indices(size))
-            result.append(len(taken))
-            window.append(
-                (taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1)
-            )
+            window.append(_span(item, size))
+            result.append(window[-1][1])
+        elif symbolic(item):
+            window.append((item, 1, 1))
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            if not -size <= item < size:
+            if not symbolic(size) and not -size <= item < size:
                 raise IndexError(f"Index {item} is out of range for axis {len(window)} of {shape}.")
-            window.append((python_operator.index(item) % size, 1, 1))
+            window.append((_position(item, size), 1, 1))
         else:
             raise IndexError(
                 f"An index must be an integer, a slice, None or ..., got {type(item).__name__}. "
@@ -63,12 +85,11 @@ def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
     sizes = value.shape
     while len(sizes) > len(shape) and sizes[0] == 1:
         sizes = sizes[1:]
-    pairs = zip(reversed(sizes), reversed(shape), strict=False)
-    if len(sizes) > len(shape) or any(a not in (1, b) for a, b in pairs):
+    if not broadcasts(sizes, shape):
         raise ValueError(f"Can't write a value of shape {value.shape} to entries of shape {shape}.")
 
     def placed(entries: Tensor) -> Tensor:
-        part = emit(p.reshape, emit(p.broadcast, entries, shape=shape), shape=p.counts(window))
+        part = emit(p.reshape, repeated(entries, shape), shape=p.counts(window))
         return emit(p.pad, part, window=window, shape=x.shape)
 
     return where(placed(scalar(True, BOOL)), placed(cast(value, x.dtype).reshape(sizes)), x)
@@ -84,7 +105,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 def assign(x: Tensor, key: Any, value: Any) -> None:
     """Do `x[key] = value`."""
     value = value if isinstance(value, Tensor) else as_tensor(value, x.dtype)
-    _write(x, lambda old: _setitem(old, key, value))
+    if key is ... and value._type is x._type and not grad_enabled.get():
+        # Values are immutable, and no history is kept, so the two can share one.
+        _write(x, lambda old: value._local()._alias())
+    else:
+        _write(x, lambda old: _setitem(old, key, value))
 
 
 def update(x: Tensor, function: Callable[[Tensor, Any], Tensor], other: Any) -> Tensor:

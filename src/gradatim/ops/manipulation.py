@@ -9,7 +9,20 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
-from gradatim.ops.operands import Axes, Operand, cast, normal_axes, normal_axis, normal_shape
+from gradatim.ir import Shape
+from gradatim.ops.operands import (
+    Axes,
+    Operand,
+    broadcasts,
+    cast,
+    common_size,
+    fitted,
+    has_negative,
+    normal_axes,
+    normal_axis,
+    normal_shape,
+    repeated,
+)
 
 
 @operator
@@ -22,9 +35,9 @@ def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:
 def _reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     sizes = normal_shape("reshape", shape)
     known = math.prod(size for size in sizes if size != -1)
-    if sizes.count(-1) == 1 and known > 0:
+    if sizes.count(-1) == 1 and known != 0:
         sizes = tuple(x.size // known if size == -1 else size for size in sizes)
-    if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
+    if has_negative(sizes) or math.prod(sizes) != x.size:
         raise ValueError(
             f"reshape: the {x.size} entries of {x.shape} don't make the shape {shape}."
         )
@@ -92,10 +105,17 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
 def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     """Return `x` repeated to fill `shape`."""
     x, sizes = as_tensor(x), normal_shape("broadcast_to", shape)
-    pairs = zip(reversed(x.shape), reversed(sizes), strict=False)
-    if x.ndim > len(sizes) or min(sizes, default=0) < 0 or any(a not in (1, b) for a, b in pairs):
+    if has_negative(sizes) or not broadcasts(x.shape, sizes):
         raise ValueError(f"broadcast_to: the shape {x.shape} doesn't broadcast to {sizes}.")
-    return emit(p.broadcast, x, shape=sizes)
+    return repeated(x, sizes)
+
+
+def _common_shape(shapes: Sequence[Shape]) -> Shape | None:
+    if len(set(map(len, shapes))) > 1:
+        return None
+    sizes = [common_size(column) for column in zip(*shapes, strict=True)]
+    known = tuple(size for size in sizes if size is not None)
+    return known if len(known) == len(sizes) else None
 
 
 def _pieces(name: str, arrays: Sequence[Operand]) -> list[Tensor]:
@@ -113,9 +133,11 @@ def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
     if axis is None:
         pieces, axis = [reshape(x, -1) for x in pieces], 0
     axis = normal_axis("concat", axis, pieces[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
+    others = _common_shape([(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in pieces])
+    if others is None or any(x.ndim != len(others) for x in pieces):
         shapes = [x.shape for x in pieces]
         raise ValueError(f"concat: the shapes {shapes} must be equal except along axis {axis}.")
+    pieces = [fitted(x, (*others[:axis], x.shape[axis], *others[axis + 1 :])) for x in pieces]
     return emit(p.concat, *pieces, axis=axis)
 
 
@@ -123,7 +145,7 @@ def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
 def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
     """Return `arrays` joined along a new axis."""
     pieces = _pieces("stack", arrays)
-    if len({x.shape for x in pieces}) > 1:
+    if _common_shape([x.shape for x in pieces]) is None:
         raise ValueError(f"stack: the shapes {[x.shape for x in pieces]} must be equal.")
     axis = normal_axis("stack", axis, pieces[0].ndim + 1)
     return concat([expand_dims(x, axis) for x in pieces], axis)

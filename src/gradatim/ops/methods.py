@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.core.dtypes import float64
 from gradatim.core.tensor import Tensor, TracedFloat, table
+from gradatim.ir.sizes import Size
 from gradatim.ops import (
     arithmetic,
     comparison,
@@ -15,9 +17,9 @@ from gradatim.ops import (
     products,
     reduction,
 )
-from gradatim.ops.operands import as_operands, is_scalar
+from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
-_OPERATORS: dict[str, Callable[..., Tensor]] = {
+OPERATORS: dict[str, Callable[..., Tensor]] = {
     name: function
     for family in (arithmetic, comparison, creation, manipulation, products, reduction)
     for name, function in vars(family).items()
@@ -49,7 +51,7 @@ def _on_arrays(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) 
 
 
 def _counterpart(function: Any) -> Callable[..., Tensor] | None:
-    return _OPERATORS.get(_NUMPY_NAMES.get(function.__name__, function.__name__))
+    return OPERATORS.get(_NUMPY_NAMES.get(function.__name__, function.__name__))
 
 
 def _numpy_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -97,8 +99,36 @@ for _name in ("add", "sub", "mul", "truediv", "pow"):
 for _name in ("neg", "pos", "abs"):
     setattr(TracedFloat, f"__{_name}__", _stays_a_float(f"__{_name}__"))
 
+
+def _as_a_number(name: str, function: Callable[..., Tensor], reflected: bool) -> Callable[..., Any]:
+    """Return the method by which a symbolic size is a scalar, where the result is no size."""
+    among_sizes = getattr(Size, name, None)
+
+    def method(self: Size, other: Any) -> Any:
+        if among_sizes and isinstance(other, Size | int | np.integer):
+            return among_sizes(self, other if isinstance(other, Size) else int(other))
+        operands = [other, self] if reflected else [self, other]
+        if not is_scalar(other):
+            return function(*operands)
+        result = function(*[as_scalar(x, float64) for x in operands])
+        result.__class__ = TracedFloat
+        return result
+
+    return method
+
+
+for _name, _function in {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.divide,
+    "pow": arithmetic.pow,
+}.items():
+    setattr(Size, f"__{_name}__", _as_a_number(f"__{_name}__", _function, False))
+    setattr(Size, f"__r{_name}__", _as_a_number(f"__r{_name}__", _function, True))
+
 table.provide(
-    **_OPERATORS,
+    **OPERATORS,
     getitem=indexing.getitem,
     assign=indexing.assign,
     update=indexing.update,

@@ -12,15 +12,16 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, scalar
-from gradatim.core.dispatch import Specialization, apply, remember
-from gradatim.core.operator import MOST_SIGNATURES, emit, specialize
+from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two, remember
+from gradatim.core.operator import MOST_SIGNATURES, emit, operator, specialize
 from gradatim.core.tensor import Tensor, TracedFloat
 from gradatim.ir import Array, DType, Shape
+from gradatim.ir.sizes import Size, may_equal, symbolic
 
 Operand: TypeAlias = Tensor | Array | float
 Axes: TypeAlias = int | Sequence[int] | None
 
-_SCALARS = (bool, int, float)
+_SCALARS = (bool, int, float, Size)
 
 
 def is_scalar(x: Any) -> bool:
@@ -42,10 +43,19 @@ def as_operands(*operands: Any) -> list[Tensor]:
     for x, tensor in zip(operands, tensors, strict=True):
         if tensor is None:
             dtype = dtypes.with_scalar(dtype, float if type(x) is TracedFloat else type(x))
-    return [
-        t if t is not None else as_tensor(x, dtype) if type(x) is TracedFloat else scalar(x, dtype)
-        for x, t in zip(operands, tensors, strict=True)
-    ]
+    return [as_scalar(x, dtype) if t is None else t for x, t in zip(operands, tensors, strict=True)]
+
+
+def as_scalar(x: Any, dtype: DType) -> Tensor:
+    """Return a tensor of `dtype` for a Python scalar, a traced float or a symbolic size."""
+    if type(x) is Size:
+        return _asarray(x, dtype)
+    return as_tensor(x, dtype) if type(x) is TracedFloat else scalar(x, dtype)
+
+
+@operator
+def _asarray(size: Size, dtype: DType) -> Tensor:
+    return emit(p.size, size=size, dtype=dtype)
 
 
 def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
@@ -70,8 +80,8 @@ def unary(body: Callable[[Tensor], Tensor]) -> Callable[[Operand], Tensor]:
     @functools.wraps(body)
     def call(x: Any, /) -> Tensor:
         if type(x) is not Tensor:
-            x = as_tensor(x)
-        return apply(cache.get(x._type) or record(cache, x._type, x), (x,))[0]
+            x = as_scalar(x, dtypes.int64) if type(x) is Size else as_tensor(x)
+        return apply_to_one(cache.get(x._type) or record(cache, x._type, x), x)
 
     return call
 
@@ -91,9 +101,32 @@ def binary(body: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Operand, Opera
             else:
                 x1, x2 = as_operands(x1, x2)
         key = (x1._type, x2._type)
-        return apply(cache.get(key) or record(cache, key, x1, x2), (x1, x2))[0]
+        return apply_to_two(cache.get(key) or record(cache, key, x1, x2), x1, x2)
 
     return call
+
+
+def common_size(sizes: Sequence[int]) -> int | None:
+    """Return the size that stands for all of `sizes`, or `None` if they can't be equal."""
+    chosen = min(sizes, key=symbolic)
+    return chosen if all(may_equal(size, chosen) for size in sizes) else None
+
+
+def fitted(x: Tensor, shape: Shape) -> Tensor:
+    """Require that `x` has `shape` once its symbols are known, in the body of an operator."""
+    return x if x.shape == shape else emit(p.fit, x, shape=shape)
+
+
+def broadcasts(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target`, or may once its symbols are known."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(a == 1 or may_equal(a, b) for a, b in pairs)
+
+
+def repeated(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcast `x`, in the body of an operator. A symbolic size is never taken for a 1."""
+    pairs = zip(x.shape, shape[len(shape) - x.ndim :], strict=True)
+    return emit(p.broadcast, fitted(x, tuple(1 if a == 1 else b for a, b in pairs)), shape=shape)
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
@@ -101,8 +134,8 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     ndim = max(map(len, shapes))
     result = []
     for sizes in zip(*[p.aligned(shape, ndim) for shape in shapes], strict=True):
-        size, *others = {size for size in sizes if size != 1} or {1}
-        if others:
+        size = common_size([size for size in sizes if size != 1] or [1])
+        if size is None:
             raise ValueError(
                 f"{name}: the shapes {' and '.join(map(str, shapes))} don't broadcast. Counted "
                 "from the last axis, sizes must be equal or 1."
@@ -121,7 +154,7 @@ def aligned(name: str, *operands: Tensor, inexact: bool = False) -> list[Tensor]
     dtype = dtypes.promote(*[x.dtype for x in operands])
     shape = broadcast_shapes(name, *[x.shape for x in operands])
     dtype = dtypes.inexact(dtype) if inexact else dtype
-    return [emit(p.broadcast, cast(x, dtype), shape=shape) for x in operands]
+    return [repeated(cast(x, dtype), shape) for x in operands]
 
 
 def normal_axis(name: str, axis: int, ndim: int) -> int:
@@ -144,9 +177,15 @@ def normal_axes(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
     return axes
 
 
+def has_negative(shape: Shape) -> bool:
+    """Whether a size is a number below zero. Symbolic ones are checked when they are known."""
+    return any(not symbolic(size) and size < 0 for size in shape)
+
+
 def normal_shape(name: str, shape: int | Sequence[int]) -> Shape:
-    """Return `shape` as a tuple of Python integers."""
+    """Return `shape` as a tuple of Python integers and symbolic sizes."""
+    sizes = shape if isinstance(shape, Sequence) else [shape]
     try:
-        return tuple(map(python_operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        return tuple([size if symbolic(size) else python_operator.index(size) for size in sizes])
     except TypeError:
         raise TypeError(f"{name}: a shape is made of integers, got {shape!r}.") from None

@@ -23,6 +23,7 @@ from gradatim.primitives.elementwise import (
     variable,
     where,
 )
+from gradatim.primitives.sizes import fit, size
 from gradatim.primitives.structural import (
     Reduction,
     Window,
@@ -42,7 +43,12 @@ from gradatim.primitives.structural import (
 )
 from gradatim.primitives.transcendental import cos, exp, log, pow_, sech2, sin, sqrt, tanh
 
+#: Each primitive that a program can show or a file can hold.
+BY_NAME = {op.name: op for op in list(globals().values()) if isinstance(op, Primitive)}
+del BY_NAME[variable.name]
+
 __all__ = [
+    "BY_NAME",
     "Contract",
     "Elementwise",
     "Labels",
@@ -63,6 +69,7 @@ __all__ = [
     "div",
     "equal",
     "exp",
+    "fit",
     "full",
     "less",
     "less_equal",
@@ -82,6 +89,7 @@ __all__ = [
     "scale",
     "sech2",
     "sin",
+    "size",
     "slice_",
     "sqrt",
     "squeezed",

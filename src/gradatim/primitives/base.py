@@ -57,7 +57,7 @@ class Primitive(Op):
         return intern((self, *serials, *params.items()), self, args, params, type)
 
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
-        return type.size <= _LARGEST_FOLDED and all(arg.op is CONSTANT for arg in args)
+        return all(arg.op is CONSTANT for arg in args) and type.size <= _LARGEST_FOLDED
 
     def with_args(self, node: Node, args: Sequence[Node]) -> Node:
         return self(*args, **node.params)

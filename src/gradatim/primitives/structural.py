@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
+from gradatim.ir.sizes import symbolic
 from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents
 
 #: The entries taken along each axis, as (start, count, step).
@@ -55,13 +56,17 @@ def _slices(window: Window) -> tuple[Any, ...]:
     return (*[slice(start, stop if stop >= 0 else None, step) for start, stop, step in spans], ...)
 
 
+def _span_fits(start: int, count: int, step: int, size: int) -> bool:
+    if symbolic((start, count, size)):
+        # It is checked again when the sizes are known.
+        return step != 0
+    inside = count == 0 or (start < size and 0 <= start + (count - 1) * step < size)
+    return step != 0 and count >= 0 and start >= 0 and inside
+
+
 def _check_window(name: str, window: Window, shape: Shape) -> None:
     fits = len(window) == len(shape) and all(
-        step != 0
-        and count >= 0
-        and start >= 0
-        and (count == 0 or (start < size and 0 <= start + (count - 1) * step < size))
-        for (start, count, step), size in zip(window, shape, strict=True)
+        _span_fits(*span, size) for span, size in zip(window, shape, strict=True)
     )
     if not fits:
         raise ValueError(f"{name}: the window {window} doesn't fit in the shape {shape}.")
@@ -235,6 +240,8 @@ class Slice(Linear):
             spans = zip(window, small.shape, strict=True)
             window = tuple((0, 1, 1) if size == 1 else span for span, size in spans)
             return broadcast(self(small, window=window), shape=type.shape)
+        if symbolic((window, x.shape, *x.params.values(), *[arg.shape for arg in x.args])):
+            return None
         if x.op is concat:
             return self._of_one_piece(x, window)
         if x.op is pad:

@@ -1,0 +1,153 @@
+"""Run programs: compile what the fetches and updates need, once for each set of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gradatim.autodiff.planner import lower
+from gradatim.backends.choice import compiler_for
+from gradatim.backends.numpy import Runner
+from gradatim.core.dispatch import remember
+from gradatim.core.tensor import Tensor
+from gradatim.ir import INPUT, Array, Graph, Node, toposort
+from gradatim.ir.sizes import Size, Symbol, substitute, symbols
+from gradatim.static.program import Program, checked_program
+from gradatim.static.sizing import Sizing, symbols_read
+from gradatim.static.tangents import without_tangents
+
+
+class _Plan(NamedTuple):
+    run: Runner
+    #: The program's inputs that it takes.
+    inputs: Sequence[Node]
+    #: The transformed program that it was made from, if any.
+    transformed: object
+
+
+class Executor:
+    """Runs programs on one backend, `"native"` or `"numpy"`, and keeps what it has compiled."""
+
+    def __init__(self, backend: str = "native") -> None:
+        self._compile = compiler_for(backend, None, False)
+        self._plans: WeakKeyDictionary[Program, dict[Any, _Plan]] = WeakKeyDictionary()
+
+    def run(
+        self,
+        program: Program,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Sequence[Tensor] | Tensor | None = None,
+    ) -> list[Array]:
+        """Return the values of `fetch_list`, and apply the program's updates to its parameters."""
+        recording = checked_program("run", program)._recording
+        fetches = fetched_nodes("run", program, fetch_list)
+        values, sizes = _read_feeds(recording.feeds, {} if feed is None else feed)
+        updates = recording.updates()
+        outputs = (*fetches, *[new for _, _, new in updates])
+        plans = self._plans.setdefault(program, {})
+        key = (outputs, *sizes.items())
+        plan = plans.get(key)
+        if plan is None or plan.transformed is not program._spelling.transformed:
+            plan = remember(plans, key, self._plan(program, outputs, sizes, values))
+
+        values.update((node, tensor._value) for node, tensor in recording.parameters().items())
+        for name, node in recording.feeds.items():
+            if node not in values and node in plan.inputs:
+                raise _missing(name, node)
+        values.update(
+            (n, supply()) for n, supply in recording.suppliers.items() if n in plan.inputs
+        )
+        results = plan.run(*[values[node] for node in plan.inputs])
+        for (parameter, _, _), value in zip(updates, results[len(fetches) :], strict=True):
+            parameter._value = value
+        return [np.array(value) for value in results[: len(fetches)]]
+
+    def _plan(
+        self,
+        program: Program,
+        outputs: Sequence[Node],
+        sizes: Mapping[Symbol, int],
+        fed: Mapping[Node, Array],
+    ) -> _Plan:
+        feeds = program._recording.feeds
+        spelling = program._spelled() if program._spelling.transformed else program._spelling
+        runnable = spelling.runnable(outputs)
+        unknown = symbols_read([*outputs, *runnable]) - sizes.keys()
+        for name, node in feeds.items():
+            if not unknown.isdisjoint(symbols(node.shape)):
+                raise _missing(name, node)
+        sizing = Sizing(sizes)
+        try:
+            # The recorded operators are checked even where a transform has simplified them away.
+            sizing(outputs)
+            sized = sizing(runnable)
+        except ValueError as error:
+            shapes = ", ".join(f"{name} {fed[n].shape}" for name, n in feeds.items() if n in fed)
+            raise ValueError(
+                f"run: the shapes of the feeds, {shapes}, don't fit the program: {error}"
+            ) from None
+        lowered, _ = lower(without_tangents(sized))
+        inputs = [node for node in toposort(lowered) if node.op is INPUT]
+        originals = {copy: node for node, copy in sizing.copies.items()}
+        run = self._compile(Graph(tuple(inputs), tuple(lowered))).run
+        return _Plan(run, [originals[node] for node in inputs], spelling.transformed)
+
+
+def fetched_nodes(caller: str, program: Program, fetch_list: Any) -> list[Node]:
+    """Return the node of `program` for each variable in `fetch_list`."""
+    items = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list or ()
+    node_of = program._recording.node_of
+    return [node_of(item, f"{caller}: fetch_list[{index}]") for index, item in enumerate(items)]
+
+
+def _missing(name: str, node: Node) -> ValueError:
+    return ValueError(f"run: the feed {name!r} ({node.type}) is missing, and this run needs it.")
+
+
+def _read_feeds(
+    feeds: Mapping[str, Node], given: Mapping[str, Any]
+) -> tuple[dict[Node, Array], dict[Symbol, int]]:
+    """Return the array for each input that is fed, and the sizes that the arrays settle."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"run: feed must map names to arrays, got {type(given).__name__}.")
+    for name in given:
+        if name not in feeds:
+            raise ValueError(f"run: the program has no feed {name!r}. It has {list(feeds)}.")
+    values = {
+        node: _as_array(name, given[name], node) for name, node in feeds.items() if name in given
+    }
+    sizes: dict[Symbol, int] = {}
+    for name, node in feeds.items():
+        if node not in values:
+            continue
+        shape = values[node].shape
+        for declared, size in zip(node.shape, shape, strict=False):
+            if isinstance(declared, Size) and (symbol := declared.lone_symbol()):
+                sizes.setdefault(symbol, size)
+        unknown = set(symbols(node.shape)) - sizes.keys()
+        if unknown and len(shape) == node.ndim:
+            raise _missing(*next((k, n) for k, n in feeds.items() if unknown & {*symbols(n.shape)}))
+        if len(shape) != node.ndim or substitute(node.shape, sizes) != shape:
+            known = "".join(f", with {s.name} = {n}" for s, n in sizes.items() if len(values) > 1)
+            raise ValueError(
+                f"run: the feed {name!r} has the shape {shape}, but is declared {node.type}{known}."
+            )
+    return values, sizes
+
+
+def _as_array(name: str, value: Any, node: Node) -> Array:
+    try:
+        array = np.asarray(value._value if isinstance(value, Tensor) else value)
+    except ValueError as error:
+        raise ValueError(f"run: the feed {name!r} is not an array: {error}") from None
+    if array.dtype == node.dtype:
+        return array
+    if not np.can_cast(array.dtype, node.dtype, "same_kind"):
+        raise TypeError(f"run: the feed {name!r} is {array.dtype}, but is declared {node.type}.")
+    converted = array.astype(node.dtype)
+    if not node.type.inexact and not np.array_equal(converted, array):
+        raise ValueError(f"run: the feed {name!r} has values that don't fit in {node.dtype}.")
+    return converted

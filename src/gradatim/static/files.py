@@ -1,0 +1,242 @@
+"""Save and load programs. A file describes graphs of primitives, and holds no code."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.core import dtypes
+from gradatim.core.context import eagerly
+from gradatim.core.conversion import to_tensor
+from gradatim.core.tensor import Tensor
+from gradatim.ir import (
+    CONSTANT,
+    Array,
+    DType,
+    Function,
+    Graph,
+    Node,
+    Type,
+    array_type,
+    constant,
+    pick,
+    placeholder,
+    toposort,
+)
+from gradatim.ir.graph import BUNDLE, PICK
+from gradatim.ir.node import NO_PARAMS
+from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
+from gradatim.static import container
+from gradatim.static.executor import fetched_nodes
+from gradatim.static.program import Program, checked_program, program_guard
+from gradatim.static.signatures import checked_params
+
+_DTYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}
+
+
+def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Tensor]) -> None:
+    """Write `program`, its parameters' present values and `fetch_list` to one file."""
+    recording = checked_program("save", program)._recording
+    fetches = fetched_nodes("save", program, fetch_list)
+    if recording.suppliers:
+        raise ValueError("save: the program draws random numbers, which a file can't. Feed them.")
+    graph, forms, writer = program.graph, program._spelled().forms, _Writer()
+    parameters = recording.parameters()
+    nodes, at = writer.nodes(graph)
+    description = {
+        "feeds": [{"name": name, **writer.type(n.type)} for name, n in recording.feeds.items()],
+        "parameters": [
+            {"requires_grad": tensor._step is not None, **writer.array(tensor._value)}
+            for tensor in parameters.values()
+        ],
+        "operators": writer.operators,
+        "nodes": nodes,
+        "updates": [[at[old], at[forms[new]]] for _, old, new in recording.updates()],
+        "fetches": [at[forms[node]] for node in fetches],
+    }
+    container.write(Path(path), description, bytes(writer.arrays))
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Program, list[Tensor]]:
+    """Return the program in a file, with parameters of its own, and its fetch list."""
+    text, arrays = container.read(Path(path))
+    try:
+        return _Reader(arrays).program(json.loads(text))
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
+        raise ValueError(f"load: {path} doesn't describe a valid program: {e}") from None
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays = bytearray()
+        self.operators: list[Any] = []
+        self._numbers: dict[Function, int] = {}
+
+    def array(self, array: Array) -> dict[str, Any]:
+        offset = len(self.arrays)
+        self.arrays += array.astype(array.dtype.newbyteorder("<")).tobytes()
+        return {"dtype": array.dtype.name, "shape": array.shape, "offset": offset}
+
+    def type(self, type: Type) -> dict[str, Any]:
+        return {"dtype": type.dtype.name, "shape": self.value(type.shape)}
+
+    def value(self, value: Any) -> Any:
+        if isinstance(value, Size):
+            return {"terms": [[w, [s.name for s in monomial]] for monomial, w in value.terms]}
+        if isinstance(value, tuple):
+            return [self.value(item) for item in value]
+        return value.name if isinstance(value, np.dtype) else int(value)
+
+    def nodes(self, graph: Graph) -> tuple[list[Any], dict[Node, int]]:
+        """Return the entries of a graph, and each node's number. The inputs come first."""
+        nodes = toposort(graph.outputs, set(graph.inputs))
+        at = {node: index for index, node in enumerate([*graph.inputs, *nodes])}
+        return [self._node(node, [at[arg] for arg in node.args]) for node in nodes], at
+
+    def _node(self, node: Node, args: list[int]) -> dict[str, Any]:
+        if node.op is CONSTANT:
+            return {"constant": self.array(node.params["value"])}
+        if node.op is PICK:
+            return {"result": node.params["index"], "args": args}
+        if isinstance(node.op, Function):
+            return {"operator": self._operator(node.op), "args": args}
+        if node.op.name not in p.BY_NAME:
+            raise ValueError(f"save: a file can't hold {node.op.name}. Write it with operators.")
+        params = {key: self.value(value) for key, value in node.params.items()}
+        return {"primitive": node.op.name, "args": args, "params": params}
+
+    def _operator(self, function: Function) -> int:
+        if function not in self._numbers:
+            nodes, at = self.nodes(function.graph)
+            inputs = [self.type(node.type) for node in function.graph.inputs]
+            outputs = [at[node] for node in function.graph.outputs]
+            self._numbers[function] = len(self.operators)
+            self.operators.append(
+                {"name": function.name, "inputs": inputs, "nodes": nodes, "outputs": outputs}
+            )
+        return self._numbers[function]
+
+
+def _entry(items: Sequence[Any], index: Any) -> Any:
+    if type(index) is not int or not 0 <= index < len(items):
+        raise ValueError(f"it refers to entry {index!r} of {len(items)}.")
+    return items[index]
+
+
+def _values(nodes: Sequence[Node], indices: Sequence[Any]) -> tuple[Node, ...]:
+    found = tuple(_entry(nodes, index) for index in indices)
+    if any(isinstance(node.op, Function) and len(node.op.types) != 1 for node in found):
+        raise ValueError("it takes several results for one value.")
+    return found
+
+
+def _named(table: Mapping[str, Any], name: Any, kind: str) -> Any:
+    if name not in table:
+        raise ValueError(f"there is no {kind} {name!r}.")
+    return table[name]
+
+
+class _Reader:
+    """Builds each node through its type rule, so that what it returns is well typed."""
+
+    def __init__(self, arrays: bytes) -> None:
+        self._arrays = arrays
+        self._symbols: dict[str, Symbol] = {}
+
+    def program(self, description: Any) -> tuple[Program, list[Tensor]]:
+        program = Program()
+        recording = program._recording
+        for feed in description["feeds"]:
+            if not isinstance(feed["name"], str) or feed["name"] in recording.feeds:
+                raise ValueError(f"{feed['name']!r} can't name a feed.")
+            recording.feeds[feed["name"]] = placeholder(self._feed_type(feed))
+        with eagerly():
+            tensors = [
+                to_tensor(self._array(entry), stop_gradient=not entry["requires_grad"])
+                for entry in description["parameters"]
+            ]
+        with program_guard(program):
+            locals_ = [recording.local(tensor) for tensor in tensors]
+        inputs = [*recording.feeds.values(), *recording.parameters()]
+        operators = [self._operator(entry) for entry in description["operators"]]
+        nodes = self._nodes(inputs, description["nodes"], operators)
+        recording.values.update(dict.fromkeys(nodes))
+        for old, new in description["updates"]:
+            local, (value,) = _entry(locals_, old - len(recording.feeds)), _values(nodes, [new])
+            if value.type is not local._type:
+                raise ValueError(f"it writes {value.type} to a parameter of {local._type}.")
+            local._value, local._step = value, None
+        return program, [recording.adopt(node) for node in _values(nodes, description["fetches"])]
+
+    def _feed_type(self, feed: Any) -> Type:
+        for size in feed["shape"]:
+            match size:
+                case {"terms": [[1, [str(name)]]]} if name not in self._symbols:
+                    self._symbols[name] = new_symbol(name)
+        return self._type(feed)
+
+    def _type(self, entry: Any) -> Type:
+        dtype: DType = _named(_DTYPES, entry["dtype"], "dtype")
+        shape = checked_params(p.reshape, 1, {"shape": self._value(entry["shape"])})["shape"]
+        return array_type(shape, dtype)
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._value, value))
+        if isinstance(value, dict):
+            if any(type(weight) is not int for weight, _ in value["terms"]):
+                raise ValueError(f"{value} is not a size.")
+            return polynomial(
+                (tuple(_named(self._symbols, name, "symbol") for name in names), weight)
+                for weight, names in value["terms"]
+            )
+        return _named(_DTYPES, value, "dtype") if isinstance(value, str) else value
+
+    def _array(self, entry: Any) -> Array:
+        type = self._type(entry)
+        stored = np.frombuffer(
+            self._arrays, type.dtype.newbyteorder("<"), type.size, entry["offset"]
+        )
+        if type.dtype.kind == "b":
+            stored = stored.view(np.uint8)
+        return stored.astype(type.dtype).reshape(type.shape)
+
+    def _operator(self, entry: Any) -> Function:
+        inputs = [placeholder(self._type(type)) for type in entry["inputs"]]
+        outputs = _values(self._nodes(inputs, entry["nodes"], ()), entry["outputs"])
+        if not isinstance(entry["name"], str) or not outputs:
+            raise ValueError("an operator has no name or no results.")
+        return Function(entry["name"], Graph(tuple(inputs), outputs))
+
+    def _nodes(
+        self, inputs: Sequence[Node], entries: Sequence[Any], operators: Sequence[Function]
+    ) -> list[Node]:
+        nodes = list(inputs)
+        for entry in entries:
+            nodes.append(self._node(entry, nodes, operators))
+        return nodes
+
+    def _node(self, entry: Any, nodes: Sequence[Node], operators: Sequence[Function]) -> Node:
+        if "constant" in entry:
+            return constant(self._array(entry["constant"]))
+        if "result" in entry:
+            (call,) = [_entry(nodes, index) for index in entry["args"]]
+            if not isinstance(call.op, Function) or len(call.op.types) == 1:
+                raise ValueError(f"{call.op.name} doesn't have several results.")
+            return pick(call, entry["result"], _entry(call.op.types, entry["result"]))
+        args = _values(nodes, entry["args"])
+        if "operator" in entry:
+            function: Function = _entry(operators, entry["operator"])
+            type = function.types[0] if len(function.types) == 1 else BUNDLE
+            node = Node(function, args, NO_PARAMS, type)
+            function.check(node)
+            return node
+        primitive: p.Primitive = _named(p.BY_NAME, entry["primitive"], "primitive")
+        params = {key: self._value(value) for key, value in entry["params"].items()}
+        return primitive(*args, **checked_params(primitive, len(args), params))

@@ -1,0 +1,116 @@
+"""Programs, and how operations come to be in one."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from gradatim import ir
+from gradatim.core import dtypes
+from gradatim.core.context import Setting, recorder
+from gradatim.core.tensor import Tensor
+from gradatim.ir import Graph, Node, array_type, placeholder
+from gradatim.ir.sizes import Size, new_symbol, size_of, symbols
+from gradatim.static.recording import Recording
+from gradatim.static.spelling import Spelling
+
+_guarded: ContextVar[Program | None] = ContextVar("guarded", default=None)
+
+
+class Program(ir.Program):
+    """Operations that are recorded under `program_guard`, and run by an `Executor`."""
+
+    def __init__(self) -> None:
+        self._recording = Recording()
+        self._spelling = Spelling()
+
+    def _spelled(self) -> Spelling:
+        self._spelling = self._spelling.covering(self._recording.values)
+        return self._spelling
+
+    @property
+    def graph(self) -> Graph:
+        """The program as it is spelled now. Every value that it defines is an output."""
+        forms, recording = self._spelled().forms, self._recording
+        kept = [forms[node] for node in recording.values if node not in recording.removed]
+        return Graph(tuple(self._input_names()), tuple(dict.fromkeys(kept)))
+
+    def parameters(self) -> list[Tensor]:
+        """Return the eager tensors that the program reads or updates, as it first met them."""
+        return list(self._recording.parameters().values())
+
+    def clone(self) -> Program:
+        """Return a copy that is extended and transformed apart from this one.
+
+        The variables made so far are valid in both, and the parameters are shared.
+        """
+        other = Program()
+        other._recording, other._spelling = self._recording.clone(), self._spelling
+        return other
+
+    def _input_names(self) -> Mapping[Node, str]:
+        recording = self._recording
+        names = {node: name for name, node in recording.feeds.items()}
+        names.update((node, f"param{i}") for i, node in enumerate(recording.parameters()))
+        names.update((node, f"random{i}") for i, node in enumerate(recording.suppliers))
+        return names
+
+    def _closing_lines(self, names: Mapping[Node, str]) -> list[str]:
+        forms = self._spelled().forms
+        return [f"{names[old]} <- {names[forms[new]]}" for _, old, new in self._recording.updates()]
+
+
+def checked_program(caller: str, program: Any) -> Program:
+    if not isinstance(program, Program):
+        raise TypeError(f"{caller}: expected a gd.static.Program, got {type(program).__name__}.")
+    return program
+
+
+@contextmanager
+def program_guard(program: Program) -> Iterator[Program]:
+    """Return a context in which operators are appended to `program`, and not run."""
+    recording = checked_program("program_guard", program)._recording
+    with Setting(_guarded, program), Setting(recorder, recording):
+        yield program
+
+
+def guarded(caller: str) -> Program:
+    """Return the program that is being recorded."""
+    program = _guarded.get()
+    if program is None or recorder.get() is not program._recording:
+        raise RuntimeError(
+            f"{caller}: no program is being recorded. Call it inside "
+            "`with gd.static.program_guard(program):`."
+        )
+    return program
+
+
+def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
+    """Declare an input that each run feeds by `name`. A size of `None` is taken from the feed."""
+    recording = guarded("data")._recording
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"data: the name must be a string that isn't empty, got {name!r}.")
+    if name in recording.feeds:
+        raise ValueError(f"data: the program has a feed named {name!r} already.")
+    known = {symbol for node in recording.feeds.values() for symbol in symbols(node.shape)}
+    sizes = []
+    for size in shape:
+        if size is None:
+            symbol = new_symbol(f"n{len(known)}")
+            known.add(symbol)
+            sizes.append(size_of(symbol))
+        elif isinstance(size, Size) and known.issuperset(symbols(size)):
+            sizes.append(size)
+        elif hasattr(size, "__index__") and not isinstance(size, Size) and size >= 0:
+            sizes.append(operator.index(size))
+        else:
+            raise ValueError(
+                f"data: each size of {name!r} must be None, an integer that is at least 0, or a "
+                f"size of an earlier feed, got {size!r}."
+            )
+    node = placeholder(array_type(tuple(sizes), dtypes.float_or_default(dtype)))
+    recording.feeds[name] = node
+    return recording.adopt(node)

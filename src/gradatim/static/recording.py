@@ -1,0 +1,172 @@
+"""What a `program_guard` records: operators as nodes, with the tape beside them."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from gradatim import primitives as p
+from gradatim.core import dtypes
+from gradatim.core.tape import Rule, Step
+from gradatim.core.tensor import Tensor
+from gradatim.ir import Array, Node, constant
+from gradatim.tracing.trace import Trace
+
+#: Whether gradients go through the transforms, or are operator-level VJPs.
+through_primitives: ContextVar[bool] = ContextVar("through_primitives", default=True)
+
+
+class Transformed(Rule):
+    """The result of a transform. Its step only says what it depends on: the graph says how."""
+
+    name = "a transform"
+    consumable = False
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        raise TypeError(
+            "A gradient can't pass through both a hook or a PyLayer and the result of "
+            "forward_grad, linearize or transpose. Use gradients alone, or plain operators."
+        )
+
+
+TRANSFORMED = Transformed()
+
+
+class _NeverSpent(set[Step]):
+    """A program's history holds no arrays, so no pass frees it."""
+
+    def __contains__(self, step: object) -> bool:
+        return False
+
+
+class Recording(Trace):
+    """The history of a program. It only grows: transforms change how it is spelled, elsewhere."""
+
+    def __init__(self) -> None:
+        super().__init__("a static program")
+        self.spent = _NeverSpent()
+        #: Every value that the program defines, oldest first.
+        self.values: dict[Node, None] = {}
+        #: Forward tangents that `transpose` has removed.
+        self.removed: set[Node] = set()
+        self.feeds: dict[str, Node] = {}
+        #: The seeds without a history that `linearize` and `transpose` were given.
+        self.seeds: set[Node] = set()
+        self._variables: list[weakref.ref[Tensor]] = []
+        #: In a clone, the tensor that stands for each variable made before it was cloned.
+        self._borrowed: dict[Tensor, Tensor] = {}
+
+    def clone(self) -> Recording:
+        """Return a copy that grows apart. The variables made so far belong to both."""
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            # A step's nodes are a fact about the step, which both have.
+            if isinstance(value, dict | list | set) and name != "_nodes":
+                setattr(other, name, copy.copy(value))
+        other.outsiders, other._by_id, other._variables = [], {}, []
+        alive = [(v, v) for ref in self._variables if (v := ref()) is not None]
+        other._borrowed = {
+            v: other._copy_of(local) for v, local in [*alive, *self._borrowed.items()]
+        }
+        for outsider in self.outsiders:
+            twin = dataclasses.replace(outsider, local=other._copy_of(outsider.local))
+            other.outsiders.append(twin)
+            other._by_id[id(twin.tensor)] = other._by_id[id(twin.local)] = twin
+        return other
+
+    def _copy_of(self, tensor: Tensor) -> Tensor:
+        local = tensor._alias()
+        local._home, local._parked = self, tensor._parked
+        return local
+
+    def adopt(self, node: Node) -> Tensor:
+        self.values[node] = None
+        variable = super().adopt(node)
+        self._variables.append(weakref.ref(variable))
+        return variable
+
+    def local(self, tensor: Tensor) -> Tensor:
+        tensor = self._borrowed.get(tensor, tensor)
+        if isinstance(tensor._home, Recording):
+            self.require(tensor, "This variable")
+            if tensor._home is not self:
+                return self._borrowed.setdefault(tensor, self._copy_of(tensor))
+        return super().local(tensor)
+
+    def require(self, variable: Tensor, what: str) -> None:
+        """Raise unless the program defines `variable`."""
+        node = variable._value
+        if node in self.removed:
+            raise ValueError(
+                f"{what} ({variable._type}) is a forward tangent that transpose has removed. "
+                "Pass retain_fwd=True to keep it."
+            )
+        if variable._home is not self and node not in self.values:
+            raise ValueError(
+                f"{what} ({variable._type}) belongs to another program. Compute it inside this "
+                "program's program_guard."
+            )
+
+    def node_of(self, tensor: Tensor, what: str) -> Node:
+        """Return the present value of a variable or parameter, and record nothing."""
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{what} must be a variable, got {type(tensor).__name__}.")
+        if tensor._home is None:
+            outsider = self._by_id.get(id(tensor))
+            if outsider is None:
+                raise ValueError(
+                    f"{what} ({tensor._type}) is a tensor that the program never uses."
+                )
+            tensor = outsider.local
+        else:
+            tensor = self._borrowed.get(tensor, tensor)
+            self.require(tensor, what)
+        node: Node = tensor._value
+        return node
+
+    def bind(self, step: Step, node: Node) -> None:
+        self.values[node] = None
+        super().bind(step, node)
+
+    def array(self, array: Array) -> Tensor:
+        return self.adopt(constant(array, dtypes.as_dtype(array.dtype)))
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        """A program's `.grad` is its own: it starts as `None` in every run."""
+
+    def prefers_tape(self, steps: Iterable[Step]) -> bool:
+        return not through_primitives.get() and all(s.rule is not TRANSFORMED for s in steps)
+
+    def updates(self) -> list[tuple[Tensor, Node, Node]]:
+        """Return each parameter that a run writes to, with its input and its new value."""
+        found = []
+        for outsider in self.outsiders:
+            node = outsider.local._value
+            while node.op is p.stop_gradient:
+                node = node.args[0]
+            if node is not outsider.input and outsider.tensor is not None:
+                found.append((outsider.tensor, outsider.input, node))
+        return found
+
+    def parameters(self) -> dict[Node, Tensor]:
+        """Return the eager tensor behind each input that has one."""
+        return {o.input: o.tensor for o in self.outsiders if o.tensor is not None}
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Forget what the block records, if it raises."""
+        values, outsiders = len(self.values), len(self.outsiders)
+        try:
+            yield
+        except BaseException:
+            while len(self.values) > values:
+                self.values.popitem()
+            for outsider in self.outsiders[outsiders:]:
+                del self._by_id[id(outsider.tensor)], self._by_id[id(outsider.local)]
+            del self.outsiders[outsiders:]
+            raise

@@ -1,0 +1,62 @@
+"""Put numbers in place of a graph's symbolic sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from gradatim import primitives as p
+from gradatim.ir import Function, Graph, Node, Op, array_type, rebuild, toposort
+from gradatim.ir.sizes import Symbol, substitute, symbolic, symbols
+
+
+def symbols_read(outputs: Sequence[Node]) -> set[Symbol]:
+    """Return the symbols in the types and parameters of all that `outputs` read."""
+    nodes = toposort(outputs)
+    functions = {node.op for node in nodes if isinstance(node.op, Function)}
+    nodes += toposort(output for function in functions for output in function.graph.outputs)
+    return {symbol for node in nodes for symbol in symbols((node.shape, *node.params.values()))}
+
+
+class Sizing:
+    """Copies graphs with the sizes in `known`. Values that were apart stay apart.
+
+    The type rules run again on the numbers, which checks all that was assumed of the symbols.
+    """
+
+    def __init__(self, known: Mapping[Symbol, int]) -> None:
+        self._known = known
+        self._functions: dict[Function, Function] = {}
+        #: The copy of each node.
+        self.copies: dict[Node, Node] = {}
+
+    def __call__(self, outputs: Sequence[Node]) -> list[Node]:
+        return rebuild(outputs, self._recorded, self.copies)
+
+    def _recorded(self, node: Node, args: list[Node]) -> Node:
+        op = self._function(node.op) if isinstance(node.op, Function) else node.op
+        return self._copy(node, op, args)
+
+    def _copy(self, node: Node, op: Op, args: list[Node]) -> Node:
+        same = op is node.op and tuple(args) == node.args
+        if same and not symbolic((node.shape, *node.params.values())):
+            return node
+        params = {key: substitute(value, self._known) for key, value in node.params.items()}
+        type = array_type(substitute(node.shape, self._known), node.dtype)
+        if min(type.shape, default=0) < 0:
+            raise ValueError(f"{op.name}: its result would be {type}.")
+        if op is p.size:
+            return p.size(**params)
+        copy = Node(op, tuple(args), params, type)
+        op.check(copy)
+        return copy
+
+    def _function(self, function: Function) -> Function:
+        if function not in self._functions:
+            count = len(function.graph.inputs)
+            try:
+                nodes = self([*function.graph.inputs, *function.graph.outputs])
+            except ValueError as error:
+                raise ValueError(f"{function.name} fails, since {error}") from None
+            graph = Graph(tuple(nodes[:count]), tuple(nodes[count:]))
+            self._functions[function] = Function(function.name, graph)
+        return self._functions[function]

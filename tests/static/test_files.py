@@ -1,0 +1,132 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from static_programs import assert_close, run, variable
+
+import gradatim as gd
+from gradatim.static import container, load, save
+
+VERSION_1 = Path(__file__).with_name("version1.gradatim")
+W = np.array([[0.5], [-1.5]])
+
+
+def small_program():
+    w = gd.nn.Parameter(W)
+    with gd.static.program_guard(gd.static.Program()) as program:
+        x = variable("x", [None, 2])
+        y = gd.tanh(x @ w)
+        (dx,) = gd.static.gradients(y, x)
+        loss = gd.mean(dx[1:] ** 2)
+    return program, [y, dx, loss]
+
+
+def in_closed_form(x):
+    dx = W.T / np.cosh(x @ W) ** 2
+    return [np.tanh(x @ W), dx, np.mean(dx[1:] ** 2)]
+
+
+@pytest.fixture
+def path(tmp_path):
+    program, fetches = small_program()
+    save(program, tmp_path / "program", fetches)
+    return tmp_path / "program"
+
+
+@pytest.mark.parametrize("transform", [lambda program: None, gd.prim.orig2prim, gd.prim.prim2orig])
+def test_a_program_comes_back_with_its_derivatives(tmp_path, switch, transform, rng):
+    program, fetches = small_program()
+    transform(program)
+    save(program, tmp_path / "program", fetches)
+    loaded, fetches = load(tmp_path / "program")
+    assert str(loaded) == str(program)
+    x = rng.normal(size=(5, 2))
+    assert_close(run(loaded, fetches, "native", x=x), in_closed_form(x))
+
+
+def test_a_file_of_version_1_still_runs(rng):
+    x = rng.normal(size=(3, 2))
+    assert_close(run(*load(VERSION_1), x=x), in_closed_form(x))
+
+
+def test_training_goes_on_from_where_it_was_saved(tmp_path, switch, rng):
+    net, x = gd.nn.MLP([2, 3, 1]), rng.normal(size=(4, 2))
+    with gd.static.program_guard(gd.static.Program()) as program:
+        loss = gd.mean(net(variable("x", [None, 2])) ** 2)
+        gd.optim.Adam(net.parameters(), lr=0.1).minimize(loss)
+    run(program, [], x=x)
+    save(program, tmp_path / "program", [loss])
+    loaded, fetches = load(tmp_path / "program")
+    resumed = [run(loaded, fetches, x=x)[0] for _ in range(3)]
+    assert_close(resumed, [run(program, [loss], x=x)[0] for _ in range(3)])
+    assert resumed[0] != resumed[2]
+
+
+def test_every_truncation_and_every_changed_byte_is_refused(path):
+    content = path.read_bytes()
+    for position in [*range(40), *range(40, len(content), 37), len(content) - 1]:
+        path.write_bytes(content[:position])
+        with pytest.raises(ValueError, match="program is truncated"):
+            load(path)
+        path.write_bytes(
+            content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        )
+        with pytest.raises(ValueError, match=r"altered|newer|not a program|truncated"):
+            load(path)
+
+
+def test_a_newer_file_says_so(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:8] + b"\2" + content[9:])
+    with pytest.raises(ValueError, match="version 2, which is newer"):
+        load(path)
+
+
+def node(description, name):
+    return next(entry for entry in description["nodes"] if entry.get("primitive") == name)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: node(d, "tanh_p").update(primitive="tan_p"), "no primitive 'tan_p'"),
+        (lambda d: node(d, "tanh_p").update(args=[99]), "entry 99"),
+        (lambda d: node(d, "tanh_p").update(args=[-1]), "entry -1"),
+        (lambda d: node(d, "tanh_p").update(args=[0, 0]), "tanh_p takes 1 operands"),
+        (lambda d: node(d, "tanh_p").update(params={"axis": 0}), "keywords"),
+        (lambda d: node(d, "contract_p")["params"].update(left=[0, 1.0]), "an integer"),
+        (lambda d: d["parameters"][0].update(shape=[1, 2]), "can't contract"),
+        (lambda d: d["feeds"][0].update(dtype="object"), "no dtype 'object'"),
+        (lambda d: d["parameters"][0].update(offset=10**6), "offset"),
+        (lambda d: d["parameters"][0].update(shape=[-1, 1]), "negative"),
+        (lambda d: d.update(updates=[[1, 0]]), "writes float64"),
+        (lambda d: d.pop("fetches"), "fetches"),
+    ],
+)
+def test_a_whole_file_with_a_wrong_program_is_refused(path, change, message):
+    text, arrays = container.read(path)
+    description = json.loads(text)
+    change(description)
+    container.write(path, description, arrays)
+    with pytest.raises(ValueError, match=f"valid program.*{message}"):
+        load(path)
+
+
+def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    content, (program, fetches) = path.read_bytes(), small_program()
+    with pytest.raises(ValueError, match="another program"):
+        save(gd.static.Program(), path, fetches)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        save(program, path, fetches[:1])
+    with gd.static.program_guard(program):
+        noise = gd.random.normal(0.0, 1.0, (2,))
+    with pytest.raises(ValueError, match="random"):
+        save(program, path, [noise])
+    assert path.read_bytes() == content
+    assert list(path.parent.iterdir()) == [path]
