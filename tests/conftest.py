@@ -4,6 +4,13 @@ import pytest
 import gradatim as gd
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_disk_cache():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADATIM_CACHE_DIR", "")
+        yield
+
+
 @pytest.fixture(params=["eager", "numpy", "native"])
 def mode(request):
     """Wraps a function so that it runs eagerly, or compiled for one backend."""

@@ -174,7 +174,8 @@ def test_the_tile_shapes_of_other_processors_are_right(
 def test_code_for_other_processors_compiles(target, machine_number, weights):
     graph = gd.jit(training_step).program(weights, np.ones((333, 2))).graph
     kernels = {call.kernel: None for step in lower(graph, target).steps for call in step.calls()}
-    code = machine.object_code(machine.kernel_module(list(kernels)), target)
+    sources = {source.name(target): source for source in map(machine.Source.of, kernels)}
+    code = machine.object_code(machine.module_text(sources), target)
     assert code[:4] == b"\x7fELF" and code[18] == machine_number
 
 

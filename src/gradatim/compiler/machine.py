@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gradatim.compiler import disk_cache
 from gradatim.compiler.builder import Builder
 from gradatim.compiler.calls import Kernel
 from gradatim.compiler.target import Target
 
 _RECENT_MODULES = 64
+_CODE_OPTIONS = {"opt": 2, "jit": True}
 #: Where an array object keeps the address of its data. That is part of NumPy's ABI.
 _DATA_OFFSET = object.__basicsize__
 #: Where a tuple keeps its items.
@@ -42,7 +45,7 @@ def _llvm() -> Any:
 
 def _target_machine(target: Target) -> Any:
     found = _llvm().Target.from_triple(target.triple)
-    return found.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    return found.create_target_machine(target.cpu, target.features, **_CODE_OPTIONS)
 
 
 def object_code(text: str, target: Target) -> bytes:
@@ -63,34 +66,60 @@ def object_code(text: str, target: Target) -> bytes:
     return code
 
 
-def kernel_module(kernels: Sequence[Kernel]) -> str:
-    """Return the text of a module with one function for each kernel, named by its position."""
-    definitions, declarations = [], set()
-    for index, kernel in enumerate(kernels):
+class Source(NamedTuple):
+    """LLVM text in which the function that matters is called `@SELF`."""
+
+    definition: str
+    declarations: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(kernel: Kernel) -> Source:
         builder = Builder(_DATA_OFFSET)
         kernel.emit(builder)
-        definitions.append(builder.definition(f"kernel{index}"))
-        declarations |= builder.declarations
-    return "\n".join([*definitions, *sorted(declarations)])
+        return Source(builder.definition("SELF"), frozenset(builder.declarations))
+
+    def name(self, target: Target) -> str:
+        """Return a name that stands for all that its machine code depends on."""
+        key = repr((self.definition, target, _CODE_OPTIONS, _llvm().llvm_version_info))
+        return f"gradatim_{hashlib.sha256(key.encode()).hexdigest()[:40]}"
+
+
+def module_text(sources: Mapping[str, Source]) -> str:
+    definitions = [
+        source.definition.replace("@SELF", f"@{name}") for name, source in sources.items()
+    ]
+    return "\n".join([*definitions, *sorted({d for s in sources.values() for d in s.declarations})])
 
 
 class Module:
     """Machine code in memory, which stays there while this object lives."""
 
-    #: How many modules this process has generated.
+    #: How many modules this process has generated, and not found on disk.
     generated = 0
 
-    def __init__(self, text: str, target: Target) -> None:
+    def __init__(self, code: bytes, target: Target) -> None:
         llvm = _llvm()
-        Module.generated += 1
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(target))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(text, target)))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.kernels: dict[Kernel, int] = {}
 
     def address(self, name: str) -> int:
         address: int = self._engine.get_function_address(name)
         return address
+
+
+def modules_for(sources: Mapping[str, Source], target: Target) -> dict[str, Module]:
+    """Return a module that defines each named function, from the disk cache or newly generated."""
+    codes = disk_cache.read(list(sources))
+    missing = {name: source for name, source in sources.items() if name not in codes}
+    if missing:
+        code = object_code(module_text(missing), target)
+        Module.generated += 1
+        disk_cache.write(list(missing), code)
+        codes |= dict.fromkeys(missing, code)
+    modules = {code: Module(code, target) for code in set(codes.values())}
+    return {name: modules[code] for name, code in codes.items()}
 
 
 class Loaded(NamedTuple):
@@ -111,13 +140,13 @@ def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Loaded]:
     """Return the machine code of `kernels`, generating what no living program has."""
     with _lock:
         found = {kernel: _modules.get((kernel, target)) for kernel in dict.fromkeys(kernels)}
-        missing = [kernel for kernel, module in found.items() if module is None]
-        if missing:
-            new = Module(kernel_module(missing), target)
-            for index, kernel in enumerate(missing):
-                new.kernels[kernel] = new.address(f"kernel{index}")
-                found[kernel] = _modules[kernel, target] = new
-            _recent.append(new)
+        sources = {kernel: Source.of(kernel) for kernel, module in found.items() if module is None}
+        names = {kernel: source.name(target) for kernel, source in sources.items()}
+        modules = modules_for({names[k]: s for k, s in sources.items()}, target) if names else {}
+        for kernel, name in names.items():
+            modules[name].kernels[kernel] = modules[name].address(name)
+            found[kernel] = _modules[kernel, target] = modules[name]
+        _recent.extend(set(modules.values()))
     return {
         kernel: Loaded(module, module.kernels[kernel]) for kernel, module in found.items() if module
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from gradatim.compiler.threads import Pool, get_num_threads, pool
 from gradatim.ir import Array, Graph
 
 _PAGE = 4096
+_LAYOUT = attrgetter("__class__", "shape", "dtype", "flags.c_contiguous")
 
 
 class _Frame(NamedTuple):
@@ -57,8 +59,10 @@ class NativeProgram:
         steps, self._constants, self.report, self.row_counts = lower(
             Graph(graph.inputs, filled), target
         )
-        self._inputs = [(node.shape, node.dtype) for node in graph.inputs]
-        self._outputs = [(node.shape, node.dtype) for node in graph.outputs]
+        self._types = [node.type for node in graph.inputs]
+        self._layouts = [(np.ndarray, node.shape, node.dtype, True) for node in graph.inputs]
+        self._output_shapes = [node.shape for node in graph.outputs]
+        self._output_dtypes = [node.dtype for node in graph.outputs]
         self._all_filled = len(filled) == len(graph.outputs)
         uses = [[list(call.buffers()) for call in step.calls()] for step in steps]
         self._arena_bytes = allocate(
@@ -115,14 +119,15 @@ class NativeProgram:
 
     def __call__(self, *arrays: Array) -> list[Array]:
         # Native code trusts its tables, so nothing reaches it unchecked.
-        inputs = [np.asarray(array, order="C") for array in arrays]
-        given = [(array.shape, array.dtype) for array in inputs]
-        if given != self._inputs:
-            raise TypeError(f"A compiled program for {self._inputs} was given {given}.")
-        results = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        if list(map(_LAYOUT, arrays)) != self._layouts:
+            arrays = tuple(np.asarray(array, order="C") for array in arrays)
+            if list(map(_LAYOUT, arrays)) != self._layouts:
+                given = [(array.shape, array.dtype) for array in arrays]
+                raise TypeError(f"A compiled program for {self._types} was given {given}.")
+        results = list(map(np.empty, self._output_shapes, self._output_dtypes))
         filled = results if self._all_filled else [result for result in results if result.size]
         frame = self._frame()
-        everything = (frame.arena, *inputs, *filled, *self._constants)
+        everything = (frame.arena, *arrays, *filled, *self._constants)
         frame.pool.run(frame.plan_address, id(everything) + machine.ITEMS_OFFSET)
         self._idle.append(frame)
         return results

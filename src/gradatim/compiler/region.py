@@ -38,6 +38,7 @@ from gradatim.compiler.transfer import transfer
 from gradatim.ir import Array, Node, Shape, Type, array_type
 
 _MOST_CHUNKS = 64
+_SMALL_TILE_VECTORS = 256
 # Multiply-adds in a chunk: enough to be worth handing to a thread.
 _LEAST_WORK = 100_000
 _LEAST_ROWS_PER_SUM = 256
@@ -56,6 +57,7 @@ class Region:
         self._results = results
         self._inside = set(nodes)
         self._rows = partition.rows[nodes[0]].size
+        self._work = sum(math.prod(sizes_by_label(node).values()) for node in self._nodes)
         self._tile = self._choose_tile()
         self._sums = RowSums(partition, arrays, nodes, self._tile)
         self._places: dict[Node, Place] = {}
@@ -78,6 +80,10 @@ class Region:
         vectors = 8
         while vectors > 2 and vectors * per_vector > self._target.l2_bytes:
             vectors //= 2
+        # With few features, a longer tile spreads the cost of the calls.
+        everything = self._work // self._rows
+        while 8 <= vectors < 64 and vectors * everything <= _SMALL_TILE_VECTORS:
+            vectors *= 2
         return vectors * lanes
 
     def lower(self) -> str:
@@ -94,10 +100,9 @@ class Region:
                     self._transfer(
                         node.shape, self._label(node), self._places[node], self._arrays.create(node)
                     )
-        work = sum(math.prod(sizes_by_label(node).values()) for node in self._nodes)
         tiles = -(-self._rows // self._tile)
         most = max(2, self._rows // _LEAST_ROWS_PER_SUM) if self._sums.any else tiles
-        chunks = max(1, min(work // _LEAST_WORK, most, tiles, _MOST_CHUNKS))
+        chunks = max(1, min(self._work // _LEAST_WORK, most, tiles, _MOST_CHUNKS))
         # A power of two divides evenly among the usual numbers of cores.
         step = Step(
             self._rows, self._tile, 1 << (chunks.bit_length() - 1), self._body, self._ragged

@@ -103,7 +103,7 @@ done:
 }
 
 ; The life of a worker thread. After a short while with nothing to do, it sleeps.
-define void @serve(ptr %worker) #0 {
+define void @SELF_serve(ptr %worker) #0 {
 entry:
   %job.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
   %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
@@ -186,8 +186,8 @@ done:
   ret void
 }
 
-; `plan` holds: the steps, their number, the scratch, its stride, the number of threads, the pool.
-define void @run(ptr %plan.at, ptr %arrays) #0 {
+; Run a program. `plan` holds: the steps, their number, the scratch, its stride, the number of threads, the pool.
+define void @SELF(ptr %plan.at, ptr %arrays) #0 {
 entry:
   %job = alloca %Job
   %plan = load { ptr, i64, ptr, i64, i64, ptr }, ptr %plan.at

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.compiler.machine import Module
+from gradatim.compiler.machine import Source, modules_for
 from gradatim.compiler.target import host
 
 _MOST_THREADS = 256
@@ -56,9 +56,12 @@ def _python_function(name: str, result: Any, *args: Any) -> Any:
 
 
 @functools.cache
-def _runtime() -> Module:
-    module: Module = _immortal(Module(Path(__file__).with_name("runtime.ll").read_text(), host()))
-    return module
+def _runtime() -> tuple[int, int]:
+    """Return the addresses of the functions that run a program and a worker."""
+    source = Source(Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8"))
+    name = source.name(host())
+    module = _immortal(modules_for({name: source}, host())[name])
+    return module.address(name), module.address(f"{name}_serve")
 
 
 class Pool:
@@ -66,7 +69,7 @@ class Pool:
 
     def __init__(self) -> None:
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-        self.run: Callable[[int, int], None] = signature(_runtime().address("run"))
+        self.run: Callable[[int, int], None] = signature(_runtime()[0])
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
@@ -93,7 +96,7 @@ class Pool:
                 start = _python_function(
                     "PyThread_start_new_thread", ctypes.c_long, pointer, pointer
                 )
-                if start(_runtime().address("serve"), worker.ctypes.data) == -1:
+                if start(_runtime()[1], worker.ctypes.data) == -1:
                     break
                 self._started += 1
         return min(wanted, self._started + 1)
