@@ -125,6 +125,10 @@ class OperatorRule(Rule):
         self.function = function
         sources = [node for node, flag in zip(graph.inputs, tracked, strict=True) if flag]
         path = set(dependents(graph.outputs, sources))
+        # Simplification drops what has no entries, but its gradient is zeros and not an error.
+        results = [output for output in graph.outputs if output.type.inexact]
+        if results and any(0 in node.shape for node in (*sources, *results)):
+            path.update(sources, results)
         self.reaches = tuple(output in path for output in graph.outputs)
         self.follows = tuple(node in path for node in graph.inputs)
         self.follows_all = self.follows == tracked

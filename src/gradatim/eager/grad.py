@@ -101,14 +101,14 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     plan = Pass(ys, seeds, targets, [t._step for t in stops if t._step], retain, create_graph)
     walk = plan.walk()
+    if current := recorder.get():
+        current.asked.update(targets)
     for index, step in enumerate(targets):
         if step not in walk.targets and not allow_unused:
             raise ValueError(
                 f"grad: inputs[{index}] ({step.type}) is not used to compute the outputs. "
                 "Pass allow_unused=True to get None for it."
             )
-    if current := recorder.get():
-        current.asked.update(targets)
     gradients = plan.run(walk)
     return [gradients.get(step) for step in targets]
 
