@@ -102,6 +102,13 @@ def test_transpose_removes_the_tangents_unless_asked_not_to(program, retain_fwd)
             run(program, ys_dot, x=X, v=X)
 
 
+def test_a_transposed_tangent_needs_no_feed_even_for_its_rows(program):
+    x, v = variable("x", [None]), data("v", [None])
+    _, ys_dot = linearize([x], [gd.sin(x)], [v])
+    _, xs_bar = transpose(ys_dot, [v])
+    assert_every_spelling_gives(program, xs_bar, [np.cos(X)], x=X)
+
+
 def test_a_transpose_can_be_transposed(program, rng):
     matrix, v, w = rng.normal(size=(2, 3)), variable("v", [3]), data("w", [2])
     ys_bar, xs_bar = transpose([matrix @ (v / 4) - v[:2]], [v], [w])

@@ -85,6 +85,17 @@ def test_parameters_are_shared_and_results_are_not():
     assert program.parameters()[0] is w
 
 
+def test_a_feed_may_have_any_layout(program, rng):
+    y, array = gd.sin(data("x", [None, 3])), rng.normal(size=(6, 6))
+    for x in (
+        array[::2, ::-2],
+        array[:3].T,
+        np.broadcast_to(0.5, (4, 3)),
+        array[:, :3].astype(">f8"),
+    ):
+        assert_close(run(program, [y], "native", x=x), [np.sin(x)])
+
+
 def test_random_numbers_are_drawn_for_each_run(program):
     noise = gd.random.uniform(0.0, 1.0, (3,))
     executor = gd.static.Executor()
@@ -129,6 +140,10 @@ def test_a_bad_fetch_is_named(program):
         foreign + 1
     with pytest.raises(TypeError, match=r"fetch_list\[0\] must be a variable"):
         run(program, ["x"])
+    with gd.static.program_guard(gd.static.Program()):
+        rows = data("x", [None]).shape
+    with pytest.raises(ValueError, match="size of another program"):
+        run(program, [gd.zeros(rows)])
 
 
 @pytest.mark.parametrize("use", [len, list, lambda x: x[::2], lambda x: x.reshape(-1, 2)])

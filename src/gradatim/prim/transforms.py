@@ -51,7 +51,7 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
             return [as_operators(node, args)]
         return None
 
-    program._spelling = program._spelled().rewritten(composed)
+    program._spelling = program._spelled().rewritten(composed).frozen()
 
 
 def _chosen(caller: str, program: Program | None) -> Program:

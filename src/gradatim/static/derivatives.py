@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gradatim import primitives as p
 from gradatim.autodiff.requests import Request
 from gradatim.core.context import enable_grad, user_line
 from gradatim.core.conversion import as_tensor, fresh
@@ -45,6 +46,8 @@ def gradients(
         stops = _variables(recording, "gradients: no_grad_set", stops) if stops else []
         _require_history("gradients: inputs", xs)
         seeds = _seeds("gradients: target_gradients", target_gradients, ys)
+        pairs = zip(seeds, ys, strict=True)
+        seeds = [s if s.shape == y.shape else broadcast_to(s, y.shape) for s, y in pairs]
         stopped = set(stops)
         free = [x for x in dict.fromkeys(xs) if x not in stopped]
         if not free:
@@ -83,7 +86,7 @@ def _linearize(
         cuts, read = _path(recording, caller, ys, xs)
         seeds = _transposable(recording, _seeds(of_seeds, given, xs))
         pairs = [
-            (seed._value, node)
+            (_fitted(seed, x), node)
             for x, seed in zip(xs, seeds, strict=True)
             for node in _versions(recording, x)
         ]
@@ -113,7 +116,7 @@ def transpose(
         check_linear(outputs, inputs, cuts)
         seeds = _transposable(recording, _seeds("transpose: ys_bar", ys_bar, ys))
         # A linear map is its own derivative, so its transpose is its gradient.
-        nodes = Request(outputs, [seed._value for seed in seeds], inputs, cuts).record(
+        nodes = Request(outputs, list(map(_fitted, seeds, ys)), inputs, cuts).record(
             user_line(), True
         )
         results = [_result(recording, node, [*ys, *seeds], read) for node in nodes]
@@ -163,8 +166,12 @@ def _seeds(what: str, given: Any, likes: Sequence[Tensor]) -> list[Tensor]:
         seed = ones_like(like) if item is None else as_tensor(item, like.dtype)._local()
         if seed.ndim != like.ndim or not all(map(may_equal, seed.shape, like.shape)):
             raise ValueError(f"{what}[{index}] must have the shape {like.shape}, got {seed.shape}.")
-        seeds.append(seed if seed.shape == like.shape else broadcast_to(seed, like.shape))
+        seeds.append(seed)
     return seeds
+
+
+def _fitted(seed: Tensor, like: Tensor) -> Node:
+    return p.fit(seed._value, shape=like.shape)
 
 
 def _transposable(recording: Recording, seeds: list[Tensor]) -> list[Tensor]:

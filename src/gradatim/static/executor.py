@@ -16,7 +16,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Array, Graph, Node, toposort
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
 from gradatim.static.program import Program, checked_program
-from gradatim.static.sizing import Sizing, symbols_read
+from gradatim.static.sizing import Sizing, settled
 from gradatim.static.tangents import without_tangents
 
 
@@ -75,10 +75,12 @@ class Executor:
         feeds = program._recording.feeds
         spelling = program._spelled() if program._spelling.transformed else program._spelling
         runnable = spelling.runnable(outputs)
-        unknown = symbols_read([*outputs, *runnable]) - sizes.keys()
+        sizes, unknown = settled([*outputs, *runnable], sizes)
         for name, node in feeds.items():
             if not unknown.isdisjoint(symbols(node.shape)):
                 raise _missing(name, node)
+        if unknown:
+            raise ValueError("run: the program uses a size of another program's feed.")
         sizing = Sizing(sizes)
         try:
             # The recorded operators are checked even where a transform has simplified them away.

@@ -6,15 +6,30 @@ from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
 from gradatim.ir import Function, Graph, Node, Op, array_type, rebuild, toposort
-from gradatim.ir.sizes import Symbol, substitute, symbolic, symbols
+from gradatim.ir.sizes import Size, Symbol, substitute, symbolic, symbols
 
 
-def symbols_read(outputs: Sequence[Node]) -> set[Symbol]:
-    """Return the symbols in the types and parameters of all that `outputs` read."""
+def settled(
+    outputs: Sequence[Node], known: Mapping[Symbol, int]
+) -> tuple[dict[Symbol, int], set[Symbol]]:
+    """Return the sizes that `known` implies, and the symbols of `outputs` that remain unknown.
+
+    A feed that a run leaves out, such as a tangent after `transpose`, still has sizes.
+    """
     nodes = toposort(outputs)
-    functions = {node.op for node in nodes if isinstance(node.op, Function)}
+    functions = dict.fromkeys(node.op for node in nodes if isinstance(node.op, Function))
     nodes += toposort(output for function in functions for output in function.graph.outputs)
-    return {symbol for node in nodes for symbol in symbols((node.shape, *node.params.values()))}
+    fits = [zip(n.shape, n.args[0].shape, strict=True) for n in nodes if n.op is p.fit]
+    equalities = [pair for fit in fits for a, b in fit for pair in ((a, b), (b, a))]
+    sizes, count = dict(known), -1
+    while count < len(sizes):
+        count = len(sizes)
+        for size, other in equalities:
+            symbol = size.lone_symbol() if isinstance(size, Size) else None
+            if symbol and sizes.keys() >= set(symbols(other)):
+                sizes.setdefault(symbol, substitute(other, sizes))
+    read = {symbol for node in nodes for symbol in symbols((node.shape, *node.params.values()))}
+    return sizes, read - sizes.keys()
 
 
 class Sizing:

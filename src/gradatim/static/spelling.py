@@ -22,7 +22,7 @@ Rewrite = Callable[[Node, list[Node]], Sequence[Node] | None]
 class Spelling:
     #: The present form of each recorded node.
     forms: Mapping[Node, Node] = field(default_factory=dict)
-    #: The recorded nodes that the user's last `orig2prim` or `prim2orig` covered.
+    #: The recorded nodes that the last `prim2orig` covered. Their forms are what is compiled.
     transformed: frozenset[Node] = frozenset()
 
     def covering(self, values: Mapping[Node, None]) -> Spelling:
@@ -58,10 +58,17 @@ class Spelling:
             return results[0] if results else None
 
         forms = without_markers(rebuild(list(self.forms.values()), visit))
-        return Spelling(dict(zip(self.forms, forms, strict=True)), frozenset(self.forms))
+        return replace(self, forms=dict(zip(self.forms, forms, strict=True)))
+
+    def frozen(self) -> Spelling:
+        """Return the spelling that runs as it is written, with no more planning of derivatives."""
+        return replace(self, transformed=frozenset(self.forms))
 
     def runnable(self, outputs: Sequence[Node]) -> Sequence[Node]:
-        """Return what to compile: the transformed program, unless a derivative was added since."""
+        """Return what to compile: the recorded nodes, whose derivatives the planner can still see.
+
+        After `prim2orig` it is their forms, unless a derivative has been added since.
+        """
         if not self.transformed:
             return outputs
         if any(node.op in DERIVATIVES for node in toposort(outputs, self.transformed)):
