@@ -6,9 +6,10 @@ rows of its nodes, and so on with what is left. A node in no class works on whol
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from gradatim import primitives as p
@@ -148,25 +149,38 @@ class Partition:
                 if label in kept and list(found.values()).count(key) == 1:
                     members[key].append((node, label))
 
-        def benefit(group: Iterable[tuple[Node, int]]) -> float:
-            return sum(_benefit(node, sizes[node], label) for node, label in group)
-
-        groups = sorted(members.values(), key=benefit, reverse=True)
-        groups += [
-            [(node, max(sizes[node], key=sizes[node].__getitem__))]
-            for node in self.nodes
-            if node.op in COMBINERS
+        groups = list(members.values())
+        # What no class takes still has an axis of its own to go along.
+        spares = [
+            [(n, max(sizes[n], key=sizes[n].__getitem__))] for n in self.nodes if n.op in COMBINERS
         ]
-        for index, group in enumerate(groups):
-            free = [(node, label) for node, label in group if node not in self.rows]
-            # With nothing to sum, plain loops over the whole arrays are quicker.
-            if any(node.op in COMBINERS for node, _ in free):
-                self.rows |= {node: Rows(index, sizes[node][label], label) for node, label in free}
+        self._take_best_first(groups, sizes, 0)
+        self._take_best_first(spares, sizes, len(groups))
         for node in self.nodes:
             if node.op is GATHER:
                 first, *others = [self.summed_rows(arg) for arg in node.args]
                 if first is not None and all(other == first for other in others):
                     self.rows[node] = self.rows[node.args[0]]
+
+    def _take_best_first(
+        self,
+        groups: Sequence[list[tuple[Node, int]]],
+        sizes: dict[Node, dict[int, int]],
+        first: int,
+    ) -> None:
+        # A group is only worth the nodes that are still free, so it is weighed again at its turn.
+        queue = [(-math.inf, index) for index in range(len(groups))]
+        while queue:
+            weighed, index = heapq.heappop(queue)
+            free = [(node, label) for node, label in groups[index] if node not in self.rows]
+            # With nothing to sum, plain loops over the whole arrays are quicker.
+            if not any(node.op in COMBINERS for node, _ in free):
+                continue
+            benefit = sum(_benefit(node, sizes[node], label) for node, label in free)
+            if benefit < -weighed:
+                heapq.heappush(queue, (-benefit, index))
+            else:
+                self.rows |= {n: Rows(first + index, sizes[n][label], label) for n, label in free}
 
     def summed_rows(self, node: Node) -> int | None:
         """Return the group of the rows that `node` adds up, if it does."""
