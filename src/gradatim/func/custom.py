@@ -1,0 +1,147 @@
+"""A function with a derivative rule of the user's own."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any
+
+from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.core.tape import Masked, Rule, Step, next_serial
+from gradatim.core.tensor import Tensor
+from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
+from gradatim.func.steps import attach, gradients, matters_outside, variable
+from gradatim.ops.comparison import where
+from gradatim.ops.creation import zeros, zeros_like
+from gradatim.tracing.trees import Structure
+
+
+class custom_jvp:
+    """Wrap `fun`, so that `defjvp` can give it the rule from which all its derivatives follow.
+
+    The arguments at `nondiff_argnums` may be anything, and reach the rule before the others.
+    """
+
+    def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
+        check_function("custom_jvp", fun)
+        functools.update_wrapper(self, fun, updated=())
+        self._function = fun
+        self._name = getattr(fun, "__name__", type(fun).__name__)
+        self._fixed = sorted(nondiff_argnums)
+        self._rule: Function | None = None
+
+    def defjvp(self, jvp: Function) -> Function:
+        """Set the rule `jvp(primals, tangents) -> (output, tangent)`, linear in `tangents`."""
+        check_function("defjvp", jvp)
+        self._rule = jvp
+        return jvp
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        name, args = self._name, self._positional(args, kwargs)
+        free = tuple(arg for index, arg in enumerate(args) if index not in self._fixed)
+        primals, structure = tensors_of(name, "an argument that is not in nondiff_argnums", free)
+        start = next_serial()
+        # Only a value that the function closes over can now give its result a history.
+        rest = iter(structure.unflatten([primal.detach() for primal in primals]))
+        bare = [arg if index in self._fixed else next(rest) for index, arg in enumerate(args)]
+        made, returned = tensors_of(name, "the result", self._function(*bare))
+        outputs = [tensor.detach() for tensor in made]
+        hidden = [y._step for y in made if matters_outside([y], start)]
+        parents = [primal._step for primal in primals] + hidden
+        if grad_enabled.get() and any(parents):
+            fixed = [args[index] for index in self._fixed]
+            rule = _Transposed(self, fixed, structure, returned, outputs)
+            tracked = {index: y for index, y in enumerate(outputs) if y._type.inexact}
+            attach(rule, parents, [primal._alias() for primal in primals], tracked)
+        return returned.unflatten(outputs)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            signature = inspect.signature(self._function)
+        except ValueError:
+            if kwargs:
+                raise
+            return args
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError(
+                f"{self._name}: the rule gets its arguments by position, so the function can't "
+                f"have keyword-only ones, got {list(bound.kwargs)}."
+            )
+        return bound.args
+
+
+class _Catcher(Rule):
+    """Keeps the cotangents that reach it with their masks, which a finished gradient has lost."""
+
+    opaque = True
+
+    def __init__(self) -> None:
+        self.caught: dict[int, Tensor | Masked] = {}
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        self.caught = cotangent
+        return [None]
+
+
+class _Transposed(Rule):
+    """The backward step of a `custom_jvp`: its rule is linear, so its gradient is its transpose."""
+
+    opaque = True
+
+    def __init__(
+        self,
+        function: custom_jvp,
+        fixed: Sequence[Any],
+        arguments: Structure,
+        returned: Structure,
+        outputs: Sequence[Tensor],
+    ) -> None:
+        self.name = function._name
+        self._function = function
+        self._fixed = fixed
+        self._arguments = arguments
+        self._returned = returned
+        self._types = [output._type for output in outputs]
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        primals: list[Tensor] = step.saved
+        if any(wanted[len(primals) :]):
+            raise TypeError(
+                f"{self.name}: its rule gives derivatives for its arguments only, but one is "
+                "needed for a tensor that it closes over or has in nondiff_argnums. Pass that as "
+                "an ordinary argument."
+            )
+        tangents, catcher = [zeros_like(x) for x in primals], _Catcher()
+        moving = {index: tangent for index, tangent in enumerate(tangents) if wanted[index]}
+        origin = variable(zeros(()))
+        attach(catcher, [origin._step], None, moving)
+        outputs, seeds = [], []
+        with enable_grad():
+            slopes = self._slopes(primals, tangents)
+            for index, seed in cotangent.items():
+                masked = isinstance(seed, Masked)
+                outputs.append(where(seed.mask, slopes[index], 0) if masked else slopes[index])
+                seeds.append(seed.value if masked else seed)
+        gradients(outputs, seeds, [origin], grad_enabled.get())
+        return [catcher.caught.get(index) for index in range(len(primals))]
+
+    def _slopes(self, primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
+        rule = self._function._rule
+        if rule is None:
+            raise TypeError(f"{self.name} has no derivative rule. Give it one with defjvp.")
+        nests = [self._arguments.unflatten([x._alias() for x in xs]) for xs in (primals, tangents)]
+        pair = rule(*self._fixed, *nests)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(
+                f"{self.name}: its rule must return a pair (output, tangent), got {describe(pair)}."
+            )
+        return matching(
+            self.name, "the tangent from its rule", pair[1], self._returned, self._types
+        )

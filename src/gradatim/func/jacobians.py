@@ -1,0 +1,162 @@
+"""Whole Jacobians and Hessians."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.core.context import enable_grad
+from gradatim.core.tensor import Tensor
+from gradatim.func.arguments import Argnums, Chosen, Function, Returned, check_count, floats_of
+from gradatim.func.mapping import move_axis, vmap
+from gradatim.func.recording import Recording
+from gradatim.func.reverse import Call, Derived, Taped
+from gradatim.ir import Type
+from gradatim.ops.creation import arange, zeros
+from gradatim.ops.manipulation import stack
+
+# Up to this size each row is a gradient of its own, so that the planner sees single partial
+# derivatives: it drops those that nothing reads, and collapses sums such as a trace.
+_MOST_SEPARATE = 32
+
+_Blocks = list[list[Tensor]]
+
+
+def jacfwd(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Function:
+    """Return the function that gives the Jacobian of `fun` by forward mode, column by column.
+
+    Each block has the shape of an output followed by that of an argument. With `chunk_size`, no
+    more than that many columns are worked on at once.
+    """
+    _check_chunk("jacfwd", chunk_size)
+
+    def run(call: Call) -> Any:
+        chosen = Chosen("jacfwd", argnums, call.args)
+        recording = _record("jacfwd", fun, call, chosen, has_aux)
+        outputs = recording.returned.outputs
+        columns = _on_the_basis(
+            lambda tangents: recording.along(tangents, 1)[1][: len(outputs)],
+            [x._type for x in chosen.leaves],
+            chunk_size,
+        )
+        blocks = [
+            [
+                move_axis(column[index], 0, -1).reshape(y.shape + x.shape)
+                for column, x in zip(columns, chosen.leaves, strict=True)
+            ]
+            for index, y in enumerate(outputs)
+        ]
+        return _nest(blocks, chosen, recording.returned, recording.values if has_aux else None)
+
+    return Derived("jacfwd", fun, run)
+
+
+def jacrev(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Function:
+    """Return the function that gives the Jacobian of `fun` by reverse mode, row by row.
+
+    Each block has the shape of an output followed by that of an argument. With `chunk_size`, no
+    more than that many rows are worked on at once.
+    """
+    _check_chunk("jacrev", chunk_size)
+
+    def run(call: Call) -> Any:
+        chosen = Chosen("jacrev", argnums, call.args)
+        if _is_small(chosen.leaves):
+            taped = Taped("jacrev", fun, call, chosen, has_aux)
+            outputs = floats_of("jacrev", "the function's output", taped.returned.outputs)[0]
+            if _is_small(outputs):
+                blocks = [_row_by_row(taped, y) for y in outputs]
+                return _nest(blocks, chosen, taped.returned, taped.values if has_aux else None)
+        recording = _record("jacrev", fun, call, chosen, has_aux)
+        outputs = recording.returned.outputs
+        rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
+        blocks = [
+            [part.reshape(y.shape + part.shape[1:]) for part in row]
+            for row, y in zip(rows, outputs, strict=True)
+        ]
+        return _nest(blocks, chosen, recording.returned, recording.values if has_aux else None)
+
+    return Derived("jacrev", fun, run)
+
+
+jacobian = jacrev
+
+
+def hessian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, *, chunk_size: int | None = None
+) -> Function:
+    """Return the function that gives the Hessian of `fun`: the Jacobian of its Jacobian."""
+    _check_chunk("hessian", chunk_size)
+    first = jacrev(fun, argnums, has_aux, chunk_size=chunk_size)
+
+    def run(call: Call) -> Any:
+        outer = jacrev if _is_small(Chosen("hessian", argnums, call.args).leaves) else jacfwd
+        second = outer(first, argnums, has_aux, chunk_size=chunk_size)
+        assert isinstance(second, Derived)
+        return second.run(call)
+
+    return Derived("hessian", fun, run)
+
+
+def _check_chunk(name: str, chunk_size: int | None) -> None:
+    if chunk_size is not None:
+        check_count(name, "chunk_size", chunk_size, 1)
+
+
+def _is_small(tensors: Sequence[Tensor]) -> bool:
+    return sum(tensor.size for tensor in tensors) <= _MOST_SEPARATE
+
+
+def _record(name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool) -> Recording:
+    recording = Recording(
+        name, lambda xs: f(*chosen.arguments(xs), **call.kwargs), chosen.leaves, has_aux
+    )
+    for y in recording.returned.outputs:
+        if not y._type.inexact:
+            raise TypeError(f"{name}: the function's output must be floating-point, got {y._type}.")
+    return recording
+
+
+def _row_by_row(taped: Taped, y: Tensor) -> list[Tensor]:
+    if not y.ndim:
+        return taped.gradients(y)
+    if not y.size:
+        return [zeros(y.shape + x.shape, x.dtype) for x in taped.variables]
+    with enable_grad():
+        entries = [y[index] for index in np.ndindex(y.shape)]
+    rows = zip(*map(taped.gradients, entries), strict=True)
+    return [stack(row).reshape(y.shape + row[0].shape) for row in rows]
+
+
+def _on_the_basis(
+    linear: Callable[[list[Tensor]], list[Tensor]], types: Sequence[Type], chunk_size: int | None
+) -> _Blocks:
+    """For each of `types`, return the results of `linear` on each of its unit vectors."""
+    starts = [sum(type.size for type in types[:index]) for index in range(len(types) + 1)]
+
+    def on_unit_vector(position: Tensor) -> list[Tensor]:
+        return linear(
+            [
+                (arange(start, start + type.size) == position)
+                .astype(type.dtype)
+                .reshape(type.shape)
+                for start, type in zip(starts, types, strict=False)
+            ]
+        )
+
+    results = vmap(on_unit_vector, chunk_size=chunk_size)(arange(starts[-1]))
+    return [
+        [r[start : start + type.size] for r in results]
+        for start, type in zip(starts, types, strict=False)
+    ]
+
+
+def _nest(
+    blocks: _Blocks, chosen: Chosen, returned: Returned, values: Callable[[], list[Tensor]] | None
+) -> Any:
+    jacobian = returned.structure.unflatten([chosen.nest(row) for row in blocks])
+    return (jacobian, returned.aux(values())) if values else jacobian

@@ -1,0 +1,74 @@
+"""A function recorded at one point, from which its derivatives there are taken."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.core.tape import next_serial
+from gradatim.core.tensor import Tensor
+from gradatim.func.arguments import Returned
+from gradatim.func.staged import Staged
+from gradatim.func.steps import gradients, matters_outside, variable
+from gradatim.func.subtrace import Subtrace
+from gradatim.ops.arithmetic import positive
+from gradatim.ops.creation import zeros_like
+
+
+class Recording:
+    """`function(primals)`, run once. The methods may be called often, under any transform."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[list[Tensor]], Any],
+        primals: Sequence[Tensor],
+        has_aux: bool = False,
+    ) -> None:
+        trace = Subtrace(name)
+        taken = [trace.take(primal, tracked=True) for primal in primals]
+        with trace.recording(), enable_grad():
+            self.returned = Returned(name, function([positive(x) for _, x in taken]), has_aux)
+        self._name = name
+        self._inputs = [input for input, _ in taken]
+        self._count = len(self.returned.outputs)
+        self._staged = Staged(trace, self.returned.tensors)
+
+    def values(self) -> list[Tensor]:
+        """Return the tensors that the function returned."""
+        return self._staged()
+
+    def pull_back(self, cotangents: Sequence[Tensor]) -> list[Tensor]:
+        """Return the gradient for each primal, with the outputs weighted by `cotangents`."""
+        start = next_serial()
+        variables = [variable(input.outer._local()) for input in self._inputs]
+        with enable_grad():
+            outputs = self._at(variables)[: self._count]
+        keep = grad_enabled.get() and matters_outside([*outputs, *cotangents], start)
+        return gradients(outputs, cotangents, variables, keep)
+
+    def along(self, velocities: Sequence[Tensor], order: int) -> list[list[Tensor]]:
+        """Return `values()`, then the outputs' derivatives of each order along `velocities`."""
+        count = len(self.returned.tensors)
+        if self._staged.opaque:
+            flat = self._along_on_the_tape(velocities, order)
+        else:
+            flat = self._staged.along(dict(zip(self._inputs, velocities, strict=True)), order)
+        return [flat[n * count : (n + 1) * count] for n in range(order + 1)]
+
+    def _at(self, primals: Sequence[Tensor]) -> list[Tensor]:
+        return self._staged(dict(zip(self._inputs, primals, strict=True)))
+
+    def _along_on_the_tape(self, velocities: Sequence[Tensor], order: int) -> list[Tensor]:
+        """A backward pass is linear in its seed, so its own backward pass is forward mode."""
+        trace = Subtrace(self._name)
+        primals = [trace.take(input.outer._local(), tracked=True)[1] for input in self._inputs]
+        with trace.recording(), enable_grad():
+            results = latest = self._at(primals)
+            for _ in range(order):
+                # Any seed will do, so a rule that reads its value in Python must be stopped.
+                seeds = [trace.unknown(y._type) for y in latest if y._step]
+                pulled = gradients([y for y in latest if y._step], seeds, primals, True)
+                slopes = iter(gradients(pulled, velocities, seeds, True))
+                latest = [next(slopes) if y._step else zeros_like(y) for y in latest]
+                results = results + latest
+        return Staged(trace, results)()

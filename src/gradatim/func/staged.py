@@ -1,0 +1,141 @@
+"""Part of a subtrace, as one operation of the surroundings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from gradatim.autodiff.batching import batch
+from gradatim.autodiff.directional import along_a_line
+from gradatim.autodiff.planner import lower
+from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
+from gradatim.core.conversion import fresh
+from gradatim.core.dispatch import Specialization, apply
+from gradatim.core.tape import Masked, Rule, Step
+from gradatim.core.tensor import Tensor
+from gradatim.eager.engine import Pass, _depending_on
+from gradatim.eager.walk import Walk
+from gradatim.func.steps import attach
+from gradatim.func.subtrace import Input, Subtrace
+from gradatim.ir import Graph, Node, toposort
+from gradatim.ops.comparison import where
+
+Given: TypeAlias = Mapping[Input, Tensor]
+
+
+class Staged:
+    """Computes `results`, which are local tensors of `trace`, with their gradients planned.
+
+    It can run anywhere, and runs none of the user's Python. Its derivatives come from its graph,
+    unless it is `opaque`: then they are traced from its tape, so that custom rules still count.
+    """
+
+    def __init__(self, trace: Subtrace, results: Sequence[Tensor]) -> None:
+        self.trace = trace
+        self.results = [result._alias() for result in results]
+        leaves = {input.step: input for input in trace.inputs.values() if input.step}
+        walks = [Walk([r._step] if r._step else [], leaves) for r in results]
+        self._reached = [[leaves[step] for step in walk.targets] for walk in walks]
+        self.opaque = any(_shows_more_than_the_graph(walk, trace) for walk in walks)
+        nodes = [r._value if r._step else fresh(r._value) for r in results]
+        outputs, notes = lower(nodes, final=False)
+        if parent := recorder.get():
+            parent.notes += [*trace.notes, *notes]
+        read, tracked = set(toposort(outputs)), {i for found in self._reached for i in found}
+        self.inputs = [i for i in trace.inputs.values() if i.node in read or i in tracked]
+        self.graph = Graph(tuple(input.node for input in self.inputs), tuple(outputs))
+        self._functions: dict[object, Specialization] = {}
+
+    def __call__(self, given: Given | None = None, size: int | None = None) -> list[Tensor]:
+        """Run with the `given` values in place of the recorded ones, on `size` examples if any."""
+        values = self._values(given or {})
+        if size not in self._functions:
+            flags = [input.batched for input in self.inputs]
+            graph = self.graph if size is None else batch(self.graph, flags, size)
+            self._functions[size] = Specialization(self.trace.name, graph)
+        if not self.opaque:
+            return self._apply(self._functions[size], values, [])
+        with no_grad():
+            results = apply(self._functions[size], list(values.values()))
+        parents = [value._step if input.step else None for input, value in values.items()]
+        if grad_enabled.get() and any(parents):
+            tracked = {index: results[index] for index, found in enumerate(self._reached) if found}
+            attach(_Retraced(self, size), parents, values, tracked)
+        return results
+
+    def along(self, velocities: Given, order: int) -> list[Tensor]:
+        """Return the results, then their derivatives of each order. It must not be opaque."""
+        moving = [input for input in self.inputs if input in velocities]
+        key = (order, *moving)
+        if key not in self._functions:
+            graph = along_a_line(self.graph, [input.node for input in moving], order)
+            self._functions[key] = Specialization(self.trace.name, graph)
+        return self._apply(self._functions[key], self._values({}), [velocities[i] for i in moving])
+
+    def varies(self, index: int) -> bool:
+        """Whether a result differs between examples."""
+        read: set[Node] = set(toposort([self.graph.outputs[index]]))
+        return any(input.batched and input.node in read for input in self.inputs)
+
+    def _values(self, given: Given) -> dict[Input, Tensor]:
+        return {input: given.get(input, input.outer)._local()._alias() for input in self.inputs}
+
+    def _apply(self, function: Specialization, values: Given, extra: list[Tensor]) -> list[Tensor]:
+        results = apply(function, [*values.values(), *extra]) if self.results else []
+        for index, result in enumerate(results if grad_enabled.get() else ()):
+            # As with `gd.grad`, a derivative that has become constant still has a gradient.
+            reached = self._reached[index % len(self.results)]
+            steps = [step for input in reached if (step := values[input]._step)]
+            if steps and result._type.inexact:
+                results[index] = _depending_on(result, steps)
+        return results
+
+
+def _shows_more_than_the_graph(walk: Walk, trace: Subtrace) -> bool:
+    return bool(walk.cuts) or any(
+        (step.rule and step.rule.opaque)
+        or step in trace.opaque
+        or (step.notes and step.notes.hooks)
+        for step, wanted in walk.order.items()
+        if wanted
+    )
+
+
+class _Retraced(Rule):
+    """The backward step of an opaque `Staged`: a pass over its tape, staged in turn."""
+
+    opaque = True
+
+    def __init__(self, staged: Staged, size: int | None) -> None:
+        self.name = staged.trace.name
+        self._staged = staged
+        self._size = size
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        staged, trace, batched = self._staged, self._staged.trace, self._size is not None
+        targets = {
+            i.step: i for i, want in zip(staged.inputs, wanted, strict=True) if want and i.step
+        }
+        leaves = [input.step for input in trace.inputs.values() if input.step]
+
+        def take(outer: Tensor) -> Tensor:
+            return trace.take(outer, outer._step is not None, batched)[1]
+
+        with trace.recording(), enable_grad():
+            outputs, seeds = [], []
+            for index, seed in cotangent.items():
+                output = staged.results[index]
+                if isinstance(seed, Masked):
+                    output, seed = where(take(seed.mask), output, 0), seed.value
+                outputs.append(output)
+                seeds.append(take(seed))
+            plan = Pass(outputs, seeds, list(targets), (), True, True, muted=leaves, repeat=True)
+            found = plan.run(plan.walk())
+        results = Staged(trace, list(found.values()))(step.saved, self._size)
+        gradients = {targets[leaf]: result for leaf, result in zip(found, results, strict=True)}
+        return [
+            gradients[i].sum(axis=0)
+            if i in gradients and batched and not i.batched
+            else gradients.get(i)
+            for i in staged.inputs
+        ]

@@ -1,0 +1,64 @@
+"""What the transforms do on the tape."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.core.conversion import to_tensor
+from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tensor import Tensor
+from gradatim.eager.grad import grad
+from gradatim.eager.walk import owner_of
+from gradatim.ir.graph import BUNDLE
+from gradatim.ops.arithmetic import positive
+from gradatim.ops.creation import zeros_like
+
+
+def variable(x: Tensor) -> Tensor:
+    """Return a local tensor as something new to differentiate for. It keeps any history."""
+    if x._step is None or not grad_enabled.get():
+        x = to_tensor(x, stop_gradient=False)
+        assert x._step is not None
+        x._step.noted().owner = None
+    with enable_grad():
+        return positive(x)
+
+
+def matters_outside(tensors: Iterable[Tensor], start: int) -> bool:
+    """Whether `tensors` have more history than the variables made since the serial `start`."""
+    pending = [tensor._step for tensor in tensors if tensor._step]
+    seen = set(pending)
+    while pending:
+        step = pending.pop()
+        if step.serial < start or (step.rule is None and owner_of(step) is not None):
+            return True
+        parents = [parent for parent in step.parents if parent and parent not in seen]
+        seen.update(parents)
+        pending += parents
+    return False
+
+
+def gradients(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    variables: Sequence[Tensor],
+    create_graph: bool,
+) -> list[Tensor]:
+    """Return a gradient for each variable, with zeros where it has no effect. Nothing is freed."""
+    pairs = [(y, seed) for y, seed in zip(outputs, seeds, strict=True) if y._step]
+    found = [None] * len(variables)
+    if pairs and variables:
+        ys, weights = zip(*pairs, strict=True)
+        found = grad(ys, variables, weights, True, create_graph, allow_unused=True)
+    return [zeros_like(x) if g is None else g for g, x in zip(found, variables, strict=True)]
+
+
+def attach(
+    rule: Rule, parents: Sequence[Step | None], saved: Any, results: Mapping[int, Tensor]
+) -> None:
+    """Make `results`, which have no history, those of one step. Each is under its index."""
+    call = Step(rule, parents, saved, BUNDLE)
+    for index, result in results.items():
+        result._step = result_step(call, index, result._type)
+        if result._home:
+            result._home.bind(result._step, result._value)

@@ -1,0 +1,186 @@
+"""The record of a function that a transform needs as a graph, in or out of `gd.jit`."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.autodiff.planner import lower
+from gradatim.backends.numpy import to_python
+from gradatim.core.context import Setting, recorder, user_line
+from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.dispatch import Specialization
+from gradatim.core.recorder import Recorder
+from gradatim.core.tape import Step
+from gradatim.core.tensor import Tensor
+from gradatim.eager.walk import Walk
+from gradatim.ir import CONSTANT, INPUT, Array, Graph, Node, Type, array_type, placeholder, toposort
+from gradatim.ops.creation import zeros
+from gradatim.tracing.trace import Trace
+
+
+@dataclass(eq=False)
+class Input:
+    """A value from outside, and the node and the leaf that stand for it."""
+
+    outer: Tensor
+    node: Node
+    step: Step | None
+    #: Whether `outer` holds many examples along its first axis, and `node` one.
+    batched: bool
+    #: Whether it stands for many values, so that Python must not read it.
+    varies: bool
+
+
+class Subtrace(Trace):
+    """A trace whose inputs are tensors of the surroundings, which may be traced themselves.
+
+    Python can read any value that the surroundings know, unless it differs between examples.
+    """
+
+    has_rows = False
+
+    def __init__(self, name: str, size: int | None = None) -> None:
+        super().__init__(name)
+        #: The number of examples, under `vmap`.
+        self.size = size
+        self.inputs: dict[Node, Input] = {}
+        self._parent: Recorder | None = None
+        self._captured: dict[int, tuple[Tensor, Input, Tensor]] = {}
+        self._values: dict[Node, Array] = {}
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        self._parent = recorder.get()
+        with Setting(recorder, self):
+            yield
+        self._reject_writes()
+        self._reject_outer_history()
+
+    def _outside(self) -> Setting:
+        return Setting(recorder, self._parent)
+
+    def take(self, outer: Tensor, tracked: bool, batched: bool = False) -> tuple[Input, Tensor]:
+        """Return a new input for a tensor of the surroundings, and its local tensor."""
+        node = placeholder(array_type(outer.shape[batched:], outer.dtype))
+        local = self.adopt(node)
+        if tracked:
+            local._step = Step(None, (), None, node.type)
+            local._step.noted().owner = weakref.ref(local)
+            self.bind(local._step, node)
+        input = Input(outer._alias(), node, local._step, batched, varies=batched)
+        self.inputs[node] = input
+        return input, local
+
+    def unknown(self, type: Type) -> Tensor:
+        """Return a leaf on whose value no result may depend."""
+        with self._outside():
+            input, local = self.take(zeros(type.shape, type.dtype), tracked=True)
+        input.varies = True
+        return local
+
+    def local(self, tensor: Tensor) -> Tensor:
+        if tensor._home is self:
+            return tensor
+        with self._outside():
+            outer = tensor._local()
+        if id(outer) not in self._captured:
+            input, local = self.take(outer, outer._step is not None)
+            if input.step and outer._step and outer._step.notes:
+                input.step.noted().hooks.update(outer._step.notes.hooks)
+            self._captured[id(outer)] = outer, input, local
+        return self._captured[id(outer)][2]
+
+    def array(self, array: Array) -> Tensor:
+        with self._outside():
+            outer = as_tensor(array)
+        return self.take(outer, tracked=False)[1]
+
+    def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
+        size, many = self.size, array_type((self.size or 0, *type.shape), type.dtype)
+
+        def for_each_example() -> Array:
+            return np.array([supply() for _ in range(size or 0)], type.dtype).reshape(many.shape)
+
+        draw, drawn = (supply, type) if size is None else (for_each_example, many)
+        with self._outside():
+            outer = self._parent.supplied(draw, drawn) if self._parent else from_array(draw())
+        return self.take(outer, tracked=False, batched=size is not None)[1]
+
+    def known(self, tensor: Tensor, use: str) -> Array:
+        for node in toposort([tensor._value], self._values):
+            if node.op is INPUT:
+                self._values[node] = self._value_outside(self.inputs.get(node), use)
+            elif node.op is CONSTANT:
+                self._values[node] = node.params["value"]
+            elif all(arg in self._values for arg in node.args):
+                # Keeping what is simple to work out makes a long loop of branches cheap.
+                args = [self._values[arg] for arg in node.args]
+                if node.op is p.stop_gradient:
+                    self._values[node] = args[0]
+                elif isinstance(node.op, Specialization) and node.op.single:
+                    self._values[node] = node.op.run(*args)[0]
+        if tensor._value not in self._values:
+            outputs, _ = lower([tensor._value])
+            inputs = tuple(node for node in toposort(outputs) if node.op is INPUT)
+            run = to_python(Graph(inputs, tuple(outputs)))
+            self._values[tensor._value] = run(*[self._values[node] for node in inputs])[0]
+        return self._values[tensor._value]
+
+    def _value_outside(self, input: Input | None, use: str) -> Array:
+        if input is None or input.varies:
+            what = "differs between examples" if input and input.batched else "is a cotangent"
+            raise TypeError(
+                f"{user_line()}: under {self.name}, {use} needs a value that {what}, so it has no "
+                "single one. Select with gd.where, and compute with gd's operators."
+            )
+        with Setting(recorder, input.outer._home):
+            return input.outer._array(use)
+
+    def concrete(self, tensor: Tensor) -> Array:
+        return self.known(tensor, "a new parameter or buffer")
+
+    def uses(self, holder: object) -> None:
+        if self._parent:
+            self._parent.uses(holder)
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        for outer, _, local in list(self._captured.values()):
+            if local is tensor:
+                with self._outside():
+                    gradient = outer.grad
+                tensor._grad = None if gradient is None else self.local(gradient)
+
+    def writes_grad(self, tensor: Tensor) -> None:
+        if any(local is tensor for _, _, local in self._captured.values()):
+            raise RuntimeError(
+                f"{self.name}: the function sets .grad of a tensor ({tensor._type}) from outside. "
+                "Return the gradient instead, from gd.grad or gd.func.grad."
+            )
+
+    def _reject_writes(self) -> None:
+        for _, input, local in self._captured.values():
+            node = local._value
+            while node.op is p.stop_gradient:
+                node = node.args[0]
+            if node is not input.node:
+                raise RuntimeError(
+                    f"{self.name}: the function writes to a tensor ({local._type}) from outside. "
+                    "Return the new value instead."
+                )
+
+    def _reject_outer_history(self) -> None:
+        """Each input is a leaf here, so a gradient for one can't pass through another's history."""
+        inputs = [input for input in self.inputs.values() if input.outer._step]
+        asked = [i.outer._step for i in inputs if i.outer._step and i.step in self.asked]
+        behind = [s for i in inputs if i.outer._step for s in i.outer._step.parents if s]
+        if asked and Walk(behind, asked).targets:
+            raise RuntimeError(
+                f"{self.name}: the function takes a gradient through history that a tensor had "
+                "before the call. Compute that tensor inside the function, or use gd.func.vjp."
+            )

@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import sympy
+from numpy.testing import assert_allclose
+
+import gradatim as gd
+from gradatim import calculus
+
+X = sympy.symbols("x y z")
+
+
+def field(m, x, y, z):
+    return [m.sin(x * y) * z, m.exp(x) * y**3, x * z * z]
+
+
+U = sympy.Matrix(field(sympy, *X))
+J = U.jacobian(X)
+
+CASES = {
+    "partial": (lambda u, x: calculus.partial(u, x, 0, 1, -2), list(U.diff(X[0], X[1], X[1]))),
+    "partial of a column": (lambda u, x: calculus.partial(u[:, 0], x, 2), J[0, 2]),
+    "no partial": (calculus.partial, list(U)),
+    "laplacian": (calculus.laplacian, [sum(u.diff(x, 2) for x in X) for u in U]),
+    "part of a laplacian": (
+        lambda u, x: calculus.laplacian(u[:, :1], x, (0, 2)),
+        [U[0].diff(X[0], 2) + U[0].diff(X[2], 2)],
+    ),
+    "gradient": (lambda u, x: calculus.gradient(u[:, 1], x), list(J[1, :])),
+    "hessian": (lambda u, x: calculus.hessian(u[:, 2:], x), sympy.hessian(U[2], X).tolist()),
+    "jacobian": (lambda u, x: calculus.jacobian(u[:, :2], x), J[:2, :].tolist()),
+    "divergence": (calculus.divergence, J.trace()),
+    "curl": (calculus.curl, [J[2, 1] - J[1, 2], J[0, 2] - J[2, 0], J[1, 0] - J[0, 1]]),
+    "div(k grad u)": (
+        lambda u, x: calculus.divergence(u[:, 2:] * calculus.gradient(u[:, 0], x), x),
+        sum((U[2] * U[0].diff(x)).diff(x) for x in X),
+    ),
+}
+
+
+def leaf(x):
+    return gd.to_tensor(x, stop_gradient=False)
+
+
+@pytest.mark.parametrize(("rows", "apart"), [(3, False), (4, True), (1, False), (0, False)])
+def test_operators_match_sympy(rows, apart, mode, rng):
+    points = rng.normal(size=(rows, 3))
+
+    def run(points):
+        x = [leaf(points[:, i : i + 1]) for i in range(3)] if apart else leaf(points)
+        u = gd.concat(field(gd, *(x if apart else [x[:, i : i + 1] for i in range(3)])), axis=1)
+        return [operator(u, x) for operator, _ in CASES.values()]
+
+    for result, (name, (_, formula)) in zip(mode(run)(points), CASES.items(), strict=True):
+        values = [sympy.lambdify(X, formula, "math")(*point) for point in points]
+        expected = np.array(values, float).reshape(rows, *np.shape(formula))
+        assert_allclose(result.numpy(), expected, rtol=1e-12, strict=True, err_msg=name)
+
+
+def test_the_curl_in_the_plane_is_a_scalar_and_keeps_float32(mode):
+    def run(points):
+        x = leaf(points)
+        return calculus.curl(gd.stack([-x[:, 1], x[:, 0] ** 2], axis=1), x)
+
+    result = mode(run)(np.array([[1, 2], [3, 4]], np.float32))
+    assert_allclose(result.numpy(), np.array([3, 7], np.float32), strict=True)
+
+
+def test_an_unused_coordinate_gives_zeros_again_and_again(mode):
+    def run(points):
+        x = [leaf(points), leaf(points)]
+        return calculus.laplacian(calculus.partial(x[0] ** 3, x, 1), x)
+
+    assert mode(run)(np.ones((2, 1))).tolist() == [[0], [0]]
+
+
+def test_results_have_gradients_for_parameters(mode, rng):
+    k, points = leaf(2.0), rng.normal(size=(4, 1))
+
+    def run(points):
+        x = leaf(points)
+        return gd.grad(calculus.laplacian(gd.exp(k * x), x).sum(), k)[0]
+
+    assert_allclose(mode(run)(points).item(), np.sum((4 + 4 * points) * np.exp(2 * points)))
+
+
+def custom(f, slope):
+    wrapped = gd.func.custom_jvp(f)
+    wrapped.defjvp(lambda primals, tangents: (wrapped(*primals), slope(*primals, *tangents)))
+    return wrapped
+
+
+def centred(x):
+    return x - x.mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        centred,
+        lambda x: gd.concat([x[1:], x[:1]]),
+        lambda x: x @ x.T,
+        lambda x: x.T,
+        custom(centred, lambda x, t: centred(t)),
+        gd.jit(centred, backend="numpy"),
+    ],
+)
+def test_rows_that_interact_raise(f, mode, rng):
+    def run(points):
+        x = leaf(points)
+        return calculus.laplacian(gd.sin(f(x)), x)
+
+    with pytest.raises(ValueError, match="rows interact"):
+        mode(run)(rng.normal(size=(3, 3)))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        custom(gd.sin, lambda x, t: gd.cos(x) * t),
+        gd.jit(gd.sin, backend="numpy"),
+        lambda x: gd.sin(x.T).T,
+        lambda x: gd.func.vmap(gd.sin)(x),
+        lambda x: -gd.grad(gd.cos(x).sum(), x, create_graph=True)[0],
+    ],
+)
+def test_rows_that_stay_apart_pass(f, mode, rng):
+    points = rng.normal(size=(70, 2))
+
+    def run(points):
+        x = leaf(points)
+        return calculus.laplacian(f(x), x)
+
+    assert_allclose(mode(run)(points).numpy(), -np.sin(points))
+
+
+def test_a_laplacian_is_planned_as_one_quantity():
+    net = gd.nn.MLP([3, 8, 1])
+
+    def run(points):
+        x = leaf(points)
+        return calculus.laplacian(net(x), x)
+
+    report = gd.jit(run, strict=True).explain(np.ones((64, 3)))
+    assert "Taylor mode, order 2, 4 derivatives carried" in report
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: calculus.gradient(x * x, x), r"one output, got the shape \(3, 2\)"),
+        (lambda x: calculus.partial(x * x, x, 2), "2 coordinates, got the axis 2"),
+        (lambda x: calculus.divergence(x[:, 0], x), "each of the 2 coordinates"),
+        (lambda x: calculus.laplacian(x[1:], x), r"shape \(3,\) or \(3, m\)"),
+        (lambda x: calculus.laplacian(x, x[:, 0]), r"got \(3,\)"),
+        (lambda x: calculus.laplacian(x, x.detach()), "stop_gradient=True"),
+        (lambda x: calculus.laplacian(x * x, [x[:, :1], x[:, 1:]]), "not computed from x"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(leaf(np.ones((3, 2))))
