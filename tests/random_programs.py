@@ -24,6 +24,8 @@ gd.concat([{a}, {b}], axis=1); gd.concat([{a}, {b}], axis=-1); gd.stack([{a}, {b
 gd.where({a} > 0.0123, {a} * {b}, gd.sin({b})); gd.where({a} > 0.3, gd.sqrt({a} - 0.2), {b})
 ({a}[:, :, None] * {b}[:, None, :]).sum(axis=1); gd.abs({a} - 0.0123); written({a}, {i}, {b})
 {a} * frozen({b} + 0); {a} * gd.to_tensor({b}); {a} + 0; {a} + {a}; {a} - {a}
+({a} * {b})[:, {i}]; {b}[:, 0] * {a}[:, 0] - 3 * {b}[:, 0] * {a}[:, -1]; {a}.T[{i}]; {a}[:, :, 0]
+{a}.detach()[:, 0] + {b}.detach()[:, -1]; {a}[:, 0] + 2 * {b}[:, -1]; {a}[..., None, :]
 """
 MIXING = """
 {a} - {a}.mean(axis=0); {a} * {b}.sum(); {a}[::-1]; gd.concat([{a}[1:], {a}[:1]]); {a} @ {b}.T

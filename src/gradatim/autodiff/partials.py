@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Direction, Polynomial
@@ -14,6 +16,7 @@ from gradatim.ir.graph import reapply
 
 # Products of constants stay inside float32's range, where the user's own arithmetic might have.
 _SMALLEST_WEIGHT, _LARGEST_WEIGHT = 1e-15, 1e15
+_MOST_OPERANDS = 64
 _SIGNS: dict[Op, tuple[int, ...]] = {p.add: (1, 1), p.sub: (1, -1), p.neg: (-1,)}
 
 
@@ -44,22 +47,36 @@ def polynomial_of(node: Node) -> Polynomial:
     return dict(node.params["terms"])
 
 
-class _Sum(NamedTuple):
-    """A node written as operators applied to some bases, plus a rest."""
+class _Operand(NamedTuple):
+    """What an operator is applied to, and what the result is then multiplied by, if anything."""
 
-    operators: Mapping[Node, Polynomial]
+    base: Node
+    factor: Node | None = None
+
+    def apply(self, polynomial: Polynomial) -> Node:
+        derivative = partial(self.base, polynomial)
+        return p.mul(self.factor, derivative) if self.factor else derivative
+
+
+class _Sum(NamedTuple):
+    """A node written as operators applied to some operands, plus a rest."""
+
+    operators: Mapping[_Operand, Polynomial]
     rest: Node | None
 
     def scaled(self, factor: Fraction) -> _Sum:
+        if factor == 1:
+            return self
         operators = {
-            base: {term: c * factor for term, c in polynomial.items()}
-            for base, polynomial in self.operators.items()
+            operand: {term: c * factor for term, c in polynomial.items()}
+            for operand, polynomial in self.operators.items()
         }
         return _Sum(operators, self.rest and p.scale(self.rest, float(factor)))
 
-    def in_range(self) -> bool:
+    def manageable(self) -> bool:
         weights = [abs(c) for polynomial in self.operators.values() for c in polynomial.values()]
-        return all(_SMALLEST_WEIGHT <= weight <= _LARGEST_WEIGHT for weight in weights)
+        in_range = all(_SMALLEST_WEIGHT <= weight <= _LARGEST_WEIGHT for weight in weights)
+        return in_range and 0 < len(self.operators) <= _MOST_OPERANDS
 
 
 class Partials:
@@ -68,49 +85,132 @@ class Partials:
     def __init__(self) -> None:
         self._sums: dict[Node, _Sum] = {}
         self._tidy: dict[Node, Node] = {}
+        #: Derivatives side by side, as in a gradient, and what is made of those entry by entry.
+        self._joined: set[Node] = set()
+        self._slices: dict[p.Window, dict[Node, Node]] = defaultdict(dict)
 
     def tidy(self, nodes: Sequence[Node]) -> list[Node]:
         return rebuild(nodes, lambda node, args: self.merge(reapply(node, args)), self._tidy)
 
     def merge(self, node: Node) -> Node:
         """Return `node`, whose arguments are tidy, with its partial derivatives merged."""
-        merged = self._merge(node)
+        merged = self._merge(node) if any(map(self._is_derived, node.args)) else node
         self._tidy[merged] = merged
         return merged
 
+    def _like(self, node: Node, *args: Node) -> Node:
+        return self.merge(node.op.with_args(node, args))
+
+    def _is_derived(self, node: Node) -> bool:
+        node = _uncut(node)
+        return node.op is PARTIAL or node in self._sums or node in self._joined
+
     def _merge(self, node: Node) -> Node:
-        if not any(arg.op is PARTIAL or arg in self._sums for arg in node.args):
-            return node
-        first = node.args[0]
-        moves = node.op in (p.reshape, p.slice_, p.permute)
+        first, terms = node.args[0], _linear_terms(node)
         # A sum to a scalar stays outside, where the next request looks for it.
-        if first.op is PARTIAL and (moves or (node.op is p.reduce_sum and node.type.size != 1)):
+        sums = node.op is p.reduce_sum and node.type.size != 1
+        moves = node.op in (p.reshape, p.slice_, p.permute)
+        varying = [arg for _, arg in terms] or ([first] if moves or sums else [])
+        varying = [arg for arg in varying if p.uniform_value(arg) is None]
+        if varying and all(arg.op is p.stop_gradient for arg in varying):
+            return p.stop_gradient(self._like(node, *map(_uncut, node.args)))
+        if first.op is PARTIAL and (moves or sums):
             return partial(node.op.with_args(node, first.args), polynomial_of(first))
-        parts = [self._as_sum(arg).scaled(weight) for weight, arg in _linear_terms(node)]
-        if not parts:
+        if first in self._joined and (moves or sums):
+            return self._of_joined(node)
+        if first in self._sums and node.op is p.reshape:
+            self._note_reshaped(node, self._sums[first])
+        entrywise = isinstance(node.op, p.Elementwise) and node.op is not p.variable
+        if node.op is p.concat or (entrywise and not self._joined.isdisjoint(node.args)):
+            self._joined.add(node)
+        elif terms:
+            return self._regrouped(node, [self._as_sum(arg).scaled(w) for w, arg in terms])
+        elif node.op is p.mul and any(arg.op is PARTIAL for arg in node.args):
+            # In div(k ∇u), each second derivative comes with the same factor.
+            factor, derivative = sorted(node.args, key=_order)
+            operand = _Operand(derivative.args[0], factor)
+            self._sums[node] = _Sum({operand: polynomial_of(derivative)}, None)
+        return node
+
+    def _note_reshaped(self, node: Node, whole: _Sum) -> None:
+        def reshaped(part: Node | None) -> Any:
+            return part and p.reshape(part, shape=node.shape)
+
+        operators = {_Operand(*map(reshaped, o)): terms for o, terms in whole.operators.items()}
+        if len(operators) == len(whole.operators):
+            self._sums[node] = _Sum(operators, reshaped(whole.rest))
+
+    def _of_joined(self, node: Node) -> Node:
+        """Take a slice, move or sum down to the columns, so that unread ones are never computed."""
+        joined = node.args[0]
+        if node.op is p.slice_ and joined.op is not p.concat:
+            return self._sliced(joined, node.params["window"])
+        if joined.op is not p.concat or node.op is p.slice_:
             return node
-        operators: dict[Node, Polynomial] = {}
+        axis = p.primitive_of(node).labels(node)[0][joined.params["axis"]]
+        if axis is None:
+            return node
+        if axis < 0:
+            summed = [self._like(node, piece) for piece in joined.args]
+            if not all(term.op is PARTIAL or term in self._sums for term in summed):
+                return node
+            return functools.reduce(lambda a, b: self.merge(p.add(a, b)), summed)
+        pieces = []
+        for piece in joined.args:
+            if node.op is p.reshape:
+                size = piece.shape[joined.params["axis"]]
+                shape = (*node.shape[:axis], size, *node.shape[axis + 1 :])
+                pieces.append(self.merge(p.reshape(piece, shape=shape)))
+            else:
+                pieces.append(self._like(node, piece))
+        return self.merge(p.concat(*pieces, axis=axis))
+
+    def _sliced(self, top: Node, window: p.Window) -> Node:
+        known = self._slices[window]
+        pending = [top]
+        while pending:
+            node = pending[-1]
+            if node not in self._joined or node.op is p.concat:
+                known[node] = self.merge(p.slice_(node, window=window))
+            elif missing := [arg for arg in node.args if arg not in known]:
+                pending += missing
+                continue
+            else:
+                known[node] = self._like(node, *[known[arg] for arg in node.args])
+            pending.pop()
+        return known[top]
+
+    def _regrouped(self, node: Node, parts: Sequence[_Sum]) -> Node:
+        operators: dict[_Operand, Polynomial] = {}
         for part in parts:
-            for base, polynomial in part.operators.items():
-                known = operators.get(base, {})
-                operators[base] = {
-                    **known,
-                    **{t: known.get(t, 0) + c for t, c in polynomial.items()},
-                }
+            for operand, polynomial in part.operators.items():
+                known = operators.get(operand, {})
+                added = {term: known.get(term, 0) + c for term, c in polynomial.items()}
+                operators[operand] = {**known, **added}
         whole = _Sum(operators, p.total(part.rest for part in parts))
         # A term that cancels must still pass on a NaN, so it is left as written too.
-        if not operators or not whole.in_range():
+        if not whole.manageable():
             return node
         shares_a_base = len(operators) < sum(len(part.operators) for part in parts)
         if shares_a_base or (whole.rest is None and len(operators) == 1):
-            node = p.total([whole.rest, *map(partial, operators, operators.values())]) or node
+            node = (
+                p.total([whole.rest, *[o.apply(terms) for o, terms in operators.items()]]) or node
+            )
         self._sums[node] = whole
         return node
 
     def _as_sum(self, node: Node) -> _Sum:
         if node.op is PARTIAL:
-            return _Sum({node.args[0]: polynomial_of(node)}, None)
+            return _Sum({_Operand(node.args[0]): polynomial_of(node)}, None)
         return self._sums.get(node) or _Sum({}, node)
+
+
+def _uncut(node: Node) -> Node:
+    return node.args[0] if node.op is p.stop_gradient else node
+
+
+def _order(node: Node) -> int:
+    return max(map(len, polynomial_of(node))) if node.op is PARTIAL else 0
 
 
 def _linear_terms(node: Node) -> list[tuple[Fraction, Node]]:
@@ -137,7 +237,7 @@ class Path:
 
     def order(self) -> int:
         """Return the highest order of derivative on the path."""
-        return max((len(t) for node in self.partials for t in polynomial_of(node)), default=0)
+        return max(map(_order, self.partials), default=0)
 
     def terms(self) -> int:
         """Return how many partial derivatives are written on the path."""
