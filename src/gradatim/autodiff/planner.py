@@ -150,6 +150,8 @@ class _Plan:
             return None
 
     def _gradient(self, node: Node, request: Request, x: Node, result: Node) -> Node:
+        if node.params.get("reverse"):
+            raise _StandAside(_ONE_PASS)
         path = dependents(request.outputs, [x])
         if not set(request.cuts).isdisjoint(path):
             raise _StandAside("no_grad_vars or stop_gradient cuts its path")

@@ -7,10 +7,21 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.transpose import Cotangent, pull_back
-from gradatim.ir import Node, Op, pick
+from gradatim.ir import Node, Op, pick, rebuild
 from gradatim.ir.graph import BUNDLE
 
 GRADIENT = Op("gradient")
+
+
+def reversed_since(outputs: Sequence[Node], first: Node) -> list[Node]:
+    """Return `outputs` with each request that is younger than `first` bound to reverse mode."""
+
+    def bind(node: Node, args: list[Node]) -> Node | None:
+        if node.op is GRADIENT and node.serial > first.serial:
+            return Node(GRADIENT, tuple(args), {**node.params, "reverse": True}, BUNDLE)
+        return None
+
+    return rebuild(outputs, bind)
 
 
 class Request(NamedTuple):

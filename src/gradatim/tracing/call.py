@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,11 +18,13 @@ from gradatim.core.tensor import Tensor, TracedFloat, outlived
 from gradatim.eager.walk import Walk
 from gradatim.ir import Array, Graph, Node, array_type, placeholder
 from gradatim.tracing.executable import Executable
-from gradatim.tracing.guards import Guards, noting_calls
+from gradatim.tracing.guards import Guards
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
+from gradatim.tracing.usage import Usage
 
 ARRAYS = (np.ndarray, np.floating)
+_step_of = operator.attrgetter("_step")
 
 
 def state_of(tensor: Tensor) -> Hashable:
@@ -41,6 +44,24 @@ def _global_random_state() -> Any:
     )
 
 
+class EarlierHistory(RuntimeError):
+    """A gradient in the function runs through history from before the call."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} takes a gradient through history that a tensor had before the call. "
+            "Compute that tensor inside the function, or detach it."
+        )
+
+
+def _needs_earlier_history(trace: Trace, outer: dict[Any, Any]) -> bool:
+    """`outer` has the step outside for each local step that stands for one."""
+    asked = [step for local, step in outer.items() if local in trace.asked]
+    computed: dict[Any, Step] = {local: s for local, s in outer.items() if s and s.rule}
+    behind = [parent for step in computed.values() for parent in step.parents if parent]
+    return not trace.swept.isdisjoint(computed) or bool(asked and Walk(behind, asked).targets)
+
+
 class TracedCall:
     """The trace of `function(leaves)`, for all calls whose leaves are like these."""
 
@@ -55,11 +76,18 @@ class TracedCall:
         self._trace = trace = Trace(name)
         self._array_inputs: list[tuple[int, Node]] = []
         self._positions: dict[Outsider, int] = {}
-        before = _global_random_state()
+        before, usage = _global_random_state(), Usage()
         with Setting(recorder, trace):
             local = [self._admit(position, leaf) for position, leaf in enumerate(leaves)]
-            with noting_calls() as called:
-                returned = function(local)
+            try:
+                with usage.recording():
+                    returned = function(local)
+            except ValueError as error:
+                # An input looks unused when the path to it lies outside the trace.
+                outer = {o.step: o.tensor._step for o in trace.outsiders if o.tensor is not None}
+                if _needs_earlier_history(trace, outer):
+                    raise EarlierHistory(name) from error
+                raise
             self._returned, self._structure = flatten(returned)
             results = self._plan_results()
         if _global_random_state() != before:
@@ -67,24 +95,54 @@ class TracedCall:
                 f"{name} draws from NumPy's or Python's global generator, so every compiled call "
                 "would reuse the numbers of the first. Use gd.random, or pass them as arguments."
             )
-        self._outsiders = list(trace.outsiders)
-        self._arrays = [held for held in trace.arrays if held.unchanged()]
-        self._suppliers = list(trace.suppliers.items())
-        self._tracked = [outsider for outsider in self._outsiders if outsider.step]
-        leaf_steps = [outsider.step for outsider in self._tracked if outsider.step]
-        self.executable = Executable(trace, results, leaf_steps, compile)
-
-        read = {id(h.array if h.array.base is None else h.array.base) for h in self._arrays}
-        self._guards = Guards(called, [*roots, *trace.holders], read)
+        self._guards = Guards(usage, [*roots, *trace.holders], trace.settle_arrays())
         trace.forget_arguments()
-        self._captured = [o.tensor for o in self._outsiders if o.tensor is not None]
+        # Captured tensors come first, so that a call need only put its arguments after them.
+        self._outsiders = outsiders = sorted(trace.outsiders, key=lambda o: o.tensor is None)
+        self._slots = {outsider: slot for slot, outsider in enumerate(outsiders)}
+        self._captured = [o.tensor for o in outsiders if o.tensor is not None]
+        self._argument_positions = [self._positions[o] for o in outsiders if o.tensor is None]
+        self._tracked = [outsider for outsider in outsiders if outsider.step]
+        self._grads_read = [o for o in outsiders if o.had_grad is not None]
+        self._grad_inputs = {self._slots[o]: o.grad_input for o in outsiders if o.grad_input}
+        self._arrays = list(trace.arrays)
+        self._suppliers = list(trace.suppliers.values())
+        inputs = [
+            *[outsider.input for outsider in outsiders],
+            *[node for _, node in self._array_inputs],
+            *[held.input for held in self._arrays],
+            *self._grad_inputs.values(),
+            *trace.suppliers,
+        ]
+        leaf_steps = [outsider.step for outsider in outsiders if outsider.step]
+        self.executable = Executable(trace, inputs, results, leaf_steps, compile)
+        self._tracked_slots = [self._slots[outsider] for outsider in self._tracked]
+        writes = [(self._slots[o], index, new, o.captured) for o, index, new in self._writes]
+        self._value_writes = [
+            (slot, i) for slot, i, new, captured in writes if captured and not new
+        ]
+        self._other_writes = [write for write in writes if write[2] or not write[3]]
+        #: The results that become tensors of their own. The others are only new values.
+        self._wrapped = {entry[1] for entry in (*self._computed, *self._other_writes)}
+        self._wrapped.update(index for _, index in self._grad_writes if index is not None)
+
         self._captured_states = list(map(state_of, self._captured))
+        self._remember_steps()
         self._captured_at = {
-            id(o.tensor): self._positions.get(o) for o in self._outsiders if o.tensor is not None
+            id(o.tensor): self._positions.get(o) for o in outsiders if o.tensor is not None
         }
         self._pinned = [(i, o.tensor) for o, i in self._positions.items() if o.captured]
-        self._grads_read = [o for o in self._outsiders if o.had_grad is not None]
-        self._has_history = any(self._has_own_history(o, leaves) for o in self._tracked)
+        #: Whether a gradient that the function takes may run through history from before the call.
+        self._may_leave = bool(trace.asked) and any(
+            self._has_own_history(outsider, leaves) for outsider in self._tracked
+        )
+
+    def _remember_steps(self) -> None:
+        """Prepare the quick check, which holds while captured tensors are leaves without hooks."""
+        steps = [tensor._step for tensor in self._captured]
+        self._hooks = [step.noted().hooks for step in steps if step and not step.rule]
+        plain = not any(self._hooks) and not any(step.rule for step in steps if step)
+        self._steps = steps if plain else None
 
     def _has_own_history(self, outsider: Outsider, leaves: Sequence[Any]) -> bool:
         step = self._tensor(outsider, leaves)._step
@@ -154,8 +212,10 @@ class TracedCall:
 
     def changed(self, leaves: Sequence[Any]) -> str | None:
         """Return what makes this trace wrong for a call with these leaves, if anything does."""
-        if list(map(state_of, self._captured)) != self._captured_states:
-            return "stop_gradient or the hooks of a tensor that it reaches"
+        if list(map(_step_of, self._captured)) != self._steps or any(self._hooks):
+            if list(map(state_of, self._captured)) != self._captured_states:
+                return "stop_gradient or the hooks of a tensor that it reaches"
+            self._remember_steps()
         for outsider in self._grads_read:
             if (self._tensor(outsider, leaves)._grad is not None) != outsider.had_grad:
                 return "whether a tensor has a .grad"
@@ -166,51 +226,55 @@ class TracedCall:
             ):
                 return "which arguments are tensors that it also reaches otherwise"
         for held in self._arrays:
-            if held.array.shape != held.snapshot.shape or held.array.dtype != held.snapshot.dtype:
+            if not held.keeps_its_type():
                 return "the shape of an array that it reaches"
         return self._guards.changed()
 
-    def leaves_the_trace(self, leaves: Sequence[Any]) -> bool:
-        """Whether a gradient that the function takes runs through history from before the call."""
-        if not self._has_history or not self._trace.asked:
-            return False
-        outer: dict[Any, Any] = {o.step: self._tensor(o, leaves)._step for o in self._tracked}
-        asked = [step for local, step in outer.items() if local in self._trace.asked]
-        computed: dict[Any, Step] = {local: step for local, step in outer.items() if step.rule}
-        behind = [parent for step in computed.values() for parent in step.parents if parent]
-        return not self._trace.swept.isdisjoint(computed) or bool(
-            asked and Walk(behind, asked).targets
-        )
+    def check_history(self, leaves: Sequence[Any]) -> None:
+        """Raise `EarlierHistory` if a gradient would need more than the trace has."""
+        if self._may_leave:
+            outer = {o.step: self._tensor(o, leaves)._step for o in self._tracked}
+            if _needs_earlier_history(self._trace, outer):
+                raise EarlierHistory(self._trace.name)
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
-        tensors: dict[Outsider, Any] = {
-            o: leaves[self._positions[o]] if o.tensor is None else o.tensor for o in self._outsiders
-        }
-        values: dict[Node, Array] = {o.input: tensor._value for o, tensor in tensors.items()}
+        executable, tensors = self.executable, self._captured
+        if self._argument_positions:
+            tensors = tensors + [leaves[position] for position in self._argument_positions]
+        values: list[Array] = [tensor._value for tensor in tensors]
+        taped = executable.differentiable and grad_enabled.get()
         # What is saved for a backward step must not change with the user's arrays.
-        copy = True if self.executable.differentiable and grad_enabled.get() else None
+        convert: Any = np.array if taped else np.asarray
         for position, node in self._array_inputs:
-            values[node] = np.array(leaves[position], node.type.dtype, copy=copy)
+            values.append(convert(leaves[position], node.type.dtype))
         for held in self._arrays:
-            values[held.input] = np.array(held.array, held.input.dtype, copy=copy)
-        for outsider in self._grads_read:
-            if outsider.grad_input:
-                values[outsider.grad_input] = tensors[outsider]._grad._value
-        for node, supply in self._suppliers:
-            values[node] = supply()
-        results = self.executable(values, [tensors[outsider]._step for outsider in self._tracked])
+            values.append(convert(held.array, held.input.type.dtype))
+        for slot in self._grad_inputs:
+            values.append(tensors[slot]._grad._value)  # type: ignore[union-attr]
+        for supply in self._suppliers:
+            values.append(supply())
+        arrays = executable.run(values)
 
-        for outsider, index, new_history in self._writes:
-            tensors[outsider]._value = results[index]._value
-            if new_history:
-                tensors[outsider]._step = results[index]._step
+        parents = [tensors[slot]._step for slot in self._tracked_slots] if taped else ()
+        results = {i: executable.result(i, arrays[i], values, parents) for i in self._wrapped}
+        for slot, index in self._value_writes:
+            tensors[slot]._value = arrays[index]
+        for slot, index, new_history, captured in self._other_writes:
+            tensor = tensors[slot]
+            if tensor._view and not captured:
+                # The trace didn't see the tensor that this argument is a view of.
+                with Setting(grad_enabled, new_history):
+                    tensor.copy_(results[index])
+            else:
+                tensor._value = arrays[index]
+                tensor._step = results[index]._step if new_history else tensor._step
         for outsider, required in self._flag_writes:
-            tensors[outsider].requires_grad = required
+            tensors[self._slots[outsider]].requires_grad = required
         for outsider, grad in self._grad_writes:
-            tensors[outsider]._grad = None if grad is None else results[grad]
+            tensors[self._slots[outsider]]._grad = None if grad is None else results[grad]
         returned = self._returned.copy()
         for position, index in self._computed:
             returned[position] = results[index]
         for position, outsider in self._passed:
-            returned[position] = tensors[outsider]
+            returned[position] = tensors[self._slots[outsider]]
         return self._structure.unflatten(returned)

@@ -4,108 +4,166 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+from gradatim import primitives as p
 from gradatim.autodiff.planner import lower
+from gradatim.autodiff.requests import reversed_since
 from gradatim.backends.compiled import Compiled
-from gradatim.core.context import Setting, grad_enabled, recorder
+from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import make_leaf
-from gradatim.core.tape import Rule, Step
+from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
 from gradatim.eager.walk import Walk, dense
-from gradatim.ir import INPUT, Array, Graph, Node, placeholder, rebuild, toposort
+from gradatim.ir import BOOL, INPUT, Array, Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ops.comparison import where
+from gradatim.tracing.guards import Guards
 from gradatim.tracing.trace import Trace
+from gradatim.tracing.usage import Usage
 
 # Differentiating through a trace adds to it, which one thread at a time may do.
 _reopening = threading.RLock()
 
 
+class _Backward(NamedTuple):
+    function: Executable
+    #: The leaves that it gives gradients for.
+    reached: list[Step]
+    #: On what its hooks and `PyLayer`s read.
+    guards: Guards
+    #: For the inputs that the forward call doesn't have, which those may have reached.
+    suppliers: list[Callable[[], Array]]
+
+
 class Executable(Rule):
     """Computes `results`, which are local tensors of `trace`.
 
-    `leaves` are the local steps that stand for tensors outside. A backward step is traced from
-    the same tape and compiled in turn, so hooks and `PyLayer`s inside keep their meaning.
+    It is given a value for each of `inputs`. `leaves` are the local steps that stand for tensors
+    outside. A backward step is traced from the same tape and compiled in turn, so hooks and
+    `PyLayer`s inside keep their meaning. Such a step names its `seed`.
     """
 
     def __init__(
         self,
         trace: Trace,
+        inputs: Sequence[Node],
         results: Sequence[Tensor],
         leaves: Sequence[Step],
         compile: Callable[[Graph], Compiled],
+        seed: Node | None = None,
     ) -> None:
         self.name = f"the compiled function {trace.name}"
         self._trace = trace
+        self._inputs = inputs
         self._results = [result._alias() for result in results]
         self._leaves = leaves
         self._compile = compile
         self._types = [result._type for result in results]
-        self._backwards: dict[Any, tuple[Executable, Node, list[Step]]] = {}
-        outputs, notes = lower(rebuild([r._value for r in results], known=trace.overwritten()))
+        self._backwards: dict[Any, _Backward] = {}
+        outputs = [result._value for result in results]
+        if trace.overwritten:
+            outputs = rebuild(outputs, known=dict(trace.overwritten))
+        outputs, notes = lower(reversed_since(outputs, seed) if seed else outputs)
+        #: For each gradient that is zero outside a mask, the place of the mask among the outputs.
+        self.masks: dict[int, int] = {}
+        #: The gradients that are symbolic zeros: any other would be computed from the seed.
+        self.zeros = {
+            i for i, output in enumerate(outputs) if seed and p.uniform_value(output) == 0
+        }
+        for index, output in enumerate(list(outputs) if seed else ()):
+            if output.op is p.where and p.uniform_value(output.args[2]) == 0:
+                self.masks[index] = len(outputs)
+                outputs.append(output.args[0])
         self.notes = [*trace.notes, *notes]
-        inputs = sorted((n for n in toposort(outputs) if n.op is INPUT), key=lambda n: n.serial)
-        self.graph = Graph(tuple(inputs), tuple(outputs))
+        used = sorted((n for n in toposort(outputs) if n.op is INPUT), key=lambda n: n.serial)
+        self.graph = Graph(tuple(used), tuple(outputs))
+        positions = {node: index for index, node in enumerate(inputs)}
+        self._positions = [positions[node] for node in used]
         self._reached = [self._leaves_behind(result) for result in results]
         self.differentiable = any(self._reached)
 
-    def _leaves_behind(self, result: Tensor) -> set[Step]:
+    def _leaves_behind(self, result: Tensor) -> list[bool]:
+        """Return a flag for each leaf, or none if `result` depends on none."""
         if result._step is None or not self._leaves:
-            return set()
-        return set(Walk([result._step], self._leaves).targets)
+            return []
+        targets = Walk([result._step], self._leaves).targets
+        return [leaf in targets for leaf in self._leaves] if targets else []
 
     @functools.cached_property
     def compiled(self) -> Compiled:
         return self._compile(self.graph)
 
-    def __call__(
-        self, values: Mapping[Node, Array], parents: Sequence[Step | None]
-    ) -> list[Tensor]:
-        """Run on the `values` of inputs. `parents` has the step outside for each of the leaves."""
-        arrays = self.compiled.run(*map(values.__getitem__, self.graph.inputs))
-        results = list(map(wrap, arrays, self._types))
-        if self.differentiable and grad_enabled.get():
-            self._attach(results, values, parents)
-        return results
+    def run(self, values: Sequence[Array]) -> Sequence[Array]:
+        """Return the value of each result."""
+        return self.compiled.run(*[values[position] for position in self._positions])
 
-    def _attach(self, results: list[Tensor], values: Any, parents: Sequence[Step | None]) -> None:
-        # One step for each result, so that each depends on just the leaves that it reaches.
-        for index, reached in enumerate(self._reached):
-            if reached:
-                behind = [
-                    s if leaf in reached else None
-                    for leaf, s in zip(self._leaves, parents, strict=True)
-                ]
-                if any(behind):
-                    results[index]._step = Step(self, behind, (index, values), self._types[index])
+    def result(
+        self, index: int, array: Array, values: Sequence[Array], parents: Sequence[Step | None]
+    ) -> Tensor:
+        """Return one result of a run on `values`, with its history.
+
+        `parents` has the step outside for each leaf, or is empty if no history is kept. Each result
+        gets a step of its own, so that it depends on just the leaves that it reaches.
+        """
+        type, reached = self._types[index], self._reached[index]
+        if reached and parents:
+            behind = [step if hit else None for hit, step in zip(reached, parents, strict=True)]
+            if any(behind):
+                return wrap(array, type, Step(self, behind, (index, values), type))
+        return wrap(array, type)
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
-        index, values = step.saved
+        if recorder.get() is not None:
+            raise RuntimeError(
+                f"A traced gradient can't pass through an earlier call of {self.name}. Call it "
+                "inside the function that is traced."
+            )
+        index, saved = step.saved
+        masks = [cotangent.mask._value] if isinstance(cotangent, Masked) else []
+        key = (index, wanted, bool(masks))
         with _reopening:
-            if (index, wanted) not in self._backwards:
-                self._backwards[index, wanted] = self._trace_backward(index, wanted)
-        function, seed_input, reached = self._backwards[index, wanted]
-        seed = dense(cotangent, step.type)
-        values = {**self._present_values(), **values, seed_input: seed._value}
-        gradients = dict(zip(reached, function(values, [*step.parents, seed._step]), strict=True))
+            backward = self._backwards.get(key)
+            if backward is None or backward.guards.changed():
+                backward = self._backwards[key] = self._trace_backward(*key)
+        seed, function = dense(cotangent, step.type), backward.function
+        values = [*saved, seed._value, *masks, *[supply() for supply in backward.suppliers]]
+        parents = [*step.parents, seed._step] if grad_enabled.get() else []
+        arrays = function.run(values)
+        gradients: dict[Step, Tensor | Masked] = {}
+        for position, leaf in enumerate(backward.reached):
+            if position in function.zeros:
+                continue
+            gradient = gradients[leaf] = function.result(
+                position, arrays[position], values, parents
+            )
+            if position in function.masks:
+                mask = arrays[function.masks[position]]
+                gradients[leaf] = Masked(gradient, wrap(mask, array_type(mask.shape, BOOL)))
         return [gradients.get(leaf) for leaf in self._leaves]
 
-    def _present_values(self) -> dict[Node, Array]:
-        """Return the inputs that a hook or a `PyLayer` may have reached only on the way back."""
-        trace = self._trace
-        values = {o.input: o.tensor._value for o in trace.outsiders if o.tensor is not None}
-        return values | {held.input: held.array for held in trace.arrays}
-
-    def _trace_backward(self, index: int, wanted: tuple[bool, ...]) -> Any:
+    def _trace_backward(self, index: int, wanted: tuple[bool, ...], masked: bool) -> _Backward:
+        trace, usage = self._trace, Usage()
         result, seed_input = self._results[index], placeholder(self._types[index])
+        masks = [placeholder(array_type(result.shape, BOOL))] if masked else []
         targets = [leaf for leaf, want in zip(self._leaves, wanted, strict=True) if want]
-        with Setting(recorder, self._trace):
-            seed = self._trace.adopt(seed_input)
+        with Setting(recorder, trace), enable_grad(), trace.without_writes(), usage.recording():
+            seed = trace.adopt(seed_input)
             make_leaf(seed)
             assert seed._step is not None
+            if masked:
+                result = where(trace.adopt(masks[0]), result, 0)
             plan = Pass([result], [seed], targets, (), True, True, muted=self._leaves, repeat=True)
             gradients = plan.run(plan.walk())
-        leaves = [*self._leaves, seed._step]
-        function = Executable(self._trace, list(gradients.values()), leaves, self._compile)
-        return function, seed_input, list(gradients)
+        guards = Guards(usage, (), trace.settle_arrays())
+        late = trace.present_values(set(self._inputs))
+        function = Executable(
+            trace,
+            [*self._inputs, seed_input, *masks, *late],
+            list(gradients.values()),
+            [*self._leaves, seed._step],
+            self._compile,
+            seed_input,
+        )
+        return _Backward(function, list(gradients), guards, list(late.values()))

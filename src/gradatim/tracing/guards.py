@@ -2,207 +2,235 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import gc
+import itertools
+import math
 import operator
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradatim.core.context import is_library_file
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
+from gradatim.tracing.usage import ENTRIES, Usage, is_users, names_in, owner_of
 
 _MISSING = object()
 _VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool_)
 _CONTAINERS = (list, tuple, dict)
 # A longer container is data, and checking it on every call would cost more than the call.
 _LONGEST_FOLLOWED = 4096
-_NOT_THE_USERS = ("gradatim", "numpy", "scipy", "optree", "llvmlite")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LONGEST_SETTINGS = 64
 
 
-def _is_users(path: str, module: str) -> bool:
-    if module.partition(".")[0] in _NOT_THE_USERS and not module.startswith("gradatim.examples"):
-        return False
-    standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in path
-    return not standard and not is_library_file(path)
+class _Found(NamedTuple):
+    """A value whose insides are still to be watched."""
 
-
-@contextmanager
-def noting_calls() -> Iterator[dict[CodeType, dict[str, Any]]]:
-    """Collect the code that runs in the block, each with its globals."""
-    called: dict[CodeType, dict[str, Any]] = {}
-
-    def note(frame: FrameType, event: str, arg: object) -> None:
-        if event == "call":
-            called[frame.f_code] = frame.f_globals
-
-    previous: Any = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield called
-    finally:
-        # cProfile shows itself as an object that can't be called.
-        sys.setprofile(previous if callable(previous) else None)
-        if hasattr(previous, "enable"):
-            previous.enable()
-
-
-class _Names(NamedTuple):
-    globals: frozenset[str]
-    attributes: frozenset[str]
-    #: What the code itself assigns is a side effect, which belongs to trace time.
-    assigned: frozenset[str]
-    assigned_attributes: frozenset[str]
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> _Names:
-    instructions = list(dis.get_instructions(code))
-
-    def names(*opnames: str) -> frozenset[str]:
-        return frozenset(i.argval for i in instructions if i.opname in opnames)
-
-    return _Names(
-        names("LOAD_GLOBAL", "LOAD_NAME"),
-        names("LOAD_ATTR", "LOAD_METHOD"),
-        names("STORE_GLOBAL") | (names("STORE_DEREF") & frozenset(code.co_freevars)),
-        names("STORE_ATTR"),
-    )
+    label: str
+    value: Any
+    #: The variable, attribute or key by which code loads it, if it has one.
+    name: str | None = None
+    #: Whether all of it matters, as in a module, or just what the user's code may use.
+    whole: bool = False
+    #: Whether it lies in a container that the code assigns to, such as a log.
+    logged: bool = False
 
 
 class Guards:
-    """Watches the variables that the user's code in `called` names, and the objects in `roots`.
+    """Watches the variables that the user's code named, and the objects in `roots`.
 
-    `read` has the ids of the arrays that are read on every call. Any other array that the code
-    names may have been computed with by NumPy, so its contents are watched.
+    `direct_uses` counts, by the id of an array's owner, the places that gave it to an operator.
+    Those read it on every call. If the code uses it anywhere else, NumPy may have computed with
+    it, so its contents are watched.
     """
 
-    def __init__(
-        self, called: dict[CodeType, dict[str, Any]], roots: Iterable[Any], read: set[int]
-    ) -> None:
-        self._labels: list[str] = []
-        self._getters: list[Callable[[], Any]] = []
-        self._values: list[Any] = []
-        self._contents: list[tuple[str, Array, bytes]] = []
-        self._read = read
-        self._seen: set[Any] = set()
-        self._pending: list[tuple[str, Any, bool]] = [(type(r).__name__, r, False) for r in roots]
-        users = {
-            code: scope
-            for code, scope in called.items()
-            if _is_users(code.co_filename, str(scope.get("__name__")))
-        }
-        names = [_names_in(code) for code in users]
-        self._assigned = frozenset[str]().union(*[n.assigned_attributes for n in names])
-        self._attributes = frozenset[str]().union(*[n.attributes for n in names])
-        self._watch_variables(users, frozenset[str]().union(*[n.assigned for n in names]))
-        while self._pending:
-            self._follow(*self._pending.pop())
-        self._seen.clear()
-
-    def _watch(self, label: str, key: Any, getter: Callable[[], Any], whole: bool = False) -> None:
-        if key not in self._seen:
-            self._seen.add(key)
-            value = getter()
-            self._labels.append(label)
-            self._getters.append(getter)
-            self._values.append(value)
-            self._pending.append((label, value, whole))
-
-    def _watch_entry(self, label: str, mapping: Any, key: Any, whole: bool = False) -> None:
-        self._watch(label, (id(mapping), key), functools.partial(mapping.get, key, _MISSING), whole)
-
-    def _watch_variables(
-        self, users: dict[CodeType, dict[str, Any]], assigned: frozenset[str]
-    ) -> None:
-        for code, scope in users.items():
-            for name in _names_in(code).globals - assigned:
-                self._watch_entry(name, scope, name)
-        # A frame doesn't show its cells, so the functions are found from their code.
-        closures = [code for code in users if code.co_freevars]
-        for function in gc.get_referrers(*closures) if closures else ():
-            if isinstance(function, FunctionType) and function.__code__ in users:
-                cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-                for name, cell in cells:
-                    if name not in assigned and not repr(cell).endswith("empty>"):
-                        self._watch(
-                            name, id(cell), functools.partial(getattr, cell, "cell_contents")
-                        )
-
-    def _follow(self, label: str, value: Any, whole: bool) -> None:
-        """Watch what is inside `value`: all of it if `whole`, or what the code may use."""
-        if isinstance(value, (Tensor, *_VALUES)) or (id(value), whole) in self._seen:
-            return
-        self._seen.add((id(value), whole))
-        if isinstance(value, np.ndarray):
-            owner = value if value.base is None else value.base
-            if id(owner) not in self._read and value.dtype != object:
-                self._contents.append((label, value, value.tobytes()))
-        elif isinstance(value, _CONTAINERS):
-            self._follow_container(label, value, whole)
-        elif isinstance(value, MethodType):
-            self._pending.append((label, value.__self__, False))
-        elif isinstance(value, functools.partial):
-            self._pending.append((label, (value.args, value.keywords), False))
-        elif hasattr(value, "__dict__"):
-            self._follow_object(label, value)
-
-    def _follow_container(self, label: str, container: Any, whole: bool) -> None:
-        if len(container) > _LONGEST_FOLLOWED:
-            return
-        if whole and not isinstance(container, tuple):
-            self._watch(f"len({label})", (id(container), len), container.__len__)
-        for key, item in container.items() if isinstance(container, dict) else enumerate(container):
-            if isinstance(container, tuple):
-                self._pending.append((f"{label}[{key}]", item, whole))
-            elif whole or not isinstance(item, (*_VALUES, type(None))):
-                getter = functools.partial(operator.getitem, container, key)
-                self._watch(f"{label}[{key!r}]", (id(container), key), getter, whole)
-
-    def _follow_object(self, label: str, holder: Any) -> None:
-        stateful = isinstance(holder, Stateful)
-        module = (
-            holder if isinstance(holder, ModuleType) else sys.modules.get(type(holder).__module__)
-        )
-        name = getattr(module, "__name__", "")
-        plain = name in ("types", "argparse") or isinstance(holder, type)
-        if not (stateful or plain or _is_users(getattr(module, "__file__", None) or "", name)):
-            return
-        attributes = vars(holder)
-        # An instance may come to shadow an attribute of its class.
-        inherited = {key for key in self._attributes if hasattr(type(holder), key)}
-        for key in (attributes.keys() | inherited) - self._assigned:
-            if stateful or key in self._attributes:
-                self._watch_entry(f"{label}.{key}", attributes, key, stateful)
-        if stateful:
-            self._watch(f"the attributes of {label}", (id(attributes), len), attributes.__len__)
-        if inherited and not isinstance(holder, type | ModuleType):
-            self._pending.append((type(holder).__name__, type(holder), False))
+    def __init__(self, usage: Usage, roots: Iterable[Any], direct_uses: Mapping[int, int]) -> None:
+        search = _Search(usage, roots)
+        self._labels = [label for label, _ in search.watched]
+        self._getters = [getter for _, getter in search.watched]
+        self._values = [getter() for getter in self._getters]
+        self._contents = [
+            (label, array, array.tobytes()) for label, array in search.computed_with(direct_uses)
+        ]
 
     def changed(self) -> str | None:
         """Return the name of something that has changed since the trace, if anything has."""
         try:
-            values = list(map(operator.call, self._getters))
+            if not all(map(operator.is_, map(operator.call, self._getters), self._values)):
+                for label, get, old in zip(self._labels, self._getters, self._values, strict=True):
+                    if not _same(get(), old):
+                        return label
         except (LookupError, ValueError):
             return "a variable or an entry that is gone"
-        if not all(map(operator.is_, values, self._values)):
-            for label, new, old in zip(self._labels, values, self._values, strict=True):
-                if new is not old and not _equal_values(new, old):
-                    return label
         for label, array, contents in self._contents:
             if array.tobytes() != contents:
                 return f"the contents of {label}"
         return None
 
 
-def _equal_values(a: Any, b: Any) -> bool:
-    return type(a) is type(b) and isinstance(a, _VALUES) and repr(a) == repr(b)
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, _VALUES) and repr(a) == repr(b))
+
+
+def _is_model_state(value: Any) -> bool:
+    return isinstance(value, Stateful) or (isinstance(value, Tensor) and value._home is None)
+
+
+def _contents_of(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+class _Search:
+    """Finds what to watch. What the code itself assigns is a side effect, and is left out."""
+
+    def __init__(self, usage: Usage, roots: Iterable[Any]) -> None:
+        self.watched: list[tuple[str, Callable[[], Any]]] = []
+        self._usage = usage
+        self._arrays: dict[int, list[_Found]] = defaultdict(list)
+        self._keys: set[Any] = set()
+        self._followed: set[tuple[int, bool]] = set()
+        self._attributes = frozenset[str]().union(*[names_in(c).attributes for c in usage.called])
+        holders = (*roots, *usage.receivers.values())
+        self._pending = [_Found(type(holder).__name__, holder) for holder in holders]
+        self._watch_globals()
+        self._watch_cells()
+        while self._pending:
+            self._follow(self._pending.pop())
+
+    def computed_with(self, direct_uses: Mapping[int, int]) -> list[tuple[str, Array]]:
+        """Return the arrays that may have been used other than as an operator's operand."""
+        loads = [names_in(code).loads for code in self._usage.called]
+        has_temporaries = not self._arrays.keys() >= direct_uses.keys()
+        suspects: dict[int, tuple[str, Array]] = {}
+        for owner, finds in self._arrays.items():
+            names = {found.name for found in finds}
+            aliases = self._usage.aliases.get(owner, ())
+            # Handing it on to a local variable is a use that computes nothing.
+            uses = sum(sum(c[name] for c in loads) if name else 1 for name in names) + sum(
+                names_in(code).loads[name] * (name not in names) - 1 for code, name in aliases
+            )
+            if uses > direct_uses.get(owner, -math.inf) or (None in names and has_temporaries):
+                suspects.update({id(found.value): found[:2] for found in finds})
+        return list(suspects.values())
+
+    def _watch(self, key: Any, getter: Callable[[], Any], found: _Found) -> None:
+        if key not in self._keys:
+            self._keys.add(key)
+            self.watched.append((found.label, getter))
+            self._pending.append(found)
+
+    def _watch_name(
+        self, label: str, mapping: Any, name: str, assigned: bool, whole: bool = False
+    ) -> None:
+        getter = functools.partial(mapping.get, name, _MISSING)
+        # A parameter that is made on first use can still be replaced.
+        if not assigned or _is_model_state(getter()):
+            self._watch((id(mapping), name), getter, _Found(label, getter(), name, whole))
+
+    def _watch_length(self, label: str, container: Any) -> None:
+        self._watch((id(container), len), container.__len__, _Found(label, None))
+
+    def _watch_globals(self) -> None:
+        called = self._usage.called.items()
+        assigned = {(id(s), name) for code, s in called for name in names_in(code).assigned_globals}
+        for code, scope in called:
+            for name in names_in(code).globals:
+                self._watch_name(name, scope, name, (id(scope), name) in assigned)
+
+    def _watch_cells(self) -> None:
+        # A frame doesn't show its cells, so the functions are found from their code.
+        closed_over = self._usage.closed_over
+        closures = [
+            (f.__code__, list(zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)))
+            for f in (gc.get_referrers(*closed_over) if closed_over else ())
+            if isinstance(f, FunctionType) and f.__code__ in closed_over
+        ]
+        assigned = {
+            id(cell)
+            for code, cells in closures
+            for name, cell in cells
+            if name in names_in(code).assigned_cells
+        }
+        for code, cells in closures:
+            # Other closures with the same code did not run, and are none of this trace's business.
+            steady = [id(cell) not in assigned for _, cell in cells]
+            held = [id(_contents_of(cell)) for _, cell in cells if id(cell) not in assigned]
+            if any(list(itertools.compress(ids, steady)) == held for ids in closed_over[code]):
+                for name, cell in cells:
+                    value = _contents_of(cell)
+                    if id(cell) not in assigned or _is_model_state(value):
+                        getter: Callable[[], Any] = functools.partial(_contents_of, cell)
+                        if value is not None:
+                            getter = functools.partial(getattr, cell, "cell_contents")
+                        self._watch(id(cell), getter, _Found(name, value, name))
+
+    def _follow(self, found: _Found) -> None:
+        label, value = found.label, found.value
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            self._arrays[id(owner_of(value))].append(found)
+        if isinstance(value, (Tensor, *_VALUES)) or (id(value), found.whole) in self._followed:
+            return
+        self._followed.add((id(value), found.whole))
+        inside: Iterable[Any] = ()
+        if isinstance(value, _CONTAINERS):
+            self._follow_container(found)
+        elif isinstance(value, MethodType):
+            inside = (value.__self__, value.__func__)
+        elif isinstance(value, functools.partial):
+            inside = (value.func, *value.args, *value.keywords.values())
+        elif isinstance(value, FunctionType) and value.__code__ in self._usage.called:
+            inside = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        self._pending += [_Found(f"an argument of {label}", item) for item in inside]
+        self._follow_object(label, value)
+
+    def _follow_container(self, found: _Found) -> None:
+        label, container, _, whole, logged = found
+        if len(container) > _LONGEST_FOLLOWED:
+            return
+        logged = logged or ENTRIES in self._usage.written.get(id(container), ())
+        items = dict(container.items() if isinstance(container, dict) else enumerate(container))
+        settings = whole or (not logged and len(items) <= _LONGEST_SETTINGS)
+        layers = items and all(_is_model_state(item) or callable(item) for item in items.values())
+        if (whole or layers) and not isinstance(container, tuple):
+            self._watch_length(f"len({label})", container)
+        for key, item in items.items():
+            name = key if isinstance(key, str) else None
+            entry = _Found(f"{label}[{key!r}]", item, name, whole, logged)
+            if isinstance(container, tuple):
+                self._pending.append(entry)
+            elif settings or not isinstance(item, (*_VALUES, type(None))):
+                getter = functools.partial(operator.getitem, container, key)
+                self._watch((id(container), key), getter, entry)
+
+    def _follow_object(self, label: str, holder: Any) -> None:
+        kind = holder if isinstance(holder, type) else type(holder)
+        module = holder if isinstance(holder, ModuleType) else sys.modules.get(kind.__module__)
+        name, path = getattr(module, "__name__", ""), getattr(module, "__file__", None) or ""
+        stateful = isinstance(holder, Stateful)
+        if name == "builtins" and not hasattr(holder, "__dict__"):
+            return
+        if not (stateful or name in ("types", "argparse") or is_users(path, name)):
+            return
+        attributes = getattr(holder, "__dict__", {})
+        written = self._usage.written.get(id(holder), set())
+        # An instance may come to shadow an attribute of its class.
+        inherited = {key for base in kind.__mro__[:-1] for key in self._attributes & {*vars(base)}}
+        for key in attributes.keys() | inherited:
+            if isinstance(getattr(type(holder), key, None), MemberDescriptorType):
+                getter = functools.partial(getattr, holder, key, _MISSING)
+                if key not in written and key in self._attributes:
+                    self._watch((id(holder), key), getter, _Found(f"{label}.{key}", getter(), key))
+            elif stateful or key in self._attributes:
+                self._watch_name(f"{label}.{key}", attributes, key, key in written, stateful)
+        if stateful:
+            self._watch_length(f"the attributes of {label}", attributes)
+        if inherited:
+            self._pending += [_Found(base.__name__, base) for base in kind.__mro__[:-1]]

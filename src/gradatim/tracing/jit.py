@@ -15,10 +15,10 @@ from gradatim.backends.choice import compiler_for
 from gradatim.core import dtypes
 from gradatim.core.context import grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
-from gradatim.core.dispatch import remember
+from gradatim.core.dispatch import remember, watching
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
-from gradatim.tracing.call import ARRAYS, TracedCall, state_of
+from gradatim.tracing.call import ARRAYS, EarlierHistory, TracedCall, state_of
 from gradatim.tracing.trees import Structure, flatten
 
 _TRACES_BEFORE_WARNING = 8
@@ -44,10 +44,10 @@ def _signature(leaves: Sequence[Any], structure: Structure) -> tuple[Hashable, .
     key: list[Hashable] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
     first: dict[int, int] = {}
     for position, leaf in enumerate(leaves):
-        if isinstance(leaf, Tensor):
-            key.append((state_of(leaf), first.setdefault(id(leaf), position)))
-        elif isinstance(leaf, ARRAYS):
+        if isinstance(leaf, ARRAYS):
             key.append((leaf.dtype, leaf.shape))
+        elif isinstance(leaf, Tensor):
+            key.append((state_of(leaf), first.setdefault(id(leaf), position)))
         else:
             key.append(float if isinstance(leaf, float) else _constant_key(leaf))
     return tuple(key)
@@ -89,22 +89,27 @@ class CompiledFunction:
         return twin
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if recorder.get() is not None:
-            return self._function(*args, **kwargs)
-        call, leaves = self._version(args, kwargs)
-        if not call.leaves_the_trace(leaves):
+        if recorder.get() is not None or watching.get() is not None:
+            # An outer trace takes it in whole, and anomalies are found operator by operator.
+            return self._uncompiled(args, kwargs)
+        try:
+            call, leaves = self._version(args, kwargs)
+        except EarlierHistory as problem:
+            if self._strict:
+                raise
+            warnings.warn(f"{problem} It runs without compiling.", stacklevel=2)
+        else:
             return call(leaves)
-        problem = (
-            f"{self._name} takes a gradient through history that a tensor had before the call. "
-            "Compute that tensor inside the function, or detach it."
-        )
-        if self._strict:
-            raise RuntimeError(problem)
-        warnings.warn(f"{problem} It runs without compiling.", stacklevel=2)
+        return self._uncompiled(args, kwargs)
+
+    def _uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if current := recorder.get():
+            current.uses(self._function)
         leaves, structure = self._flatten(args, kwargs)
-        return self._apply(
-            structure, [as_tensor(x) if isinstance(x, ARRAYS) else x for x in leaves]
-        )
+        if not any(isinstance(leaf, ARRAYS) for leaf in leaves):
+            return self._function(*args, **kwargs)
+        tensors = [as_tensor(leaf) if isinstance(leaf, ARRAYS) else leaf for leaf in leaves]
+        return self._apply(structure, tensors)
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the final program for a call with these arguments, without running it."""
@@ -112,7 +117,10 @@ class CompiledFunction:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Say which mode each derivative takes, what runs natively, and what doesn't and why."""
-        executable = self._version(args, kwargs)[0].executable
+        try:
+            executable = self._version(args, kwargs)[0].executable
+        except EarlierHistory as problem:
+            return f"{problem} It runs without compiling."
         return "\n".join([*executable.notes, *executable.compiled.report])
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
@@ -142,6 +150,7 @@ class CompiledFunction:
         for version in versions:
             change = version.changed(leaves)
             if change is None:
+                version.check_history(leaves)
                 return version, leaves
             cause = cause or change
         with self._tracing:
@@ -152,6 +161,7 @@ class CompiledFunction:
             version = TracedCall(self._name, apply, leaves, roots, self._compile)
             self._versions.pop(key, None)
             remember(self._versions, key, [version, *versions][:_MOST_VERSIONS], _MOST_SIGNATURES)
+        version.check_history(leaves)
         return version, leaves
 
     def _difference(self, key: tuple[Hashable, ...], structure: Structure) -> str:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +22,7 @@ from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
+from gradatim.tracing.usage import owner_of
 
 
 @dataclass(eq=False)
@@ -39,18 +44,23 @@ class Outsider:
 
 @dataclass(eq=False)
 class HeldArray:
-    """A NumPy array that the function reached, and what it held then."""
+    """A NumPy array that the function reached."""
 
     array: Array
-    snapshot: Array
+    #: What it held then, until the function has returned.
+    snapshot: Array | None
     input: Node
 
-    def unchanged(self) -> bool:
-        same_type = (self.array.shape, self.array.dtype) == (
-            self.snapshot.shape,
-            self.snapshot.dtype,
+    def keeps_its_type(self) -> bool:
+        return self.array.shape == self.input.shape and (
+            self.array.dtype == self.input.dtype
+            or dtypes.as_dtype(self.array.dtype) == self.input.dtype
         )
-        return same_type and self.array.tobytes() == self.snapshot.tobytes()
+
+    def unchanged(self) -> bool:
+        if self.snapshot is None or not self.keeps_its_type():
+            return False
+        return self.array.tobytes() == self.snapshot.tobytes()
 
 
 class Trace(Recorder):
@@ -59,6 +69,9 @@ class Trace(Recorder):
     A tensor from outside is never changed: a local one takes its place, and its updates.
     """
 
+    #: Whether axis 0 is taken for rows, so that broadcasting it against itself deserves a warning.
+    has_rows = True
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
@@ -66,6 +79,9 @@ class Trace(Recorder):
         self.arrays: list[HeldArray] = []
         self.suppliers: dict[Node, Callable[[], Array]] = {}
         self.holders: list[object] = []
+        #: Constants for the arrays that the function itself wrote to after using them.
+        self.overwritten: dict[Node, Node] = {}
+        self._array_sites: dict[int, set[Any]] = defaultdict(set)
         self._by_id: dict[int, Outsider] = {}
         self._arrays_by_id: dict[int, HeldArray] = {}
         self._nodes: dict[Step, list[Node]] = {}
@@ -112,6 +128,8 @@ class Trace(Recorder):
         return outsider.local
 
     def array(self, array: Array) -> Tensor:
+        frame = user_frame()
+        self._array_sites[id(owner_of(array))].add((frame.f_code, frame.f_lasti))
         held = self._arrays_by_id.get(id(array))
         if held is None or not held.unchanged():
             input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
@@ -119,13 +137,44 @@ class Trace(Recorder):
             self.arrays.append(held)
         return self.adopt(held.input)
 
-    def overwritten(self) -> dict[Node, Node]:
-        """Return constants for the arrays that the function itself wrote to after using them."""
-        return {
-            held.input: constant(held.snapshot, held.input.dtype)
-            for held in self.arrays
-            if not held.unchanged()
-        }
+    def settle_arrays(self) -> dict[int, int]:
+        """Decide which arrays are read on every call, once the user's code has returned.
+
+        Return how many places gave each to an operator, by the id of its owner.
+        """
+        for held in self.arrays:
+            if held.snapshot is not None and not held.unchanged():
+                self.overwritten[held.input] = constant(held.snapshot, held.input.dtype)
+            held.snapshot = None
+        self.arrays = [held for held in self.arrays if held.input not in self.overwritten]
+        self._arrays_by_id.clear()
+        owners = {id(owner_of(held.array)) for held in self.arrays}
+        sites, self._array_sites = self._array_sites, defaultdict(set)
+        return {owner: len(places) for owner, places in sites.items() if owner in owners}
+
+    def present_values(self, known: Container[Node]) -> dict[Node, Callable[[], Array]]:
+        """Return a way to read each input from outside that is not among `known`."""
+        readers = dict(self.suppliers)
+        for outsider in self.outsiders:
+            if outsider.tensor is not None:
+                readers[outsider.input] = functools.partial(getattr, outsider.tensor, "_value")
+        for held in self.arrays:
+            readers[held.input] = functools.partial(np.array, held.array, held.input.dtype)
+        return {node: read for node, read in readers.items() if node not in known}
+
+    @contextmanager
+    def without_writes(self) -> Iterator[None]:
+        """Raise if the block writes to a tensor from outside: the write would be lost."""
+        before = {outsider: outsider.local._value for outsider in self.outsiders}
+        yield
+        for outsider in self.outsiders:
+            value = before.get(outsider, outsider.first_value)
+            if outsider.local._value is not value:
+                outsider.local._value = value
+                raise RuntimeError(
+                    f"A hook or a PyLayer inside {self.name} writes to a tensor during a backward "
+                    "pass that starts outside. Take the gradient inside the compiled function."
+                )
 
     def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
         input = placeholder(type)
@@ -134,7 +183,7 @@ class Trace(Recorder):
 
     def concrete(self, tensor: Tensor) -> Array:
         known = {o.input: o.tensor._value for o in self.outsiders if o.tensor is not None}
-        known |= {held.input: held.snapshot for held in self.arrays}
+        known |= {h.input: h.array if h.snapshot is None else h.snapshot for h in self.arrays}
         outputs, _ = lower([tensor._value])
         inputs = [node for node in toposort(outputs) if node.op is INPUT]
         if not all(node in known or node in self.suppliers for node in inputs):
@@ -152,7 +201,8 @@ class Trace(Recorder):
         nodes = tuple(
             a._value if s else fresh(a._value) for a, s in zip(locals_, parents, strict=True)
         )
-        _warn_of_outer_broadcast(function)
+        if self.has_rows:
+            _warn_of_outer_broadcast(function)
         results = [self.adopt(node) for node in function.record(nodes)]
         if any(parents):
             rule = function.rule(tuple(parent is not None for parent in parents))

@@ -5,14 +5,18 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+import numpy as np
 import optree
 
 from gradatim.core.recorder import Stateful
+from gradatim.core.tensor import Tensor
 
 Structure: TypeAlias = optree.PyTreeSpec
 
+_PLAIN = frozenset((Tensor, np.ndarray, float, int, bool, str))
 _NAMESPACE = "gradatim"
-# A function may depend on the order of a dictionary, so that is part of the structure.
+# A function may depend on the order of a dictionary, so that is part of the structure. optree has
+# one switch for each namespace, shared by all threads, so ours is turned on once and left on.
 _keeping_order = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
 _keeping_order.__enter__()
 
@@ -21,6 +25,8 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """Return the leaves of `tree`, and its structure."""
     while True:
         leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        if _PLAIN.issuperset(map(type, leaves)):
+            return leaves, structure
         new = [kind for kind in set(map(type, leaves)) if _is_record(kind)]
         if not new:
             return leaves, structure
@@ -33,12 +39,15 @@ def _is_record(kind: type) -> bool:
 
 
 def _register(kind: type[Any]) -> None:
-    names = [field.name for field in dataclasses.fields(kind)]
+    fields = [field.name for field in dataclasses.fields(kind)]
 
-    def parts(record: Any) -> tuple[list[Any], None]:
-        return [getattr(record, name) for name in names], None
+    def parts(record: Any) -> tuple[list[Any], tuple[str, ...]]:
+        # `__post_init__` may have added attributes, or left a field unset.
+        present = [name for name in fields if hasattr(record, name)]
+        names = tuple(dict.fromkeys([*present, *getattr(record, "__dict__", ())]))
+        return [getattr(record, name) for name in names], names
 
-    def assemble(_: Any, values: Iterable[Any]) -> Any:
+    def assemble(names: Any, values: Iterable[Any]) -> Any:
         # Not through __init__, which may check or convert values that are now traced.
         record = object.__new__(kind)
         for name, value in zip(names, values, strict=True):

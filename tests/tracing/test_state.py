@@ -1,0 +1,351 @@
+"""What a compiled function reaches other than through its arguments."""
+
+import functools
+import gc
+import random
+import types
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradatim as gd
+
+jit = functools.partial(gd.jit, backend="numpy")
+scale = 2.0
+calls = 0
+
+
+def scaled(x):
+    return x * scale
+
+
+def test_rebinding_a_global_that_a_helper_names(monkeypatch):
+    function = jit(lambda x: scaled(x) + 1)
+    assert function(1.0).item() == 3
+    monkeypatch.setitem(globals(), "scale", 5.0)
+    assert function(1.0).item() == 6
+    monkeypatch.setitem(globals(), "scaled", gd.negative)
+    assert function(1.0).item() == 0
+
+
+@pytest.mark.parametrize("kind", [float, np.array, gd.to_tensor])
+def test_rebinding_a_closure_variable(kind):
+    factor = kind(2.0)
+    function = jit(lambda x: x * factor)
+    assert function(1.0).item() == 2
+    factor = kind(7.0)
+    assert function(1.0).item() == 7
+
+
+def test_side_effects_happen_once_and_cause_no_retrace(monkeypatch):
+    monkeypatch.setitem(globals(), "calls", 0)
+    count, log, counts, box = 0, [], {"all": {"n": 0}}, types.SimpleNamespace(n=0)
+
+    @jit
+    def function(x):
+        global calls
+        nonlocal count
+        calls, count = calls + 1, count + 1
+        log.append(x.shape)
+        counts["all"]["n"] += 1
+        box.n += 1
+        return x
+
+    for rows in (1, 2, 1, 2):
+        function(np.ones(rows))
+    assert (calls, count, len(log), counts["all"]["n"], box.n) == (2,) * 5
+
+
+def test_a_sibling_closure_is_neither_watched_nor_kept():
+    def make(weight):
+        return lambda x: x * weight
+
+    weight = gd.to_tensor(3.0)
+    sibling, alive = make(weight), weakref.ref(weight)
+    function = jit(make(2.0))
+    assert function(1.0).item() == 2
+    del sibling, weight
+    gc.collect()
+    assert alive() is None
+
+
+def test_tensors_and_arrays_are_read_on_every_call(compiled):
+    tensor, array, traces = gd.to_tensor([1.0, 1.0]), np.ones((2, 2)), []
+
+    def helper(values):
+        return gd.sum(values) / len(values)
+
+    @compiled
+    def function(x):
+        traces.append(1)
+        return (x * tensor + array[:, 0]) / array.shape[0] + helper(array)
+
+    for k in range(12):
+        tensor.copy_(k)
+        array[...] = 2 * k
+        assert_array_equal(function(2.0).numpy(), [6 * k] * 2)
+    assert len(traces) == 1
+
+
+def _via_alias(x, c):
+    return x * c + x * c.max()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda c: lambda x: x * (c + c),
+        lambda c: lambda x: x * c + x * np.sqrt(c * c),
+        lambda c: lambda x: x * c + x * float(c[0]),
+        lambda c: lambda x: _via_alias(x, c),
+        lambda c: lambda x, c=c: x * c + x * c.mean(),
+        lambda c: functools.partial(_via_alias, c=c),
+        lambda c: (lambda d: lambda x: x * d["c"] + x * abs(d["c"]))({"c": c}),
+        lambda c: (lambda d: lambda x: x * d.c + x * d.c[0])(types.SimpleNamespace(c=c)),
+    ],
+)
+def test_an_array_that_numpy_computes_with_is_never_stale(make):
+    c = np.ones(2)
+    function = jit(make(c))
+    assert_array_equal(function(1.0).numpy(), [2, 2])
+    c[...] = 3
+    assert_array_equal(function(1.0).numpy(), [6, 6])
+
+
+def test_an_array_that_the_function_reuses_as_a_buffer():
+    def function(x):
+        buffer = np.zeros(2)
+        for k in (1, 2, 3):
+            buffer[...] = k
+            x = x * buffer
+        return x
+
+    assert_array_equal(jit(function)(1.0).numpy(), [6, 6])
+
+
+def test_settings_in_objects_classes_and_small_containers():
+    class Base:
+        offset = 0.0
+
+    class Model(Base):
+        __slots__ = ("gain",)
+
+        def __call__(self, x):
+            return self.gain * x + self.offset + weights[0] + options["bias"]
+
+    model, weights, options = Model(), [0.0], {"bias": 0.0}
+    model.gain = 1.0
+    function = jit(model)
+    results = [function(1.0).item()]
+    model.gain = 2.0
+    results.append(function(1.0).item())
+    Base.offset = 10.0
+    results.append(function(1.0).item())
+    weights[0] = 100.0
+    results.append(function(1.0).item())
+    options["bias"] = 1000.0
+    results.append(function(1.0).item())
+    assert results == [1, 2, 12, 112, 1112]
+
+
+def test_assigning_an_attribute_of_one_object_hides_no_other():
+    class Term:
+        def __init__(self, weight):
+            self.weight = weight
+
+    settings = Term(2.0)
+    function = jit(lambda x: x * Term(settings.weight).weight)
+    assert function(1.0).item() == 2
+    settings.weight = 3.0
+    assert function(1.0).item() == 3
+
+
+def test_attributes_of_a_module():
+    class Net(gd.nn.Module):
+        def __init__(self):
+            self.steps = [gd.negative]
+
+        def forward(self, x):
+            for step in self.steps:
+                x = step(x)
+            return x if self.training else 10 * x
+
+    net = Net()
+    function = jit(net)
+    assert function(2.0).item() == -2
+    net.eval()
+    assert function(2.0).item() == -20
+    net.steps.append(gd.square)
+    assert function(2.0).item() == 40
+
+
+def test_a_parameter_made_on_first_use_is_eager_and_replaceable():
+    class Lazy(gd.nn.Module):
+        weight = None
+
+        def forward(self, x):
+            if self.weight is None:
+                self.weight = gd.nn.Parameter(gd.ones(x.shape) * 2)
+            return x * self.weight
+
+    net = Lazy()
+    function = jit(net)
+    assert function(np.ones(1)).item() == net.weight.item() == 2
+    net.weight = gd.nn.Parameter([5.0])
+    assert function(np.ones(1)).item() == 5
+
+
+def test_stop_gradient_hooks_and_grad_mode_take_effect():
+    a, b = (gd.to_tensor(value, stop_gradient=False) for value in (2.0, 3.0))
+
+    @jit
+    def gradients():
+        a.clear_grad()
+        b.clear_grad()
+        (a * b).backward()
+        return [0.0 if t.grad is None else t.grad for t in (a, b)]
+
+    def read():
+        return [g.item() for g in gradients()]
+
+    assert read() == [3, 2]
+    handle = a.register_hook(lambda g: 2 * g)
+    assert read() == [6, 2]
+    handle.remove()
+    b.stop_gradient = True
+    assert read() == [3, 0]
+    b.stop_gradient = False
+    assert read() == [3, 2]
+    product = jit(lambda: a * b)
+    with gd.no_grad():
+        assert product().stop_gradient
+    assert not product().stop_gradient
+
+
+def test_grad_accumulates_across_calls_and_eager_code(compiled):
+    w = gd.to_tensor(3.0, stop_gradient=False)
+    accumulate = compiled(lambda x: (w * x).backward())
+    accumulate(1.0)
+    accumulate(2.0)
+    (w * 4).backward()
+    accumulate(8.0)
+    assert w.grad.item() == 15
+    w.clear_grad()
+    accumulate(1.0)
+    assert w.grad.item() == 1
+
+
+def test_writes_to_arguments_and_captured_tensors_are_applied(compiled):
+    total, x = gd.zeros(2), gd.to_tensor([1.0, 2.0])
+
+    @compiled
+    def function(x):
+        total[...] += x
+        x[0] = 10.0
+
+    function(x)
+    function(x)
+    assert (total.tolist(), x.tolist()) == ([11, 4], [10, 2])
+
+
+def test_a_failed_trace_changes_nothing():
+    total = gd.to_tensor(1.0)
+
+    def function(x):
+        total.copy_(x)
+        raise KeyError("halfway")
+
+    with pytest.raises(KeyError):
+        jit(function)(5.0)
+    assert (total + 1).item() == 2
+
+
+def test_random_numbers_are_those_of_eager_mode(compiled):
+    def draw():
+        return gd.random.uniform(-1, 1, 3) + gd.random.normal(0, 1, 3)
+
+    gd.seed(1)
+    expected = [draw().numpy() for _ in range(3)]
+    function = compiled(draw)
+    gd.seed(1)
+    assert_allclose([function().numpy() for _ in range(3)], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("draw", [np.random.rand, random.random])
+def test_a_global_generator_raises(draw):
+    with pytest.raises(RuntimeError, match=r"gd\.random"):
+        jit(lambda x: x + draw())(1.0)
+
+
+def test_a_trace_keeps_no_argument_alive():
+    weight = gd.to_tensor(2.0, stop_gradient=False)
+    function = jit(lambda a, b: (a * b * weight).sum())
+    array, tensor = np.ones(3), gd.ones(3) * weight
+    references = [weakref.ref(array), weakref.ref(tensor), weakref.ref(tensor._value)]
+    assert function(array, tensor).item() == 12
+    del array, tensor
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_old_traces_are_let_go():
+    data = np.ones(3)
+    function, first = jit(lambda x: x * data), weakref.ref(data)
+    for k in range(6):
+        assert function(1.0).tolist() == [1 - k] * 3
+        data = data - 1
+    gc.collect()
+    assert first() is None
+
+
+def test_replacing_any_layer_of_a_list():
+    net = gd.nn.MLP([1, 1, 1], activation=gd.positive)
+    function, x = jit(net), np.ones((1, 1))
+    for index in (0, 1):
+        function(x)
+        net.layers[index] = gd.nn.Linear(1, 1)
+        assert function(x).item() == net(x).item()
+
+
+def test_a_write_to_a_view_goes_through(mode):
+    x = gd.ones((2, 2))
+    mode(lambda row: row.__setitem__(1, 0.0))(x[0])
+    assert x.tolist() == [[1, 0], [1, 1]]
+
+
+def _train(wrap, spelling):
+    gd.seed(0)
+    net = gd.nn.MLP([2, 6, 6, 1])
+    optimizer = gd.optim.Adam(net.parameters(), lr=0.01)
+
+    @wrap
+    def step(points):
+        x = gd.to_tensor(points, stop_gradient=False)
+        u = net(x)
+        first = gd.grad(u, x, create_graph=True)[0]
+        u_xx = gd.grad(first[:, 0], x, create_graph=True)[0][:, 0]
+        loss = gd.mean((first[:, 1] + u[:, 0] * first[:, 0] - 0.1 * u_xx - 1) ** 2)
+        if spelling == "minimize":
+            optimizer.minimize(loss)
+        else:
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+        return loss
+
+    rng, losses = np.random.default_rng(0), []
+    for index in range(12):
+        optimizer.lr *= 0.9
+        if index == 5:
+            optimizer.betas = (0.5, 0.9)
+        net.layers[0].bias.stop_gradient = index in (7, 8)
+        losses.append(step(rng.normal(size=(21, 2))).item())
+    assert all(parameter.grad is None for parameter in net.parameters())
+    return np.concatenate([losses, *[p.numpy().ravel() for p in net.parameters()]])
+
+
+@pytest.mark.parametrize("spelling", ["minimize", "backward"])
+def test_training_equals_eager_training(compiled, spelling):
+    assert_allclose(_train(compiled, spelling), _train(lambda f: f, spelling), rtol=1e-9)
