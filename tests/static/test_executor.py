@@ -9,6 +9,9 @@ ON_ROWS = {
     "mean": lambda m, x, y: m.mean(x * y, axis=0),
     "the size as a scalar": lambda m, x, y: x / x.shape[0] + 0.5 * x.size - x.shape[0] ** -0.5,
     "the size as a tensor": lambda m, x, y: m.full((x.shape[0] + 1,), m.asarray(x.shape[0] * 2)),
+    "the size in comparisons": lambda m, x, y: (
+        m.where(x * 0 + 3 == x.shape[0], x, y) * (x.shape[0] < 9 * y)
+    ),
     "where": lambda m, x, y: m.where(x > 0, y, x[:, :1]),
     "differences": lambda m, x, y: x[1:] - y[:-1],
     "ends": lambda m, x, y: x[0] * y[-1] + x[-2:] * y[:2],
@@ -61,6 +64,12 @@ def test_one_program_takes_any_row_count_and_compiles_once_for_each(program, bac
         results = executor.run(program, {"x": points}, [dx, total])
         assert_close(results, [np.cos(points), -np.sin(points[:, 0]).sum()])
     assert len(compiled) == 4
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_rows_can_be_reversed_however_few(program, rows):
+    y, x = data("x", [None, 2])[::-1], np.arange(2.0 * rows).reshape(rows, 2)
+    assert_every_spelling_gives(program, [y], [x[::-1]], x=x)
 
 
 def test_a_run_needs_only_the_feeds_of_its_fetches(program):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from static_programs import assert_close, run, variable
+from static_programs import assert_close, assert_every_spelling_gives, run, variable
 
 import gradatim as gd
 from gradatim.static import container, load, save
@@ -49,6 +49,13 @@ def test_a_program_comes_back_with_its_derivatives(tmp_path, switch, transform, 
 def test_a_file_of_version_1_still_runs(rng):
     x = rng.normal(size=(3, 2))
     assert_close(run(*load(VERSION_1), x=x), in_closed_form(x))
+
+
+def test_a_loaded_operator_with_several_results_can_be_transformed(tmp_path, without_prim):
+    with gd.static.program_guard(gd.static.Program()) as program:
+        x, y = variable("x", [None]), variable("y", [None])
+        save(program, tmp_path / "program", gd.static.gradients(x * y, [x, y]))
+    assert_every_spelling_gives(*load(tmp_path / "program"), [[3], [2]], x=[2.0], y=[3.0])
 
 
 def test_training_goes_on_from_where_it_was_saved(tmp_path, switch, rng):

@@ -8,12 +8,13 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core.context import grad_enabled
-from gradatim.core.conversion import as_tensor, scalar
+from gradatim.core.conversion import scalar
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import BOOL, Shape
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.comparison import where
+from gradatim.ops.creation import asarray
 from gradatim.ops.manipulation import astype
 from gradatim.ops.operands import broadcasts, cast, repeated
 
@@ -104,7 +105,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def assign(x: Tensor, key: Any, value: Any) -> None:
     """Do `x[key] = value`."""
-    value = value if isinstance(value, Tensor) else as_tensor(value, x.dtype)
+    value = value if isinstance(value, Tensor) else asarray(value, dtype=x.dtype)
     if key is ... and value._type is x._type and not grad_enabled.get():
         # Values are immutable, and no history is kept, so the two can share one.
         _write(x, lambda old: value._local()._alias())

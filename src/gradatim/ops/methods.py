@@ -127,6 +127,28 @@ for _name, _function in {
     setattr(Size, f"__{_name}__", _as_a_number(f"__{_name}__", _function, False))
     setattr(Size, f"__r{_name}__", _as_a_number(f"__r{_name}__", _function, True))
 
+
+def _compared(name: str, function: Callable[..., Tensor]) -> Callable[..., Any]:
+    """Return the method by which a symbolic size is compared with each entry of a tensor."""
+    among_sizes = getattr(Size, name)
+
+    def method(self: Size, other: Any) -> Any:
+        is_array = isinstance(other, Tensor | np.ndarray)
+        return function(self, other) if is_array else among_sizes(self, other)
+
+    return method
+
+
+for _name, _function in {
+    "__eq__": comparison.equal,
+    "__ne__": comparison.not_equal,
+    "__lt__": comparison.less,
+    "__le__": comparison.less_equal,
+    "__gt__": comparison.greater,
+    "__ge__": comparison.greater_equal,
+}.items():
+    setattr(Size, _name, _compared(_name, _function))
+
 table.provide(
     **OPERATORS,
     getitem=indexing.getitem,

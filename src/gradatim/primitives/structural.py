@@ -60,8 +60,8 @@ def _span_fits(start: int, count: int, step: int, size: int) -> bool:
     if symbolic((start, count, size)):
         # It is checked again when the sizes are known.
         return step != 0
-    inside = count == 0 or (start < size and 0 <= start + (count - 1) * step < size)
-    return step != 0 and count >= 0 and start >= 0 and inside
+    inside = count > 0 and 0 <= start < size and 0 <= start + (count - 1) * step < size
+    return step != 0 and (inside or count == 0)
 
 
 def _check_window(name: str, window: Window, shape: Shape) -> None:

@@ -36,6 +36,7 @@ from gradatim.static import container
 from gradatim.static.executor import fetched_nodes
 from gradatim.static.program import Program, checked_program, program_guard
 from gradatim.static.signatures import checked_params
+from gradatim.static.spelling import is_bundle
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}
 
@@ -131,7 +132,7 @@ def _entry(items: Sequence[Any], index: Any) -> Any:
 
 def _values(nodes: Sequence[Node], indices: Sequence[Any]) -> tuple[Node, ...]:
     found = tuple(_entry(nodes, index) for index in indices)
-    if any(isinstance(node.op, Function) and len(node.op.types) != 1 for node in found):
+    if any(map(is_bundle, found)):
         raise ValueError("it takes several results for one value.")
     return found
 
@@ -166,7 +167,7 @@ class _Reader:
         inputs = [*recording.feeds.values(), *recording.parameters()]
         operators = [self._operator(entry) for entry in description["operators"]]
         nodes = self._nodes(inputs, description["nodes"], operators)
-        recording.values.update(dict.fromkeys(nodes))
+        recording.values.update(dict.fromkeys(node for node in nodes if not is_bundle(node)))
         for old, new in description["updates"]:
             local, (value,) = _entry(locals_, old - len(recording.feeds)), _values(nodes, [new])
             if value.type is not local._type:
@@ -227,7 +228,7 @@ class _Reader:
             return constant(self._array(entry["constant"]))
         if "result" in entry:
             (call,) = [_entry(nodes, index) for index in entry["args"]]
-            if not isinstance(call.op, Function) or len(call.op.types) == 1:
+            if not is_bundle(call):
                 raise ValueError(f"{call.op.name} doesn't have several results.")
             return pick(call, entry["result"], _entry(call.op.types, entry["result"]))
         args = _values(nodes, entry["args"])

@@ -34,7 +34,7 @@ class Spelling:
         results = [n for n in new if n.op is PICK and n.args[0].op in DERIVATIVES]
         if results:
             # A derivative is made of primitives, and so turns all that it reads into them.
-            read = [n for n in toposort(results) if n.op not in DERIVATIVES and not _is_bundle(n)]
+            read = [n for n in toposort(results) if n.op not in DERIVATIVES and not is_bundle(n)]
             primitives = dict(zip(read, without_markers(expand(read)), strict=True))
             replaced = {forms[n]: form for n, form in primitives.items() if n in forms}
             forms = dict(zip(forms, rebuild(list(forms.values()), known=replaced), strict=True))
@@ -52,7 +52,7 @@ class Spelling:
                 results = bundles.get(node.args[0])
                 return results[node.params["index"]] if results else None
             results = rewrite(node, args)
-            if results and _is_bundle(node):
+            if results and is_bundle(node):
                 bundles[node] = results
                 return None
             return results[0] if results else None
@@ -76,7 +76,8 @@ class Spelling:
         return [self.forms[node] for node in outputs]
 
 
-def _is_bundle(node: Node) -> bool:
+def is_bundle(node: Node) -> bool:
+    """Whether `node` calls an operator that has several results."""
     return isinstance(node.op, Function) and len(node.op.types) != 1
 
 
@@ -91,7 +92,7 @@ def _spell(nodes: Sequence[Node], forms: dict[Node, Node], values: Mapping[Node,
             forms[node] = args[0]
         elif not isinstance(node.op, Function):
             forms[node] = reapply(node, args)
-        elif node.op.name in p.BY_NAME and not _is_bundle(node):
+        elif node.op.name in p.BY_NAME and not is_bundle(node):
             forms[node] = without_markers(node.op.graph.apply(args))[0]
         elif node not in values and (node.op, args) in calls:
             # A VJP reads a second copy of its operator's result, which is no second operation.
