@@ -7,6 +7,10 @@ from collections.abc import Mapping, Sequence
 from gradatim import primitives as p
 from gradatim.ir import Function, Graph, Node, Op, array_type, rebuild, toposort
 from gradatim.ir.sizes import Size, Symbol, substitute, symbolic, symbols
+from gradatim.static.tangents import without_tangents
+
+# A prime, so that it is unlikely to line up with a size that the user wrote.
+_EXAMPLE_SIZE = 1_000_003
 
 
 def settled(
@@ -30,6 +34,14 @@ def settled(
                 sizes.setdefault(symbol, substitute(other, sizes))
     read = {symbol for node in nodes for symbol in symbols((node.shape, *node.params.values()))}
     return sizes, read - sizes.keys()
+
+
+def example_of(outputs: Sequence[Node]) -> Sequence[Node]:
+    """Return `outputs` as the planner takes them, for a question about their structure alone."""
+    sizes, unknown = settled(outputs, {})
+    while unknown:
+        sizes, unknown = settled(outputs, sizes | {min(unknown): _EXAMPLE_SIZE})
+    return without_tangents(Sizing(sizes)(outputs) if sizes else outputs)
 
 
 class Sizing:
