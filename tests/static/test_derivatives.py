@@ -183,6 +183,16 @@ def test_random_nested_gradients_match_eager_mode(switch, seed):
     assert_every_spelling_gives(program, results, expected, 1e-8, **source.arrays)
 
 
+def test_calculus_and_function_transforms_work_in_a_program(program, switch, rng):
+    x, points = variable("x", [3, 2]), rng.normal(size=(3, 2))
+    found = [
+        gd.calculus.laplacian(gd.sin(x).sum(axis=1), x),
+        gd.func.grad(lambda a: gd.sin(a).sum())(x),
+    ]
+    expected = [-np.sin(points).sum(axis=1), np.cos(points)]
+    assert_every_spelling_gives(program, found, expected, x=points)
+
+
 def test_forward_mode_refuses_a_layer_that_has_only_a_backward_rule(program):
     class Double(gd.PyLayer):
         forward = staticmethod(lambda ctx, x: 2 * x)

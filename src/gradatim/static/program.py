@@ -35,7 +35,7 @@ class Program(ir.Program):
     def graph(self) -> Graph:
         """The program as it is spelled now. Every value that it defines is an output."""
         forms, recording = self._spelled().forms, self._recording
-        kept = [forms[node] for node in recording.values if node not in recording.removed]
+        kept = [forms[node] for node in recording.kept()]
         kept += [forms[new] for _, _, new in recording.updates()]
         return Graph(tuple(self._input_names()), tuple(dict.fromkeys(kept)))
 

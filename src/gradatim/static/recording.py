@@ -14,7 +14,7 @@ from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Array, Node, constant
+from gradatim.ir import INPUT, Array, Node, constant, toposort
 from gradatim.tracing.trace import Trace
 
 #: Whether gradients go through the transforms, or are operator-level VJPs.
@@ -141,6 +141,18 @@ class Recording(Trace):
 
     def prefers_tape(self, steps: Iterable[Step]) -> bool:
         return not through_primitives.get() and all(s.rule is not TRANSFORMED for s in steps)
+
+    def kept(self) -> list[Node]:
+        """Return the values that are part of the program.
+
+        The library's own probes, such as a proof that rows stay apart, read inputs that no run has.
+        """
+        declared = {*self.feeds.values(), *self.parameters(), *self.suppliers}
+        probes: set[Node] = set()
+        for node in toposort(self.values, declared):
+            if node.op is INPUT or not probes.isdisjoint(node.args):
+                probes.add(node)
+        return [node for node in self.values if node not in probes and node not in self.removed]
 
     def updates(self) -> list[tuple[Tensor, Node, Node]]:
         """Return each parameter that a run writes to, with its input and its new value."""
