@@ -83,4 +83,6 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
 
     The branch not taken has no part in any derivative, even where it is NaN or infinite.
     """
+    if type(x1) is Tensor and type(x2) is Tensor:
+        return _where(as_tensor(condition), x1, x2)
     return _where(as_tensor(condition), *as_operands(x1, x2))

@@ -94,9 +94,9 @@ def binary(body: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Operand, Opera
     @functools.wraps(body)
     def call(x1: Any, x2: Any, /) -> Tensor:
         if type(x1) is not Tensor or type(x2) is not Tensor:
-            if type(x1) is Tensor and type(x2) is float and x1._type.inexact:
+            if type(x1) is Tensor and type(x2) in (float, int) and x1._type.inexact:
                 x2 = scalar(x2, x1._type.dtype)
-            elif type(x2) is Tensor and type(x1) is float and x2._type.inexact:
+            elif type(x2) is Tensor and type(x1) in (float, int) and x2._type.inexact:
                 x1 = scalar(x1, x2._type.dtype)
             else:
                 x1, x2 = as_operands(x1, x2)

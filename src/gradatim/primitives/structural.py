@@ -16,6 +16,9 @@ from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents
 #: The entries taken along each axis, as (start, count, step).
 Window: TypeAlias = tuple[tuple[int, int, int], ...]
 
+# Up to here, filling an array is several times quicker than making NumPy's view.
+_LARGEST_FILLED = 1024
+
 
 def full(type: Type, value: complex) -> Node:
     """Return a node of this type that holds `value` everywhere."""
@@ -103,8 +106,17 @@ class Broadcast(Linear):
             raise ValueError(f"{self.name}: can't broadcast {x.shape} to {shape}.")
         return array_type(shape, x.dtype)
 
-    def evaluate(self, x: Array, *, shape: Shape) -> Array:
-        return np.broadcast_to(x, shape)
+    def evaluator(self, x: Type, *, shape: Shape) -> Callable[..., Array]:
+        if math.prod(shape) > _LARGEST_FILLED:
+            return lambda value: np.broadcast_to(value, shape)
+        dtype = x.dtype
+
+        def filled(value: Array) -> Array:
+            result = np.empty(shape, dtype)
+            result[...] = value
+            return result
+
+        return filled
 
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
         return False
