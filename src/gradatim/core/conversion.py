@@ -36,6 +36,8 @@ def scalar(value: float, dtype: DType) -> Tensor:
 
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     """Return `data` as a tensor: itself if it is one, with its history, and otherwise a copy."""
+    if dtype is None and type(data) is Tensor:
+        return data
     current = recorder.get()
     if isinstance(data, Tensor):
         tensor = data

@@ -158,6 +158,10 @@ class OperatorRule(Rule):
             if self.reaches[index]:
                 result._step = Step(RESULT, (call,), index, result._type)
 
+    def reads(self, step: Step) -> Sequence[Step | None]:
+        keeps_a_result = max(self.keeps, default=0) >= len(step.parents)
+        return step.parents if keeps_a_result else self.save(step.parents)
+
     def _route(self, key: Hashable, wanted: tuple[bool, ...], given: tuple[Kind, ...]) -> _Route:
         route = _Route(self.function.backward(wanted, given), wanted, self.keeps)
         remember(self._routes, key, route)

@@ -42,6 +42,10 @@ class Rule:
         """
         raise NotImplementedError
 
+    def reads(self, step: Step) -> Sequence[Step | None]:
+        """Return the parents whose values may enter the cotangents that `backward` gives."""
+        return step.parents if self.consumable else ()
+
 
 class Step:
     """One differentiable value on the tape: a leaf, or what `rule` made from `parents`.

@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.tape import Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
+from gradatim.ir.sizes import Size
 
 if TYPE_CHECKING:
     from gradatim.core.recorder import Recorder
@@ -32,7 +34,8 @@ table = _Table()
 _hook_ids = itertools.count()
 
 
-class View(NamedTuple):
+@dataclass(slots=True)
+class View:
     """How a tensor was taken from `base`, and how a new value for it goes back."""
 
     base: Tensor
@@ -393,7 +396,7 @@ class TracedFloat(Tensor):
     __slots__ = ()
 
 
-_OPERANDS = (Tensor, float, int, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Tensor, float, int, Size, np.ndarray, np.generic, list, tuple)
 _new = object.__new__
 
 

@@ -65,7 +65,7 @@ def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, 
     if not plan.create_graph:
         return {step: gradient.detach() for step, gradient in gradients.items()}
     roots = plan.roots()
-    return {step: _depending_on(gradient, roots) for step, gradient in gradients.items()}
+    return {step: depending_on(gradient, roots) for step, gradient in gradients.items()}
 
 
 def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
@@ -88,7 +88,7 @@ class _DependsOn(Rule):
 _DEPENDS_ON = _DependsOn()
 
 
-def _depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
+def depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
     home = gradient._home
     result = positive(gradient) if home else gradient._alias()
     result._step = Step(_DEPENDS_ON, (result._step, *roots), None, result._type)
@@ -147,8 +147,9 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
         repeat=True,
         retain_graph=True,
     )
-    # The rules on the path may read any of its values, whatever cuts the outputs off later.
-    read = [p for s, wanted in walk.order.items() if wanted for p in (s, *s.parents)]
+    # The gradients depend on what the rules read, even if the outputs are cut off later.
+    running = [step for step, wanted in walk.order.items() if wanted]
+    read = [p for step in running if step.rule for p in step.rule.reads(step)]
     parents = dict.fromkeys([*[t._step for t in (*plan.outputs, *plan.seeds)], *read])
     call = Step(_REQUESTED, list(parents), asked, BUNDLE)
     gradients = {}
@@ -162,7 +163,7 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
     for step in hooked:
         gradient = run_hooks(step, gradients[step])
         gradients[step] = (
-            _depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
+            depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
         )
     if not plan.retain_graph:
         release(used)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
+from gradatim.core.operator import operator
 from gradatim.core.tape import FREED, Cotangent, Masked, Step
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Type
@@ -151,14 +152,21 @@ def _accumulate(a: Any, b: Any) -> Any:
         return add(a, b)
     if type(a) is dict:
         return a | {index: _accumulate(a[index], c) if index in a else c for index, c in b.items()}
-    if not isinstance(a, Masked) and not isinstance(b, Masked):
-        return add(a, b)
-    type_ = (a.value if isinstance(a, Masked) else a)._type
-    if not isinstance(a, Masked) or not isinstance(b, Masked):
-        return add(dense(a, type_), dense(b, type_))
+    if not isinstance(a, Masked):
+        return add(a, dense(b, a._type))
+    if not isinstance(b, Masked):
+        return add(dense(a, b._type), b)
     if a.mask._value is b.mask._value:
         return Masked(add(a.value, b.value), a.mask)
-    return Masked(add(dense(a, type_), dense(b, type_)), logical_or(a.mask, b.mask))
+    # A recorded program shows public operators only.
+    return Masked(*(_add_masked if a.mask._home else _add_masked_at_once)(*a, *b))
+
+
+def _add_masked(a: Tensor, a_mask: Tensor, b: Tensor, b_mask: Tensor) -> tuple[Tensor, Tensor]:
+    return where(a_mask, a, 0) + where(b_mask, b, 0), logical_or(a_mask, b_mask)
+
+
+_add_masked_at_once = operator(_add_masked)
 
 
 def run_hooks(step: Step, gradient: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from gradatim.core.conversion import fresh
 from gradatim.core.dispatch import Specialization, apply
 from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor
-from gradatim.eager.engine import Pass, _depending_on
+from gradatim.eager.engine import Pass, depending_on
 from gradatim.eager.walk import Walk
 from gradatim.func.steps import attach
 from gradatim.func.subtrace import Input, Subtrace
@@ -87,7 +87,7 @@ class Staged:
             reached = self._reached[index % len(self.results)]
             steps = [step for input in reached if (step := values[input]._step)]
             if steps and result._type.inexact:
-                results[index] = _depending_on(result, steps)
+                results[index] = depending_on(result, steps)
         return results
 
 
