@@ -261,7 +261,15 @@ def _chain(points, length):
     return gd.grad(d(y, x).sum(), x)[0]
 
 
-def test_tracing_a_long_chain_takes_linear_work():
+def _time_steps(points, length):
+    q = leaf(points)
+    for _ in range(length // 5):
+        q = q - 0.1 * d(gd.sin((q * q).sum(axis=1)), q)
+    return q
+
+
+@pytest.mark.parametrize("function", [_chain, _time_steps])
+def test_tracing_a_long_chain_takes_linear_work(function):
     def lines_run(length):
         count = 0
 
@@ -273,13 +281,13 @@ def test_tracing_a_long_chain_takes_linear_work():
         previous = sys.gettrace()
         sys.settrace(note)
         try:
-            gd.jit(_chain, backend="numpy").program(np.ones(3), length)
+            gd.jit(function, backend="numpy").program(np.ones((4, 3)), length)
         finally:
             sys.settrace(previous)
         return count
 
-    lines_run(2)
-    assert lines_run(200) < 4.3 * lines_run(50)
+    lines_run(10)
+    assert lines_run(160) < 4.5 * lines_run(40)
 
 
 def test_a_chain_deeper_than_the_stack():

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradatim as gd
+from gradatim.compiler import machine
 
 
 def counted(function, **options):
@@ -163,6 +164,23 @@ def test_a_compiled_function_inside_another_still_gets_tensors():
     inner = gd.jit(lambda c: c.detach() * 2)
     table = np.array([1.0, 2.0])
     assert_array_equal(gd.jit(lambda x: x + inner(table))(1.0).numpy(), [3, 5])
+
+
+def test_a_new_row_count_needs_no_new_machine_code(monkeypatch, rng):
+    net = gd.nn.MLP([2, 8, 1])
+
+    def step(points):
+        x = gd.to_tensor(points, stop_gradient=False)
+        loss = gd.mean(gd.grad(net(x), x, create_graph=True)[0][:, 0] ** 2)
+        return gd.grad(loss, net.layers[0].weight)[0]
+
+    function = gd.jit(step)
+    function(rng.normal(size=(1000, 2)))
+    monkeypatch.setattr(machine, "modules_for", lambda *_: pytest.fail("It generated code."))
+    for rows in (1024, 333, 5001):
+        points = rng.normal(size=(rows, 2))
+        expected = gd.jit(step, backend="numpy")(points)
+        assert_allclose(function(points).numpy(), expected.numpy(), atol=1e-13)
 
 
 def test_threads_share_a_function():

@@ -181,6 +181,25 @@ def test_attributes_of_a_module():
     assert function(2.0).item() == 40
 
 
+def test_bookkeeping_on_a_module_causes_no_retrace():
+    class Trainer(gd.nn.Module):
+        def __init__(self):
+            self.weight, self.gain = gd.nn.Parameter(1.0), 1.0
+            self.epoch, self.losses = 0, []
+
+        def forward(self, x):
+            traces.append(1)
+            return self.gain * self.weight * x
+
+    traces, trainer = [], Trainer()
+    function = jit(trainer)
+    for _ in range(3):
+        trainer.losses.append(function(2.0).item())
+        trainer.epoch += 1
+    trainer.gain = 3.0
+    assert (trainer.losses, function(2.0).item(), len(traces)) == ([2, 2, 2], 6, 2)
+
+
 def test_a_parameter_made_on_first_use_is_eager_and_replaceable():
     class Lazy(gd.nn.Module):
         weight = None

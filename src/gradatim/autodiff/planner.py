@@ -22,6 +22,7 @@ _MOST_PARTIALS = 4096
 _MOST_DIRECTIONS = 512
 _MOST_WITHOUT_ROWS = 128
 
+_PATIENT_ATTEMPTS = 1
 _ONE_PASS = "one backward pass gives all the gradients"
 _tags = itertools.count()
 
@@ -33,11 +34,16 @@ def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list
     """
     outputs, names = _mark_variables(outputs)
     refusals: dict[Node, str] = {}
+    attempts = 0
     while True:
         plan = _Plan(outputs, names, refusals)
         bases = plan.bases_if_cheaper()
         if bases is not None:
             return _drop_markers(_expand(plan.outputs, bases), final), plan.report(bases)
+        attempts += 1
+        if attempts > _PATIENT_ATTEMPTS:
+            # In a time-stepping loop, each refusal would otherwise free just the next step to try.
+            refusals.update(plan.reversed)
 
 
 def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
@@ -123,7 +129,7 @@ class _Plan:
         #: For each request whose input has no rows, what mixes them.
         self._mixing: dict[Node, str] = {}
         #: Requests that reverse mode has answered here, so that later ones can still go forward.
-        self._reversed: dict[Node, str] = {}
+        self.reversed: dict[Node, str] = {}
         self._partials = Partials()
         self._derived: dict[Node, bool] = {}
         self.outputs = rebuild(outputs, _resolver(self._answer, self._copy))
@@ -146,7 +152,7 @@ class _Plan:
         except _StandAside as reason:
             self._refusals[node] = str(reason)
             self._orders.pop(node, None)
-            self._reversed.pop(node, None)
+            self.reversed.pop(node, None)
             return None
 
     def _gradient(self, node: Node, request: Request, x: Node, result: Node) -> Node:
@@ -162,7 +168,7 @@ class _Plan:
             raise _StandAside(_ONE_PASS if last else "it differentiates a result of reverse mode")
         if not self._without_partials([x]):
             # Such an input, as the strain in a stored energy, can't be under a partial derivative.
-            self._reversed[node] = "its input is made from derivatives"
+            self.reversed[node] = "its input is made from derivatives"
             return self._partials.tidy(request._replace(inputs=[x]).in_reverse())[0]
         ends = peel(request.outputs, request.seeds, x, path)
         between = Path(dependents(ends, [x]))
@@ -266,7 +272,7 @@ class _Plan:
 
     def report(self, bases: dict[int, Basis]) -> list[str]:
         lines: dict[str, int] = defaultdict(int)
-        reasons = self._reversed | self._refusals
+        reasons = self.reversed | self._refusals
         for node in sorted({*self._orders, *reasons}, key=lambda node: node.serial):
             if node in reasons:
                 mode = f"reverse mode, because {reasons[node]}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -24,7 +23,6 @@ from gradatim.tracing.trees import flatten
 from gradatim.tracing.usage import Usage
 
 ARRAYS = (np.ndarray, np.floating)
-_step_of = operator.attrgetter("_step")
 
 
 def state_of(tensor: Tensor) -> Hashable:
@@ -212,7 +210,7 @@ class TracedCall:
 
     def changed(self, leaves: Sequence[Any]) -> str | None:
         """Return what makes this trace wrong for a call with these leaves, if anything does."""
-        if list(map(_step_of, self._captured)) != self._steps or any(self._hooks):
+        if [tensor._step for tensor in self._captured] != self._steps or any(self._hooks):
             if list(map(state_of, self._captured)) != self._captured_states:
                 return "stop_gradient or the hooks of a tensor that it reaches"
             self._remember_steps()

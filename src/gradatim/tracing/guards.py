@@ -22,6 +22,7 @@ from gradatim.tracing.usage import ENTRIES, Usage, is_users, names_in, owner_of
 
 _MISSING = object()
 _VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool_)
+_REFLECTION = ("getattr", "vars", "__dict__", "attrgetter")
 _CONTAINERS = (list, tuple, dict)
 # A longer container is data, and checking it on every call would cost more than the call.
 _LONGEST_FOLLOWED = 4096
@@ -51,18 +52,25 @@ class Guards:
 
     def __init__(self, usage: Usage, roots: Iterable[Any], direct_uses: Mapping[int, int]) -> None:
         search = _Search(usage, roots)
-        self._labels = [label for label, _ in search.watched]
-        self._getters = [getter for _, getter in search.watched]
-        self._values = [getter() for getter in self._getters]
+        self._watched = [(label, getter, getter()) for label, getter, _ in search.watched]
+        # Containers that are watched whole are quicker to read out, end to end with a mark after
+        # each, than to look into.
+        self._readings = [part for view in search.wholes.values() for part in (view, [_MISSING])]
+        self._getters = [get for _, get, inside in search.watched if inside not in search.wholes]
+        self._values = self._read()
         self._contents = [
             (label, array, array.tobytes()) for label, array in search.computed_with(direct_uses)
         ]
 
+    def _read(self) -> list[Any]:
+        return [*map(operator.call, self._getters), *itertools.chain.from_iterable(self._readings)]
+
     def changed(self) -> str | None:
         """Return the name of something that has changed since the trace, if anything has."""
         try:
-            if not all(map(operator.is_, map(operator.call, self._getters), self._values)):
-                for label, get, old in zip(self._labels, self._getters, self._values, strict=True):
+            values = self._read()
+            if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
+                for label, get, old in self._watched:
                     if not _same(get(), old):
                         return label
         except (LookupError, ValueError):
@@ -92,12 +100,17 @@ class _Search:
     """Finds what to watch. What the code itself assigns is a side effect, and is left out."""
 
     def __init__(self, usage: Usage, roots: Iterable[Any]) -> None:
-        self.watched: list[tuple[str, Callable[[], Any]]] = []
+        #: Each has a label, a getter, and the id of what it looks into.
+        self.watched: list[tuple[str, Callable[[], Any], int]] = []
+        #: By id, a live view of each container whose entries are all watched.
+        self.wholes: dict[int, Iterable[Any]] = {}
         self._usage = usage
         self._arrays: dict[int, list[_Found]] = defaultdict(list)
         self._keys: set[Any] = set()
         self._followed: set[tuple[int, bool]] = set()
         self._attributes = frozenset[str]().union(*[names_in(c).attributes for c in usage.called])
+        methods = [names_in(code) for code in (*usage.called, *usage.library_methods)]
+        self._named = frozenset[str]().union(*[n.attributes | n.globals for n in methods])
         holders = (*roots, *usage.receivers.values())
         self._pending = [_Found(type(holder).__name__, holder) for holder in holders]
         self._watch_globals()
@@ -121,10 +134,10 @@ class _Search:
                 suspects.update({id(found.value): found[:2] for found in finds})
         return list(suspects.values())
 
-    def _watch(self, key: Any, getter: Callable[[], Any], found: _Found) -> None:
+    def _watch(self, key: tuple[int, Any], getter: Callable[[], Any], found: _Found) -> None:
         if key not in self._keys:
             self._keys.add(key)
-            self.watched.append((found.label, getter))
+            self.watched.append((found.label, getter, key[0]))
             self._pending.append(found)
 
     def _watch_name(
@@ -170,7 +183,7 @@ class _Search:
                         getter: Callable[[], Any] = functools.partial(_contents_of, cell)
                         if value is not None:
                             getter = functools.partial(getattr, cell, "cell_contents")
-                        self._watch(id(cell), getter, _Found(name, value, name))
+                        self._watch((id(cell), None), getter, _Found(name, value, name))
 
     def _follow(self, found: _Found) -> None:
         label, value = found.label, found.value
@@ -201,6 +214,9 @@ class _Search:
         layers = items and all(_is_model_state(item) or callable(item) for item in items.values())
         if (whole or layers) and not isinstance(container, tuple):
             self._watch_length(f"len({label})", container)
+            self.wholes[id(container)] = (
+                container.values() if isinstance(container, dict) else container
+            )
         for key, item in items.items():
             name = key if isinstance(key, str) else None
             entry = _Found(f"{label}[{key!r}]", item, name, whole, logged)
@@ -221,6 +237,8 @@ class _Search:
             return
         attributes = getattr(holder, "__dict__", {})
         written = self._usage.written.get(id(holder), set())
+        # A user's module may also keep a step count or a history, which the trace never read.
+        everything = not is_users(path, name) or not self._named.isdisjoint(_REFLECTION)
         # An instance may come to shadow an attribute of its class.
         inherited = {key for base in kind.__mro__[:-1] for key in self._attributes & {*vars(base)}}
         for key in attributes.keys() | inherited:
@@ -228,9 +246,11 @@ class _Search:
                 getter = functools.partial(getattr, holder, key, _MISSING)
                 if key not in written and key in self._attributes:
                     self._watch((id(holder), key), getter, _Found(f"{label}.{key}", getter(), key))
-            elif stateful or key in self._attributes:
+            elif key in self._attributes or (stateful and (everything or key in self._named)):
                 self._watch_name(f"{label}.{key}", attributes, key, key in written, stateful)
         if stateful:
             self._watch_length(f"the attributes of {label}", attributes)
+            if everything:
+                self.wholes[id(attributes)] = attributes.values()
         if inherited:
             self._pending += [_Found(base.__name__, base) for base in kind.__mro__[:-1]]

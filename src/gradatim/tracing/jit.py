@@ -19,7 +19,7 @@ from gradatim.core.dispatch import remember, watching
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
 from gradatim.tracing.call import ARRAYS, EarlierHistory, TracedCall, state_of
-from gradatim.tracing.trees import Structure, flatten
+from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 
 _TRACES_BEFORE_WARNING = 8
 _MOST_SIGNATURES = 64
@@ -40,7 +40,7 @@ def _constant_key(value: Any) -> Any:
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-def _signature(leaves: Sequence[Any], structure: Structure) -> tuple[Hashable, ...]:
+def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ...]:
     key: list[Hashable] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
     first: dict[int, int] = {}
     for position, leaf in enumerate(leaves):
@@ -137,8 +137,13 @@ class CompiledFunction:
         return self._function(*call[0], **call[1])
 
     def _version(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, list[Any]]:
-        leaves, structure = self._flatten(args, kwargs)
-        key = _signature(leaves, structure)
+        # Most calls nest nothing, and are spared building and hashing a structure.
+        if not kwargs and not self._static and PLAIN_LEAVES.issuperset(map(type, args)):
+            leaves = list(args)
+            key = _signature(leaves, None)
+        else:
+            leaves, structure = self._flatten(args, kwargs)
+            key = _signature(leaves, structure)
         try:
             versions = self._versions.get(key, [])
         except TypeError as error:
@@ -154,6 +159,7 @@ class CompiledFunction:
                 return version, leaves
             cause = cause or change
         with self._tracing:
+            structure = self._flatten(args, kwargs)[1]
             self._count_trace(cause or self._difference(key, structure))
             roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
             roots = [root for root in roots if not isinstance(root, ARRAYS)]
@@ -167,7 +173,7 @@ class CompiledFunction:
     def _difference(self, key: tuple[Hashable, ...], structure: Structure) -> str:
         """Say how a call differs from the last one that was traced."""
         last: Any = next(reversed(self._versions), None)
-        if last is None or last[0] != key[0]:
+        if last is None or last[0] != key[0] or len(last) != len(key):
             return "the structure of its arguments"
         for path, old, new in zip(structure.paths(), last[3:], key[3:], strict=True):
             if old != new:

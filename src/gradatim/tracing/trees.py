@@ -13,7 +13,7 @@ from gradatim.core.tensor import Tensor
 
 Structure: TypeAlias = optree.PyTreeSpec
 
-_PLAIN = frozenset((Tensor, np.ndarray, float, int, bool, str))
+PLAIN_LEAVES = frozenset((Tensor, np.ndarray, float, int, bool, str))
 _NAMESPACE = "gradatim"
 # A function may depend on the order of a dictionary, so that is part of the structure. optree has
 # one switch for each namespace, shared by all threads, so ours is turned on once and left on.
@@ -25,7 +25,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """Return the leaves of `tree`, and its structure."""
     while True:
         leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
-        if _PLAIN.issuperset(map(type, leaves)):
+        if PLAIN_LEAVES.issuperset(map(type, leaves)):
             return leaves, structure
         new = [kind for kind in set(map(type, leaves)) if _is_record(kind)]
         if not new:

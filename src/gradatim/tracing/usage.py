@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradatim.core.context import is_library_file
+from gradatim.core.recorder import Stateful
 from gradatim.ir import Array
 
 _NOT_THE_USERS = ("gradatim", "numpy", "scipy", "optree", "llvmlite")
@@ -92,7 +93,9 @@ class Usage:
         self.written: dict[int, set[str]] = defaultdict(set)
         #: For the id of an array's owner, the local variables that held it.
         self.aliases: dict[int, set[tuple[CodeType, str]]] = defaultdict(set)
-        self._foreign: set[str] = set()
+        #: The library's own methods of modules and optimisers that ran.
+        self.library_methods: list[CodeType] = []
+        self._foreign: dict[int, CodeType] = {}
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -107,13 +110,13 @@ class Usage:
                 previous.enable()
 
     def _note(self, frame: FrameType, event: str, arg: object) -> None:
-        if event != "return" or frame.f_code.co_filename in self._foreign:
+        if event != "return" or id(frame.f_code) in self._foreign:
             return
         code, scope = frame.f_code, frame.f_globals
-        if code not in self.called and not is_users(code.co_filename, str(scope.get("__name__"))):
-            # Generated code of many origins shares names such as <string>.
-            if not code.co_filename.startswith("<"):
-                self._foreign.add(code.co_filename)
+        if code.co_name == "<module>" or not is_users(code.co_filename, str(scope.get("__name__"))):
+            self._foreign[id(code)] = code
+            if isinstance(frame.f_locals.get("self"), Stateful):
+                self.library_methods.append(code)
             return
         self.called[code] = scope
         names, variables = names_in(code), frame.f_locals
