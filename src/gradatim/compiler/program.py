@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,22 +14,31 @@ from gradatim.compiler.calls import Call
 from gradatim.compiler.layout import CACHE_LINE, Place, allocate, round_up
 from gradatim.compiler.lowering import lower
 from gradatim.compiler.target import Target, host
-from gradatim.compiler.threads import Pool, get_num_threads, pool
+from gradatim.compiler.threads import get_num_threads, pool
 from gradatim.ir import Array, Graph
 
 _PAGE = 4096
+# For each thread. More than this is given back after the call.
+_LARGEST_KEPT = 64 * 2**20
 _LAYOUT = attrgetter("__class__", "shape", "dtype", "flags.c_contiguous")
 
 
-class _Frame(NamedTuple):
-    """The memory of one call. Calls from several threads each have their own."""
+class _Workspace:
+    """The temporary memory of one call. All programs share the idle ones."""
 
-    pool: Pool
-    threads: int
-    arena: Array
-    scratch: Array
-    plan: Array
-    plan_address: int
+    def __init__(self) -> None:
+        self.memory = _aligned_bytes(0)
+        self.address = 0
+        #: The first argument of the runtime's function that runs a program.
+        self.plan = (ctypes.c_int64 * 6)()
+
+    def reserve(self, size: int) -> None:
+        if size > self.memory.size:
+            self.memory = _aligned_bytes(size)
+            self.address = self.memory.ctypes.data
+
+
+_idle: list[_Workspace] = []
 
 
 def _aligned_bytes(size: int) -> Array:
@@ -82,7 +91,6 @@ class NativeProgram:
             lists = [self._table(step.begin), body, ragged, self._table(step.end)]
             records += [step.rows, step.tile, step.chunks, *lists]
         self._steps = self._keep(records), len(steps)
-        self._idle: list[_Frame] = []
 
     def _keep(self, words: Sequence[int]) -> int:
         self._tables.append(np.array(words, np.int64))
@@ -101,22 +109,6 @@ class NativeProgram:
             address += 8 * len(words)
         return self._keep([*entries, 0])
 
-    def _frame(self) -> _Frame:
-        workers, wanted = pool(), min(get_num_threads(), self._most_chunks)
-        try:
-            frame = self._idle.pop()
-            if frame.pool is workers and frame.threads == wanted:
-                return frame
-        except IndexError:
-            pass
-        threads = workers.threads(wanted)
-        scratch = _aligned_bytes(threads * self._scratch_bytes)
-        fields = [*self._steps, scratch.ctypes.data, self._scratch_bytes, threads, workers.address]
-        plan = np.array(fields, np.int64)
-        return _Frame(
-            workers, wanted, _aligned_bytes(self._arena_bytes), scratch, plan, plan.ctypes.data
-        )
-
     def __call__(self, *arrays: Array) -> list[Array]:
         # Native code trusts its tables, so nothing reaches it unchecked.
         if list(map(_LAYOUT, arrays)) != self._layouts:
@@ -126,8 +118,17 @@ class NativeProgram:
                 raise TypeError(f"A compiled program for {self._types} was given {given}.")
         results = list(map(np.empty, self._output_shapes, self._output_dtypes))
         filled = results if self._all_filled else [result for result in results if result.size]
-        frame = self._frame()
-        everything = (frame.arena, *arrays, *filled, *self._constants)
-        frame.pool.run(frame.plan_address, id(everything) + machine.ITEMS_OFFSET)
-        self._idle.append(frame)
+        workers = pool()
+        threads = workers.threads(min(get_num_threads(), self._most_chunks))
+        try:
+            space = _idle.pop()
+        except IndexError:
+            space = _Workspace()
+        space.reserve(self._arena_bytes + threads * self._scratch_bytes)
+        scratch = space.address + self._arena_bytes
+        space.plan[:] = (*self._steps, scratch, self._scratch_bytes, threads, workers.address)
+        everything = (space.memory, *arrays, *filled, *self._constants)
+        workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET)
+        if space.memory.size <= _LARGEST_KEPT * threads:
+            _idle.append(space)
         return results

@@ -74,9 +74,11 @@ class Region:
         values = [value for node in self._nodes for value in (node, *node.args)]
         narrowest = min([v.dtype.itemsize for v in values if v.type.inexact], default=4)
         lanes = self._target.vector_bytes // narrowest
-        # Most of the scratch is what the products read and write.
-        products = [n for n in self._nodes if n.op is p.contract and self._label(n) >= 0]
-        per_vector = sum(n.type.size // self._rows * n.dtype.itemsize for n in products) * lanes
+        # Most of the scratch is what products write, and what sums read.
+        stored = [n for n in self._nodes if n.op is p.contract and self._label(n) >= 0]
+        summed = [n.args[0] for n in self._nodes if isinstance(n.op, p.Reduction)]
+        stored += sorted(summed, key=lambda node: node.type.size)[-1:]
+        per_vector = sum(n.type.size // self._rows * n.dtype.itemsize for n in stored) * lanes
         vectors = 8
         while vectors > 2 and vectors * per_vector > self._target.l2_bytes:
             vectors //= 2

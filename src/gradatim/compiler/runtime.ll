@@ -80,8 +80,8 @@ done:
   ret void
 }
 
-; Wait a moment for a worker to leave the state `old`, then let other threads run.
-define internal void @pause(ptr %pool, ptr %state.at, i64 %old) #0 {
+; Look at most `most` times for a worker to leave the state `old`. Return whether it did.
+define internal i1 @watch(ptr %state.at, i64 %old, i64 %most) #0 {
 entry:
   br label %look
 look:
@@ -91,15 +91,11 @@ look:
   br i1 %same, label %again, label %done
 again:
   %looks.next = add i64 %looks, 1
-  %patient = icmp slt i64 %looks.next, 2000
-  br i1 %patient, label %look, label %yield
-yield:
-  %yield.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
-  %yield.fn = load ptr, ptr %yield.at
-  call i32 %yield.fn()
-  br label %done
+  %patient = icmp slt i64 %looks.next, %most
+  br i1 %patient, label %look, label %done
 done:
-  ret void
+  %left = phi i1 [true, %look], [false, %again]
+  ret i1 %left
 }
 
 ; The life of a worker thread. After a short while with nothing to do, it sleeps.
@@ -114,7 +110,6 @@ entry:
   %pool = load ptr, ptr %pool.at
   br label %idle
 idle:
-  %pauses = phi i64 [0, %entry], [0, %work], [%pauses.next, %wait], [0, %tired], [0, %sleep]
   %claim = cmpxchg ptr %worker, i64 1, i64 2 seq_cst seq_cst
   %claimed = extractvalue { i64, i1 } %claim, 1
   br i1 %claimed, label %work, label %wait
@@ -124,10 +119,8 @@ work:
   store atomic i64 0, ptr %worker seq_cst, align 8
   br label %idle
 wait:
-  call void @pause(ptr %pool, ptr %worker, i64 0)
-  %pauses.next = add i64 %pauses, 1
-  %patient = icmp slt i64 %pauses.next, 150
-  br i1 %patient, label %idle, label %tired
+  %offered = call i1 @watch(ptr %worker, i64 0, i64 200000)
+  br i1 %offered, label %idle, label %tired
 tired:
   %doze = cmpxchg ptr %worker, i64 0, i64 3 seq_cst seq_cst
   %dozed = extractvalue { i64, i1 } %doze, 1
@@ -169,14 +162,20 @@ work:
   br label %withdraw
 withdraw:
   ; An offer that is still open is taken back, so a slow waker holds nobody up.
-  %j = phi i64 [0, %work], [%j, %wait], [%j.next, %joined]
+  %j = phi i64 [0, %work], [%j, %wait], [%j, %yield], [%j.next, %joined]
   %helper = getelementptr %Worker, ptr %workers, i64 %j
   %undo = cmpxchg ptr %helper, i64 1, i64 0 seq_cst seq_cst
   %state = extractvalue { i64, i1 } %undo, 0
   %working = icmp eq i64 %state, 2
   br i1 %working, label %wait, label %joined
 wait:
-  call void @pause(ptr %pool, ptr %helper, i64 2)
+  ; On a busy machine, giving way costs a whole time slice, so it comes only after a long wait.
+  %finished = call i1 @watch(ptr %helper, i64 2, i64 2000000)
+  br i1 %finished, label %withdraw, label %yield
+yield:
+  %yield.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
+  %yield.fn = load ptr, ptr %yield.at
+  call i32 %yield.fn()
   br label %withdraw
 joined:
   %j.next = add i64 %j, 1

@@ -69,7 +69,7 @@ class Pool:
 
     def __init__(self) -> None:
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-        self.run: Callable[[int, int], None] = signature(_runtime()[0])
+        self.run: Callable[[Any, int], None] = signature(_runtime()[0])
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
@@ -84,6 +84,8 @@ class Pool:
 
     def threads(self, wanted: int) -> int:
         """Start workers until there are `wanted` threads, the caller included, if that can be."""
+        if wanted <= self._started + 1:
+            return wanted
         pointer = ctypes.c_void_p
         with self._starting:
             while self._started + 1 < wanted:
