@@ -133,6 +133,17 @@ def test_rows_that_stay_apart_pass(f, mode, rng):
     assert_allclose(mode(run)(points).numpy(), -np.sin(points))
 
 
+def test_a_static_program_may_leave_the_rows_open(rng):
+    program, points = gd.static.Program(), rng.normal(size=(5, 2))
+    with gd.static.program_guard(program):
+        x = gd.static.data("x", [None, 2], "float64")
+        x.stop_gradient = False
+        on_rows = calculus.laplacian(gd.sin(x).sum(axis=1), x)
+        per_point = gd.func.vmap(gd.func.laplacian(lambda p: gd.sin(p).sum()))(x)
+    for result in gd.static.Executor().run(program, {"x": points}, [on_rows, per_point]):
+        assert_allclose(result, -np.sin(points).sum(axis=1))
+
+
 def test_a_laplacian_is_planned_as_one_quantity():
     net = gd.nn.MLP([3, 8, 1])
 

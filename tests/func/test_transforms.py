@@ -121,6 +121,23 @@ def test_derivative_applies_to_each_entry(mode):
         assert_allclose(result.numpy(), expected, strict=True)
 
 
+def test_derivative_takes_a_network_of_one_input_but_not_entries_that_interact(mode):
+    layer, x = gd.nn.Linear(1, 1), np.linspace(0, 1, 3)[:, None]
+    w = layer.weight.item()
+    result = mode(func.derivative(lambda x: gd.sin(layer(x)), 2))(x)
+    assert_allclose(result.numpy(), -w * w * np.sin(w * x), strict=True)
+    with pytest.raises(ValueError, match="features"):
+        mode(func.derivative(lambda x: layer(x) - x.mean()))(x)
+
+
+def test_a_compiled_transform_follows_its_closure():
+    scale, array = 2.0, np.ones(2)
+    f = gd.jit(func.vmap(func.jacfwd(func.grad(lambda t: scale * (array * t * t).sum()))))
+    assert f(np.ones(1)).item() == 8
+    scale, array[0] = 3.0, 2
+    assert f(np.ones(1)).item() == 18
+
+
 def test_an_infinite_tangent_leaves_the_value_alone():
     value, slope = func.jvp(gd.exp, (0.0,), (np.inf,))
     assert (value.item(), slope.item()) == (1, np.inf)
@@ -156,6 +173,23 @@ def test_a_custom_rule_does_not_drop_a_closure_silently():
 
     with pytest.raises(TypeError, match="closes over"):
         func.grad(g)(1.0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, func.vmap])
+def test_forward_mode_refuses_a_backward_step_with_no_history(wrap, mode):
+    class Double(gd.PyLayer):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, g: 2 * g.detach())
+
+    class Triple(gd.PyLayer):
+        forward = staticmethod(lambda ctx, x: 3 * x)
+        backward = staticmethod(lambda ctx, g: Triple.apply(g))
+
+    f = wrap(lambda x: Double.apply(x) + x)
+    assert mode(func.jacrev(f))(np.ones(1)).item() == 3
+    assert mode(func.jacfwd(wrap(Triple.apply)))(np.ones(1)).item() == 3
+    with pytest.raises(TypeError, match="detaches its gradient"):
+        mode(func.jacfwd(f))(np.ones(1))
 
 
 def test_functional_call_leaves_the_module_as_it_was():

@@ -35,13 +35,13 @@ class Field:
             )
         self._u = u = u._local()
         steps = [x._step for x in self._xs if x._step]
-        self._empty = not (u.size and self.dimension)
+        self._empty = u.size == 0 or self.dimension == 0
         if not self._empty and not Walk([u._step] if u._step else [], steps).targets:
             raise ValueError(
                 f"{name}: u ({u._type}) is not computed from x. Compute it from these very "
                 "tensors, outside no_grad, after setting their stop_gradient to False."
             )
-        if u._home and self.rows > 1 and not self._empty and not proves_apart(u, self._xs):
+        if u._home and self.rows != 1 and not self._empty and not proves_apart(u, self._xs):
             raise self._interacting()
         matrix = u if u.ndim == 2 else u[:, None]
         self.columns = [matrix[:, i : i + 1] for i in range(matrix.shape[1])]

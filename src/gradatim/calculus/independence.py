@@ -16,6 +16,7 @@ from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass
 from gradatim.ir import dependents, placeholder
+from gradatim.static.sizing import example_of
 
 _POWERS = np.arange(-12, 13)
 
@@ -24,7 +25,8 @@ def proves_apart(u: Tensor, xs: Sequence[Tensor]) -> bool:
     """Whether the primitives of a traced `u` show that its rows stay apart."""
     assert u._home is not None
     seed = placeholder(u._type)
-    gradients, _ = lower([g._value for g in _backward(u, u._home.adopt(seed), xs).values()])
+    nodes = [seed, *[g._value for g in _backward(u, u._home.adopt(seed), xs).values()]]
+    (seed, *gradients), _ = lower(example_of(nodes))
     path = dependents(gradients, [seed])
     found = row_axes(seed, path).apart.get(0)
     return found is not None and all(found.get(gradient, 0) == 0 for gradient in gradients)

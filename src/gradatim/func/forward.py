@@ -1,5 +1,6 @@
 """Forward mode, to any order: `jvp`, `linearize`, `hvp`, `taylor` and `derivative`."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -82,26 +83,41 @@ def derivative(f: Function, order: int = 1) -> Function:
     """Return the derivative of this `order` of `f`, a function from a scalar to a scalar.
 
     The new function applies it to each entry of its first argument, and passes on the others.
+    An `f` that refuses a scalar, like a network of one input, may instead take the whole array
+    and treat each entry apart.
     """
     check_function("derivative", f)
     check_count("derivative", "order", order, 0)
 
     @functools.wraps(f, updated=())
     def at_each_entry(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def record(point: Tensor) -> Recording:
+            return Recording("derivative", lambda xs: f(*xs, *args, **kwargs), [point])
+
         def at(point: Tensor) -> Tensor:
-            recording = Recording("derivative", lambda xs: f(*xs, *args, **kwargs), [point])
-            result = recording.returned.output(recording.along([ones_like(point)], order)[-1])
-            if not isinstance(result, Tensor) or result.size != 1:
+            recording = record(point)
+            value = recording.returned.output(recording.returned.outputs)
+            if not isinstance(value, Tensor) or value.size != 1:
                 raise TypeError(
-                    f"derivative: the function must return a scalar, got {describe(result)}. "
+                    f"derivative: the function must return a scalar, got {describe(value)}. "
                     "Use taylor for a function with several outputs."
                 )
-            return result.reshape(())
+            return recording.along([ones_like(point)], order)[-1][0].reshape(())
 
         leaves, structure = floats_of("derivative", "the argument", x)
         if not structure.is_leaf():
             raise TypeError(f"derivative: expected a tensor, array or float, got {describe(x)}.")
         (x,) = leaves
-        return vmap(at)(x.reshape(x.size)).reshape(x.shape) if x.ndim else at(x)
+        if not x.ndim:
+            return at(x)
+        try:
+            return vmap(at)(x.reshape(x.size)).reshape(x.shape)
+        except (TypeError, ValueError, IndexError):
+            # If the whole array won't do either, the first complaint is the one to hear.
+            with contextlib.suppress(TypeError, ValueError, IndexError):
+                whole = record(x)
+                if whole.is_elementwise():
+                    return whole.along([ones_like(x)], order)[-1][0]
+            raise
 
     return at_each_entry

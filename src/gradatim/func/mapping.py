@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import optree
 
 from gradatim import tree
@@ -53,7 +54,7 @@ def vmap(
                 if index in examples:
                     x = examples[index]
                     leaves[index] = positive(trace.take(x, x._step is not None, batched=True)[1])
-                elif isinstance(leaf, ARRAYS) and not isinstance(leaf, Tensor):
+                elif isinstance(leaf, np.ndarray):
                     leaves[index] = as_tensor(leaf)
             call = nest(leaves)
             returned, out_order, nest = _with_axes("out_axes", out_axes, fun(*call[0], **call[1]))
@@ -130,7 +131,7 @@ def _run(
             )
     staged = Staged(trace, results)
     for index, axis in enumerate(axes):
-        if axis is None and (staged.varies(index) or not size):
+        if axis is None and (staged.varies(index) or size == 0):
             raise ValueError(
                 f"vmap: out_axes has None for a result ({results[index]._type}) that has no one "
                 "value for all examples. Give it an axis."

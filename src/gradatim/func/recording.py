@@ -3,13 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradatim.autodiff.rows import row_axes
 from gradatim.core.context import enable_grad, grad_enabled
 from gradatim.core.tape import next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Returned
+from gradatim.func.cotangents import check_history
 from gradatim.func.staged import Staged
 from gradatim.func.steps import gradients, matters_outside, variable
 from gradatim.func.subtrace import Subtrace
+from gradatim.ir import dependents
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.creation import zeros_like
 
@@ -55,6 +58,15 @@ class Recording:
             flat = self._staged.along(dict(zip(self._inputs, velocities, strict=True)), order)
         return [flat[n * count : (n + 1) * count] for n in range(order + 1)]
 
+    def is_elementwise(self) -> bool:
+        """Whether each entry of the one output provably depends on that of the one primal alone."""
+        (input,), outputs = self._inputs, self._staged.graph.outputs
+        if self._staged.opaque or not self.returned.structure.is_leaf():
+            return False
+        rows = row_axes(input.node, dependents(outputs, [input.node]))
+        in_place = all(at.get(outputs[0], axis) == axis for axis, at in rows.apart.items())
+        return outputs[0].shape == input.node.shape and not rows.mixed and in_place
+
     def _at(self, primals: Sequence[Tensor]) -> list[Tensor]:
         return self._staged(dict(zip(self._inputs, primals, strict=True)))
 
@@ -67,7 +79,10 @@ class Recording:
             for _ in range(order):
                 # Any seed will do, so a rule that reads its value in Python must be stopped.
                 seeds = [trace.unknown(y._type) for y in latest if y._step]
+                trace.cotangents = [seed._value for seed in seeds]
                 pulled = gradients([y for y in latest if y._step], seeds, primals, True)
+                check_history(trace, pulled)
+                trace.cotangents = []
                 slopes = iter(gradients(pulled, velocities, seeds, True))
                 latest = [next(slopes) if y._step else zeros_like(y) for y in latest]
                 results = results + latest

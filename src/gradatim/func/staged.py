@@ -15,6 +15,7 @@ from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
 from gradatim.eager.walk import Walk
+from gradatim.func.cotangents import carries_cotangent, check_history
 from gradatim.func.steps import attach
 from gradatim.func.subtrace import Input, Subtrace
 from gradatim.ir import Graph, Node, toposort
@@ -119,8 +120,12 @@ class _Retraced(Rule):
         leaves = [input.step for input in trace.inputs.values() if input.step]
 
         def take(outer: Tensor) -> Tensor:
-            return trace.take(outer, outer._step is not None, batched)[1]
+            input, local = trace.take(outer, outer._step is not None, batched)
+            if carries_cotangent(outer):
+                trace.cotangents.append(input.node)
+            return local
 
+        trace.cotangents = []
         with trace.recording(), enable_grad():
             outputs, seeds = [], []
             for index, seed in cotangent.items():
@@ -131,6 +136,7 @@ class _Retraced(Rule):
                 seeds.append(take(seed))
             plan = Pass(outputs, seeds, list(targets), (), True, True, muted=leaves, repeat=True)
             found = plan.run(plan.walk())
+        check_history(trace, list(found.values()))
         results = Staged(trace, list(found.values()))(step.saved, self._size)
         gradients = {targets[leaf]: result for leaf, result in zip(found, results, strict=True)}
         return [

@@ -50,6 +50,10 @@ class Subtrace(Trace):
         #: The number of examples, under `vmap`.
         self.size = size
         self.inputs: dict[Node, Input] = {}
+        #: The step that made each node.
+        self.steps: dict[Node, Step] = {}
+        #: While forward mode runs a backward pass: the seeds that it will differentiate for.
+        self.cotangents: list[Node] = []
         self._parent: Recorder | None = None
         self._captured: dict[int, tuple[Tensor, Input, Tensor]] = {}
         self._values: dict[Node, Array] = {}
@@ -83,6 +87,10 @@ class Subtrace(Trace):
             input, local = self.take(zeros(type.shape, type.dtype), tracked=True)
         input.varies = True
         return local
+
+    def bind(self, step: Step, node: Node) -> None:
+        super().bind(step, node)
+        self.steps[node] = step
 
     def local(self, tensor: Tensor) -> Tensor:
         if tensor._home is self:
