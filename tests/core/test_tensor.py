@@ -123,6 +123,13 @@ def test_a_dtype_does_not_make_numbers_of_what_is_none(data):
         gd.to_tensor(data, "float64")
 
 
+def test_a_python_number_that_the_dtype_cannot_hold_is_refused():
+    with pytest.raises(OverflowError):
+        gd.to_tensor([300], "int8")
+    with pytest.raises(ValueError, match="NaN"):
+        gd.to_tensor(float("nan"), "int64")
+
+
 def test_only_floating_point_tensors_have_gradients():
     with pytest.raises(TypeError, match=r"int64.*astype"):
         leaf([1, 2])

@@ -210,6 +210,25 @@ def test_a_graph_that_saved_nothing_can_be_passed_again(mode):
     check(mode(f)(X), [np.full(3, 2.0)])
 
 
+def test_the_gradient_of_a_linear_function_has_nothing_to_free(mode):
+    def f(x):
+        x = leaf(x)
+        (g,) = gd.grad(2 * x, x, create_graph=True)
+        return gd.grad(g, x) + gd.grad(g, x)
+
+    check(mode(f)(X), np.zeros((2, 3)))
+
+
+def test_a_cut_can_leave_a_constant_gradient_unused(mode):
+    def f(x):
+        x = leaf(x)
+        h = 2 * x
+        (g,) = gd.grad(h, x, create_graph=True)
+        return gd.grad(g, x, no_grad_vars=h, allow_unused=True)
+
+    check(mode(f)(X), [None])
+
+
 def test_a_gradient_keeps_its_own_path_when_its_outputs_are_cut(mode):
     def f(x):
         x = leaf(x)
@@ -317,6 +336,7 @@ BAD_CALLS = [
     (lambda y, x: gd.grad(y, [x, x.detach()]), ValueError, r"inputs\[1\].*stop_gradient"),
     (lambda y, x: gd.grad(y, gd.arange(3)), TypeError, r"inputs\[0\] is int64"),
     (lambda y, x: gd.grad(y, X), TypeError, r"inputs\[0\] must be a tensor"),
+    (lambda y, x: gd.grad(y.detach(), x), ValueError, "no history.*create_graph"),
     (lambda y, x: gd.grad(y, []), ValueError, "inputs is empty"),
     (lambda y, x: gd.grad([], x), ValueError, "outputs is empty"),
     (lambda y, x: gd.grad([y, 1.0], x), TypeError, r"outputs\[1\] must be a tensor"),

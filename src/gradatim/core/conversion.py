@@ -54,8 +54,10 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
             raise TypeError(f"A tensor is made of real numbers, got {reprlib.repr(data)}.")
         if dtype is None and array.dtype.kind == "f" and _is_python_data(data):
             dtype = dtypes.get_default_dtype()
+        # From Python's numbers, NumPy refuses one that the dtype can't hold, and doesn't wrap it.
+        source = data if _is_python_data(data) else array
         return from_array(
-            np.array(array, dtypes.as_dtype(array.dtype if dtype is None else dtype), order="C")
+            np.array(source, dtypes.as_dtype(array.dtype if dtype is None else dtype), order="C")
         )
     if dtype is None or (
         tensor.dtype == dtypes.as_dtype(dtype) and type(tensor) is not TracedFloat

@@ -113,6 +113,12 @@ class _Requested(Rule):
 
     name = "a gradient"
 
+    def __init__(self, consumable: bool) -> None:
+        self.consumable = consumable
+
+    def reads(self, step: Step) -> Sequence[Step | None]:
+        return step.parents
+
 
 class _Replayed(Rule):
     """Requested gradients that have since been computed on the tape, as its parents."""
@@ -124,7 +130,7 @@ class _Replayed(Rule):
         return [cotangent.get(index) for index in range(len(step.parents))]
 
 
-_REQUESTED, _REPLAYED = _Requested(), _Replayed()
+_REPLAYED = _Replayed()
 
 
 def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
@@ -151,7 +157,9 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
     running = [step for step, wanted in walk.order.items() if wanted]
     read = [p for step in running if step.rule for p in step.rule.reads(step)]
     parents = dict.fromkeys([*[t._step for t in (*plan.outputs, *plan.seeds)], *read])
-    call = Step(_REQUESTED, list(parents), asked, BUNDLE)
+    # Eagerly, the gradient of a linear function is a constant: it saves nothing to be freed.
+    saves = any(step.rule and any(step.rule.reads(step)) for step in used)
+    call = Step(_Requested(saves), list(parents), asked, BUNDLE)
     gradients = {}
     for index, (step, nodes) in enumerate(zip(walk.targets, versions, strict=True)):
         gradient = current.adopt(reduce(p.add, [next(results) for _ in nodes]))
@@ -176,7 +184,7 @@ def _certainly_used(plan: Pass, walk: Walk) -> list[Step]:
     used = []
     for step, wanted in reversed(walk.order.items()):
         if wanted and step in reached and step.rule:
-            if step.rule is not _REQUESTED:
+            if not isinstance(step.rule, _Requested):
                 reached.update(step.parents[:1] if step.rule is _DEPENDS_ON else step.parents)
             if step.rule.consumable:
                 used.append(step)
@@ -185,9 +193,9 @@ def _certainly_used(plan: Pass, walk: Walk) -> list[Step]:
 
 def _unfolded(plan: Pass, walk: Walk, past: bool) -> Walk:
     """Compute the requests on the path on the tape after all, so that the walk can enter them."""
-    requests = [step for step, wanted in walk.order.items() if wanted and step.rule is _REQUESTED]
+    requests = [s for s, wanted in walk.order.items() if wanted and isinstance(s.rule, _Requested)]
     for step in requests:
-        if step.rule is _REQUESTED:
+        if isinstance(step.rule, _Requested):
             asked: Pass = step.saved
             token = grad_enabled.set(True)
             try:

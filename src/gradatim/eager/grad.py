@@ -14,6 +14,11 @@ from gradatim.ops.creation import ones
 
 Tensors = Tensor | Sequence[Tensor]
 
+_NO_HISTORY = (
+    "They have no history: compute them outside no_grad, and any gradient among them with "
+    "create_graph=True. "
+)
+
 
 def _tensors(caller: str, name: str, value: Any) -> list[Tensor]:
     items = (
@@ -107,7 +112,7 @@ def grad(
         if step not in walk.targets and not allow_unused:
             raise ValueError(
                 f"grad: inputs[{index}] ({step.type}) is not used to compute the outputs. "
-                "Pass allow_unused=True to get None for it."
+                f"{'' if plan.roots() else _NO_HISTORY}Pass allow_unused=True to get None for it."
             )
     gradients = plan.run(walk)
     return [gradients.get(step) for step in targets]
