@@ -3,6 +3,7 @@
 `python tests/random_programs.py FIRST COUNT [BACKEND ...]` tries more seeds than the tests do.
 """
 
+import functools
 import random
 import sys
 import warnings
@@ -90,7 +91,8 @@ class RandomProgram:
         *_, before, last = self._orders
         self.lines += [
             f"loss = gd.sin({last}).sum() + gd.cos({pick.choice([before, last])}).sum()",
-            f"return [{last}, loss, *gd.grad(loss, [w, c, s], allow_unused=True)]",
+            "gradients = gd.grad(loss, [w, c, s], retain_graph=True, allow_unused=True)",
+            f"return [{last}, loss, *gradients]",
         ]
 
     def leaves(self):
@@ -125,22 +127,28 @@ class RandomProgram:
         header = f"def program(x, t, w, c, s):  # x is {self.arrays['x'].shape}"
         return "\n    ".join([header, *self.lines])
 
+    def _results(self, wrap):
+        """Return what the program gives, and the gradients of its loss, taken from outside."""
+        scope, leaves = dict(globals()), self.leaves()
+        exec(str(self), scope)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*pairs every row")
+            results = wrap(scope["program"])(*leaves)
+            results += gd.grad(results[1], leaves, allow_unused=True)
+        return [None if result is None else result.numpy() for result in results]
+
     def check(self, backends):
         """Raise unless each backend gives what eager mode gives."""
-        scope = dict(globals())
-        exec(str(self), scope)
-        expected = scope["program"](*self.leaves())
+        expected = self._results(lambda function: function)
         for backend in backends:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*pairs every row")
-                results = gd.jit(scope["program"], backend=backend)(*self.leaves())
-            for result, value in zip(results, expected, strict=True):
-                assert (result is None) == (value is None), f"{backend}:\n{self}"
-                if value is not None:
-                    got, want = result.numpy(), value.numpy()
+            results = self._results(functools.partial(gd.jit, backend=backend))
+            for index, (got, want) in enumerate(zip(results, expected, strict=True)):
+                message = f"result {index} on {backend}:\n{self}"
+                assert (got is None) == (want is None), message
+                if want is not None:
                     scale = np.max(np.abs(want), initial=1, where=np.isfinite(want))
                     np.testing.assert_allclose(
-                        got, want, 0, 1e-9 * scale, err_msg=f"{backend}:\n{self}", strict=True
+                        got, want, 0, 1e-9 * scale, err_msg=message, strict=True
                     )
 
 

@@ -167,6 +167,16 @@ def test_a_biharmonic_collapses(mode, points):
     assert carried(biharmonic, points) == 8
 
 
+def test_points_that_a_derivative_has_moved_still_get_taylor_mode(points):
+    def moved(points):
+        x = leaf(points)
+        return LAPLACIANS["sum"](x + 0.1 * d(net(x), x)[:, :1])
+
+    expected = exact(U.diff(X, 2) + U.diff(T, 2), points + 0.1 * exact(U.diff(X), points)[:, None])
+    assert_allclose(gd.jit(moved)(points).numpy(), expected, atol=1e-13)
+    assert carried(moved, points) == 3
+
+
 def test_mixed_derivatives_are_one_value(points):
     def mixed(points):
         x = leaf(points)

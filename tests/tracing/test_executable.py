@@ -139,3 +139,14 @@ def test_a_gradient_through_earlier_history_falls_back():
         assert gd.jit(function)(x * x).item() == 108
     with pytest.raises(RuntimeError, match="before the call"):
         gd.jit(function, strict=True)(x * x)
+
+
+def test_backward_reaches_earlier_history_after_a_write():
+    def function(y):
+        y *= 2
+        y.backward()
+
+    x = leaf(3.0)
+    with pytest.warns(UserWarning, match="without compiling"):
+        gd.jit(function)(x * x)
+    assert x.grad.item() == 12

@@ -1,7 +1,9 @@
 """What a compiled function reaches other than through its arguments."""
 
+import copy
 import functools
 import gc
+import pickle
 import random
 import types
 import weakref
@@ -133,7 +135,7 @@ def test_settings_in_objects_classes_and_small_containers():
         __slots__ = ("gain",)
 
         def __call__(self, x):
-            return self.gain * x + self.offset + weights[0] + options["bias"]
+            return self.gain * x + self.offset + sum(weights) + options["bias"]
 
     model, weights, options = Model(), [0.0], {"bias": 0.0}
     model.gain = 1.0
@@ -147,7 +149,9 @@ def test_settings_in_objects_classes_and_small_containers():
     results.append(function(1.0).item())
     options["bias"] = 1000.0
     results.append(function(1.0).item())
-    assert results == [1, 2, 12, 112, 1112]
+    weights.append(10000.0)
+    results.append(function(1.0).item())
+    assert results == [1, 2, 12, 112, 1112, 11112]
 
 
 def test_assigning_an_attribute_of_one_object_hides_no_other():
@@ -267,6 +271,44 @@ def test_writes_to_arguments_and_captured_tensors_are_applied(compiled):
     function(x)
     function(x)
     assert (total.tolist(), x.tolist()) == ([11, 4], [10, 2])
+
+
+def test_a_tensor_with_history_can_be_written_to(mode):
+    w, total = gd.to_tensor(2.0, stop_gradient=False), gd.zeros(())
+
+    @mode
+    def add(term, factor):
+        assert not term.is_leaf
+        term *= factor
+        total[...] += term
+
+    for factor in (1.0, 2.0, 3.0):
+        add(w * w, factor)
+    assert (total.item(), gd.grad(total, w)[0].item()) == (24, 24)
+
+
+class Doubler(gd.nn.Module):
+    def __init__(self):
+        self.weight = gd.nn.Parameter(2.0)
+        self.fast = gd.jit(self.forward, backend="numpy")
+
+    def forward(self, x):
+        return self.weight * x
+
+
+@jit
+def triple(x):
+    return 3 * x
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_module_compiles_for_its_own_parameters(duplicate):
+    net = Doubler()
+    net.fast(1.0)
+    twin = duplicate(net)
+    twin.load_state_dict({"weight": 5.0})
+    assert (net.fast(1.0).item(), twin.fast(1.0).item()) == (2, 5)
+    assert duplicate(triple)(1.0).item() == 3
 
 
 def test_a_failed_trace_changes_nothing():

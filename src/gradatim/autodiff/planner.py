@@ -207,7 +207,9 @@ class _Plan:
 
     def _without_partials(self, nodes: Sequence[Node]) -> set[Node]:
         for node in toposort(nodes, self._derived):
-            self._derived[node] = node.op is PARTIAL or any(self._derived[a] for a in node.args)
+            # No derivative passes a cut, so what lies behind one doesn't count.
+            behind = node.op.differentiable and any(self._derived[arg] for arg in node.args)
+            self._derived[node] = node.op is PARTIAL or behind
         return {node for node in nodes if not self._derived[node]}
 
     def _positions_read(self, gradient: Node, rows: set[int]) -> list[tuple[int, ...]] | None:

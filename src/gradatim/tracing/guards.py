@@ -22,6 +22,7 @@ from gradatim.tracing.usage import ENTRIES, Usage, is_users, names_in, owner_of
 
 _MISSING = object()
 _VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool_)
+_RESIZING = ("append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault")
 _REFLECTION = ("getattr", "vars", "__dict__", "attrgetter")
 _CONTAINERS = (list, tuple, dict)
 # A longer container is data, and checking it on every call would cost more than the call.
@@ -212,7 +213,8 @@ class _Search:
         items = dict(container.items() if isinstance(container, dict) else enumerate(container))
         settings = whole or (not logged and len(items) <= _LONGEST_SETTINGS)
         layers = items and all(_is_model_state(item) or callable(item) for item in items.values())
-        if (whole or layers) and not isinstance(container, tuple):
+        fixed = settings and self._attributes.isdisjoint(_RESIZING)
+        if (whole or layers or fixed) and not isinstance(container, tuple):
             self._watch_length(f"len({label})", container)
             self.wholes[id(container)] = (
                 container.values() if isinstance(container, dict) else container

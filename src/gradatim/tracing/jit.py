@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
+import sys
 import threading
 import warnings
 from collections import Counter
@@ -71,6 +71,7 @@ class CompiledFunction:
         self._name = getattr(function, "__name__", type(function).__name__)
         self._compile = compiler_for(backend, device, strict)
         self._strict = strict
+        self._options = (backend, device, static_argnums, strict)
         self._static = (
             (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
         )
@@ -82,11 +83,16 @@ class CompiledFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundCompiledFunction(self, instance)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledFunction:
-        twin = copy.copy(self)
-        twin._function = copy.deepcopy(self._function, memo)
-        twin._versions, twin._causes = {}, Counter()
-        return twin
+    def __reduce__(self) -> Any:
+        """Copy and pickle without the traces, and by name where this decorates a definition."""
+        name = getattr(self, "__qualname__", "")
+        module: Any = sys.modules.get(self.__module__)
+        if (
+            functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), module)
+            is self
+        ):
+            return name
+        return CompiledFunction, (self._function, *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if recorder.get() is not None or watching.get() is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,10 +20,13 @@ from gradatim.core.context import grad_enabled, user_frame, user_line
 from gradatim.core.conversion import fresh, make_leaf
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
-from gradatim.core.tape import Step
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
 from gradatim.tracing.usage import owner_of
+
+#: Marks a tensor from outside that is no leaf there. It has no parents here, so it never runs.
+_MADE_OUTSIDE = Rule()
 
 
 @dataclass(eq=False)
@@ -82,6 +86,7 @@ class Trace(Recorder):
         #: Constants for the arrays that the function itself wrote to after using them.
         self.overwritten: dict[Node, Node] = {}
         self._array_sites: dict[int, set[Any]] = defaultdict(set)
+        self._keepers: list[Tensor] = []
         self._by_id: dict[int, Outsider] = {}
         self._arrays_by_id: dict[int, HeldArray] = {}
         self._nodes: dict[Step, list[Node]] = {}
@@ -102,6 +107,11 @@ class Trace(Recorder):
             if tensor._step:
                 make_leaf(local)
                 assert local._step is not None
+                if tensor._step.rule:
+                    local._step.rule = _MADE_OUTSIDE
+                    # `backward` must still find this step after `local` has been written to.
+                    self._keepers.append(local._alias())
+                    local._step.noted().owner = weakref.ref(self._keepers[-1])
                 local._step.noted().hooks.update(
                     tensor._step.notes.hooks if tensor._step.notes else {}
                 )
