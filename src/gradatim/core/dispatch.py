@@ -239,7 +239,7 @@ def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         tracked.append(step is not None)
     arrays = function.run(*values)
     single = function.single
-    results = [wrap(arrays[0], single)] if single else list(map(wrap, arrays, function.types))
+    results = [wrap(arrays[0], single)] if single else [*map(wrap, arrays, function.types)]
     if watching.get() is not None:
         _reject_nan(function, arrays)
     if True in tracked and grad_enabled.get():

@@ -180,8 +180,11 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         operands: list[Tensor] = []
-        key: list[Any] = [dtypes.get_default_dtype(), tuple(kwargs)]
-        _signature((*args, *kwargs.values()) if kwargs else args, key, operands)
+        key: list[Any] = [dtypes.get_default_dtype()]
+        _signature(args, key, operands)
+        if kwargs:
+            key.append((dict, *kwargs))
+            _signature(kwargs.values(), key, operands)
         signature = tuple(key)
         try:
             entry = entries.get(signature)

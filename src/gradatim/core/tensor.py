@@ -32,6 +32,8 @@ class _Table:
 
 table = _Table()
 _hook_ids = itertools.count()
+# NumPy allows 64 axes.
+_REVERSED_AXES = [tuple(reversed(range(ndim))) for ndim in range(65)]
 
 
 @dataclass(slots=True)
@@ -152,7 +154,7 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The tensor with its axes reversed."""
-        result: Tensor = table.permute_dims(self, (*range(len(self._type.shape) - 1, -1, -1),))
+        result: Tensor = table.permute_dims(self, _REVERSED_AXES[len(self._type.shape)])
         return result
 
     @property
