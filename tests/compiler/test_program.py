@@ -188,3 +188,14 @@ def test_gradients_through_ranges_and_joins_of_rows_match_eager_mode(weights, rn
 
     x, y = rng.normal(size=(70, 2)), rng.normal(size=(33, 2))
     np.testing.assert_allclose(gd.jit(step)(weights, x, y), step(weights, x, y), atol=1e-15)
+
+
+def test_kernels_stay_short_when_a_derivative_runs_beside_a_long_chain():
+    def slope(x):
+        y = x = gd.to_tensor(x, stop_gradient=False)
+        for _ in range(400):
+            y = y + 0.001 * gd.sin(y)
+        return gd.grad(y, x)[0]
+
+    steps = lower(gd.jit(slope).program(np.ones(50)).graph, host()).steps
+    assert max(len(call.kernel.expression.operations) for s in steps for call in s.body) < 400

@@ -123,6 +123,15 @@ class Value:
             f"call {function}({', '.join(map(str, args))})", self.element, self.lanes
         )
 
+    def library_call(self, name: str) -> Value:
+        """Apply a function of the C library to each lane, in a helper that keeps callers short."""
+        helper, body = f"@each_{name}_{self.lanes}_{self.element}", Builder(0)
+        result = Value(body, "%x", self.element, self.lanes).intrinsic(name)
+        header = f"define internal {self.type} {helper}({self.type} %x) #0"
+        definition = "\n".join([header + " {", *body.lines, f"ret {result}", "}"])
+        self.builder.declarations |= {definition, *body.declarations}
+        return self.builder.pure(f"call {self.type} {helper}({self})", self.element, self.lanes)
+
     def splat(self, lanes: int) -> Value:
         """Repeat a scalar in every lane."""
         if lanes == 1:

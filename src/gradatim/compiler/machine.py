@@ -80,7 +80,15 @@ class Source(NamedTuple):
 
     def name(self, target: Target) -> str:
         """Return a name that stands for all that its machine code depends on."""
-        key = repr((self.definition, target, _CODE_OPTIONS, _llvm().llvm_version_info))
+        key = repr(
+            (
+                self.definition,
+                sorted(self.declarations),
+                target,
+                _CODE_OPTIONS,
+                _llvm().llvm_version_info,
+            )
+        )
         return f"gradatim_{hashlib.sha256(key.encode()).hexdigest()[:40]}"
 
 

@@ -126,7 +126,7 @@ class NativeProgram:
             space = _Workspace()
         space.reserve(self._arena_bytes + threads * self._scratch_bytes)
         scratch = space.address + self._arena_bytes
-        space.plan[:] = (*self._steps, scratch, self._scratch_bytes, threads, workers.address)
+        space.plan[:] = [*self._steps, scratch, self._scratch_bytes, threads, workers.address]
         everything = (space.memory, *arrays, *filled, *self._constants)
         workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET)
         if space.memory.size <= _LARGEST_KEPT * threads:

@@ -11,7 +11,8 @@ from gradatim.compiler.partition import Classes
 from gradatim.ir import Node, toposort
 
 # A longer chain is split, since code generation takes more than linear time.
-_LONGEST_CHAIN = 200
+_LONGEST_CHAIN = 120
+_COSTLY_LENGTH = 12
 # A value that is more operations than this from stored ones is stored, not recomputed.
 _DEEPEST_RECOMPUTED = 12
 
@@ -54,14 +55,17 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
         ]
         stored.update(loaded)
         level[node] = max([0, *[level[s] for s in fuses[node]], *[level[s] + 1 for s in loaded]])
-        chain[node] = 1 + max([0, *[chain[s] for s in fuses[node] if level[s] == level[node]]])
+        links = [s for s in fuses[node] if level[s] == level[node] or s not in stored]
+        length = _COSTLY_LENGTH if _is_costly(node) else 1
+        chain[node] = length + max([0, *[chain[s] for s in links]])
         if chain[node] > _LONGEST_CHAIN:
-            level[node], chain[node] = level[node] + 1, 1
+            level[node], chain[node] = level[node] + 1, length
+            stored.update(links)
 
     depth: dict[Node, int] = {}
     dear = set()
     for node in reads:
-        costly = node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
+        costly = _is_costly(node)
         depth[node] = (
             0 if costly or node in stored else 1 + max([0, *[depth[s] for s in fuses[node]]])
         )
@@ -73,9 +77,6 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
         if node in dear and node not in stored and len(wanted_at[node]) > 1:
             stored.add(node)
             level[node] = min(wanted_at[node])
-        # The links of a split chain run at their own levels, or it would grow whole again.
-        elif node not in stored and chain[node] == _LONGEST_CHAIN:
-            stored.add(node)
         for source in fuses[node]:
             wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
 
@@ -90,6 +91,10 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
         others = [node for node in by_level[index] if node.op not in INSTRUCTIONS]
         levels.append(Level(_kernels(roots, inlined), others))
     return levels
+
+
+def _is_costly(node: Node) -> bool:
+    return node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
 
 
 class _Outside:

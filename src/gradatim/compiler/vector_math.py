@@ -165,7 +165,7 @@ def _quarter_turns(x: Value, name: str, turns: int) -> Value:
     value = (value.as_integer() ^ ((quadrant & 2) << (x.bits - 2))).as_float()
     large = x.intrinsic("fabs").compare("ogt", _LARGEST_REDUCED_ANGLE)
     with x.builder.when(large.any(), [value]) as result:
-        result[0] = large.select(x.intrinsic(name), value)
+        result[0] = large.select(x.library_call(name), value)
     return result[0]
 
 
