@@ -199,3 +199,12 @@ def test_kernels_stay_short_when_a_derivative_runs_beside_a_long_chain():
 
     steps = lower(gd.jit(slope).program(np.ones(50)).graph, host()).steps
     assert max(len(call.kernel.expression.operations) for s in steps for call in s.body) < 400
+
+
+@pytest.mark.parametrize("sizes", [[2, 8, 1], [1, 64, 1], [2, 30, 30, 1]])
+def test_a_few_rows_are_still_the_rows_beside_an_optimisers_update(sizes):
+    net = gd.nn.MLP(sizes)
+    optimizer = gd.optim.Adam(net.parameters())
+    step = gd.jit(lambda x: optimizer.minimize(gd.mean(net(x) ** 2)))
+    assert step.explain(np.ones((5, sizes[0]))).count(" rows, in tiles") == 1
+    assert "on 5 rows" in step.explain(np.ones((5, sizes[0])))

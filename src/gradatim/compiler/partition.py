@@ -193,6 +193,12 @@ class Partition:
 
 
 def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:
+    """Return the work that tiles along `label` would take on. Only sums and products need them."""
+    if node.op not in COMBINERS:
+        return 0
     work, rows = math.prod(sizes.values()), sizes[label]
+    # Where two axes cover much the same work, the leading one is the likelier to be the rows.
+    if p.primitive_of(node).labels(node)[0][0] == label:
+        work *= 2
     features = max(value.type.size for value in (node, *node.args)) // rows
     return work * min(1, rows / _FULL_LANES) if features > _MANY_FEATURES else work
