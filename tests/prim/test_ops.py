@@ -17,6 +17,8 @@ CASES = {
     "mul": ([A, B], {}, A * B),
     "div": ([A, B], {}, A / B),
     "neg": ([A], {}, -A),
+    "abs": ([A - 1], {}, np.abs(A - 1)),
+    "sign": ([A - 1], {}, np.sign(A - 1)),
     "sech2": ([-20 * A], {}, np.cosh(20 * A) ** -2),
     "stop_gradient": ([A], {}, A),
     "logical_and": ([A > 1, B > 1], {}, (A > 1) & (B > 1)),

@@ -38,6 +38,12 @@ def _comparison(floats: str, integers: str, booleans: str) -> Instruction:
     )
 
 
+def _sign(x: Value) -> Value:
+    above, below = ("ogt", "olt") if x.is_float else ("sgt", "slt")
+    # What is left is NaN, or a zero that loses its sign as in NumPy.
+    return x.compare(above, 0).select(x.like(1), x.compare(below, 0).select(x.like(-1), x + 0))
+
+
 def _convert(x: Value, dtype: DType) -> Value:
     target = element_type(dtype)
     if dtype.kind == "b":
@@ -56,6 +62,8 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.sub: Instruction(operator.sub),
     p.mul: Instruction(operator.mul),
     p.neg: Instruction(operator.neg),
+    p.abs_: Instruction(lambda x: x.intrinsic("fabs") if x.is_float else x * _sign(x)),
+    p.sign: Instruction(_sign),
     p.div: Instruction(operator.truediv, costly=True),
     p.where: Instruction(Value.select),
     p.convert: Instruction(_convert),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -70,13 +71,17 @@ INPUT = Op("input")
 CONSTANT = Op("constant")
 
 _interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+_interning = threading.RLock()
 
 
 def intern(
     key: Hashable, op: Op, args: tuple[Node, ...], params: Mapping[str, Any], type: Type
 ) -> Node:
     """Return the live node known by `key`, making it if there is none."""
-    return _interned.get(key) or _interned.setdefault(key, Node(op, args, params, type))
+    if known := _interned.get(key):
+        return known
+    with _interning:
+        return _interned.setdefault(key, Node(op, args, params, type))
 
 
 def placeholder(type: Type) -> Node:

@@ -1,6 +1,7 @@
 """The type of a value: its shape and dtype."""
 
 import math
+import threading
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -32,9 +33,14 @@ class Type:
 
 
 _types: WeakValueDictionary[tuple[Shape, DType], Type] = WeakValueDictionary()
+# A weak dictionary's `setdefault` isn't atomic, and types are compared by identity.
+_interning = threading.RLock()
 
 
 def array_type(shape: Shape, dtype: DType) -> Type:
     """Return the one `Type` with this shape and dtype."""
     key = (shape, dtype)
-    return _types.get(key) or _types.setdefault(key, Type(shape, dtype))
+    if known := _types.get(key):
+        return known
+    with _interning:
+        return _types.setdefault(key, Type(shape, dtype))

@@ -5,7 +5,6 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.comparison import where
 from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
 
 # Up to here, repeated products are as accurate as a library's pow, to within a few ulps.
@@ -57,7 +56,7 @@ def square(x: Tensor, /) -> Tensor:
 @unary
 def abs(x: Tensor, /) -> Tensor:
     """Return the magnitude of `x`. Its derivative at zero is zero."""
-    return where(x < 0, -x, where(x == 0, 0, x))
+    return emit(p.abs_, x)
 
 
 @binary

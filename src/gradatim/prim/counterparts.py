@@ -12,7 +12,7 @@ from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.ir import DType, Node, Op, Shape
-from gradatim.ops import arithmetic, creation, manipulation, products, reduction
+from gradatim.ops import arithmetic, comparison, creation, manipulation, products, reduction
 from gradatim.ops.methods import OPERATORS
 
 
@@ -56,9 +56,14 @@ def _pad(x: Tensor, window: p.Window, shape: Shape) -> Tensor:
     return result
 
 
+def _sign(x: Tensor) -> Tensor:
+    return comparison.where(x > 0, 1, comparison.where(x < 0, -creation.ones_like(x), x)).detach()
+
+
 def _sech2(x: Tensor) -> Tensor:
     # Unlike 1 - tanh², this keeps its digits in the tails.
-    decay = arithmetic.exp(-arithmetic.abs(x))
+    # Either branch is the whole function, so unlike with abs its derivatives hold at zero too.
+    decay = arithmetic.exp(comparison.where(x < 0, x, -x))
     return arithmetic.square(2 * decay / (1 + arithmetic.square(decay)))
 
 
@@ -89,6 +94,7 @@ _COUNTERPARTS: dict[Op, Callable[..., Tensor]] = {
     p.mul: arithmetic.multiply,
     p.div: arithmetic.divide,
     p.neg: arithmetic.negative,
+    p.sign: _sign,
     p.sech2: _sech2,
     p.convert: lambda x, dtype: manipulation.astype(x, dtype),
     p.broadcast: manipulation.broadcast_to,

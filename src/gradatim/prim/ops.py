@@ -14,6 +14,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.static.signatures import checked_params
 
 __all__ = [
+    "abs_p",
     "add_p",
     "broadcast_p",
     "concat_p",
@@ -37,6 +38,7 @@ __all__ = [
     "pow_p",
     "reshape_p",
     "sech2_p",
+    "sign_p",
     "sin_p",
     "slice_p",
     "sqrt_p",
@@ -58,6 +60,7 @@ def _function(primitive: p.Primitive) -> Callable[..., Tensor]:
     return operator(body)
 
 
+abs_p = _function(p.abs_)
 add_p = _function(p.add)
 broadcast_p = _function(p.broadcast)
 concat_p = _function(p.concat)
@@ -81,6 +84,7 @@ permute_p = _function(p.permute)
 pow_p = _function(p.pow_)
 reshape_p = _function(p.reshape)
 sech2_p = _function(p.sech2)
+sign_p = _function(p.sign)
 sin_p = _function(p.sin)
 slice_p = _function(p.slice_)
 sqrt_p = _function(p.sqrt)

@@ -4,6 +4,7 @@ from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents, pri
 from gradatim.primitives.contraction import Contract, contract, contract_as
 from gradatim.primitives.elementwise import (
     Elementwise,
+    abs_,
     add,
     convert,
     div,
@@ -17,6 +18,7 @@ from gradatim.primitives.elementwise import (
     neg,
     not_equal,
     scale,
+    sign,
     stop_gradient,
     sub,
     total,
@@ -57,6 +59,7 @@ __all__ = [
     "Reduction",
     "Tangents",
     "Window",
+    "abs_",
     "add",
     "aligned",
     "broadcast",
@@ -88,6 +91,7 @@ __all__ = [
     "reshape",
     "scale",
     "sech2",
+    "sign",
     "sin",
     "size",
     "slice_",
