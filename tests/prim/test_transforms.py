@@ -131,7 +131,7 @@ def test_what_is_not_connected_has_zero_derivatives(program):
         (lambda v: v * v, "mul_p"),
         (lambda v: v + 1, "add_p"),
         (lambda v: 1 / v, "div_p"),
-        (abs, "less_p"),
+        (abs, "abs_p"),
         (lambda v: v * v.detach(), "stop_gradient_p"),
         (lambda v: gd.concat([v, gd.ones(1)]), "concat_p"),
         (lambda v: gd.ones(3), "isn't zero"),
