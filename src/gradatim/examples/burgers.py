@@ -24,7 +24,7 @@ except ImportError as error:
 Floats = NDArray[np.float64]
 
 VISCOSITY = 0.01 / np.pi
-POINTS, CANDIDATES, ITERATIONS_PER_DRAW = 8000, 50_000, 250
+POINTS, CANDIDATES, ITERATIONS_PER_DRAW = 4000, 50_000, 250
 
 
 class Solution(gd.nn.Module):
@@ -99,7 +99,7 @@ def main() -> None:
         "--out", type=Path, required=True, help="folder for the plot and the values"
     )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--iterations", type=int, default=1250)
+    parser.add_argument("--iterations", type=int, default=2250)
     args = parser.parse_args()
     if args.seed < 0 or args.iterations < 0:
         parser.error("--seed and --iterations must be at least 0")
