@@ -1,166 +1,76 @@
 """Derivatives of any order, of ordinary array code, compiled to native code."""
 
-from math import e, inf, nan, pi
+import types as _types
+import typing as _typing
+from math import e as e, inf as inf, nan as nan, pi as pi
 
-import gradatim.ops.methods  # noqa: F401 (gives tensors their methods)
-from gradatim import calculus, func, nn, optim, prim, random, static, tree
-from gradatim.compiler.threads import get_num_threads, set_num_threads
-from gradatim.core.context import enable_grad, no_grad
-from gradatim.core.conversion import detach, to_tensor
-from gradatim.core.dispatch import detect_anomaly
-from gradatim.core.dtypes import (
-    float32,
-    float64,
-    get_default_dtype,
-    int32,
-    int64,
-    set_default_dtype,
+import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
+from gradatim import (
+    calculus as calculus,
+    distributed as distributed,
+    export as export,
+    fft as fft,
+    func as func,
+    linalg as linalg,
+    nn as nn,
+    optim as optim,
+    prim as prim,
+    random as random,
+    special as special,
+    static as static,
+    testing as testing,
+    tree as tree,
 )
-from gradatim.core.operator import operator
-from gradatim.core.tensor import Tensor
-from gradatim.eager.grad import grad
-from gradatim.eager.pylayer import PyLayer
-from gradatim.ir import BOOL as bool
-from gradatim.ops.arithmetic import (
-    abs,
-    add,
-    cos,
-    divide,
-    exp,
-    log,
-    multiply,
-    negative,
-    positive,
-    pow,
-    sin,
-    sqrt,
-    square,
-    subtract,
-    tanh,
+from gradatim.compiler.threads import (
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
 )
-from gradatim.ops.comparison import (
-    equal,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    not_equal,
-    where,
-)
-from gradatim.ops.creation import (
-    arange,
-    asarray,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from gradatim.ops.manipulation import (
-    astype,
-    broadcast_to,
-    concat,
-    expand_dims,
-    matrix_transpose,
-    permute_dims,
-    reshape,
-    squeeze,
-    stack,
-)
-from gradatim.ops.products import matmul
-from gradatim.ops.reduction import mean, sum
-from gradatim.random import seed
-from gradatim.tracing.jit import jit
+from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
+from gradatim.core.conversion import detach as detach, to_tensor as to_tensor
+from gradatim.core.dispatch import detect_anomaly as detect_anomaly
+from gradatim.core.dtypes import *
+from gradatim.core.operator import operator as operator
+from gradatim.core.tensor import Tensor as Tensor
+from gradatim.eager.grad import grad as grad
+from gradatim.eager.pylayer import PyLayer as PyLayer
+from gradatim.io import *
+from gradatim.ops.arithmetic import *
+from gradatim.ops.bitwise import *
+from gradatim.ops.comparison import *
+from gradatim.ops.complex_parts import *
+from gradatim.ops.creation import *
+from gradatim.ops.cumulative import *
+from gradatim.ops.data_types import *
+from gradatim.ops.distances import *
+from gradatim.ops.einsum import *
+from gradatim.ops.elementary import *
+from gradatim.ops.extrema import *
+from gradatim.ops.indexing import *
+from gradatim.ops.joining import *
+from gradatim.ops.manipulation import *
+from gradatim.ops.products import *
+from gradatim.ops.reduction import *
+from gradatim.ops.rounding import *
+from gradatim.ops.searching import *
+from gradatim.ops.selection import *
+from gradatim.ops.sorting import *
+from gradatim.ops.statistics import *
+from gradatim.random import seed as seed
+from gradatim.tracing.jit import jit as jit
 
 __version__ = "0.1.0"
+__array_api_version__ = "2025.12"
 
 newaxis = None
 
-__all__ = [
-    "PyLayer",
-    "Tensor",
-    "abs",
-    "add",
-    "arange",
-    "asarray",
-    "astype",
-    "bool",
-    "broadcast_to",
-    "calculus",
-    "concat",
-    "cos",
-    "detach",
-    "detect_anomaly",
-    "divide",
-    "e",
-    "enable_grad",
-    "equal",
-    "exp",
-    "expand_dims",
-    "eye",
-    "float32",
-    "float64",
-    "full",
-    "full_like",
-    "func",
-    "get_default_dtype",
-    "get_num_threads",
-    "grad",
-    "greater",
-    "greater_equal",
-    "inf",
-    "int32",
-    "int64",
-    "jit",
-    "less",
-    "less_equal",
-    "linspace",
-    "log",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "matmul",
-    "matrix_transpose",
-    "mean",
-    "multiply",
-    "nan",
-    "negative",
-    "newaxis",
-    "nn",
-    "no_grad",
-    "not_equal",
-    "ones",
-    "ones_like",
-    "operator",
-    "optim",
-    "permute_dims",
-    "pi",
-    "positive",
-    "pow",
-    "prim",
-    "random",
-    "reshape",
-    "seed",
-    "set_default_dtype",
-    "set_num_threads",
-    "sin",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "static",
-    "subtract",
-    "sum",
-    "tanh",
-    "to_tensor",
-    "tree",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+# Type checkers read the imports above, and would take a computed list for an empty one.
+if not _typing.TYPE_CHECKING:
+    __all__ = [
+        *[
+            name
+            for name, value in globals().items()
+            if name[0] != "_" and not isinstance(value, _types.ModuleType)
+        ],
+        *["calculus", "distributed", "export", "fft", "func", "linalg", "nn", "optim", "prim"],
+        *["random", "special", "static", "testing", "tree"],
+    ]

@@ -1,11 +1,15 @@
 """Dtypes, and how they combine. All promotion is decided here."""
 
+import builtins
 from typing import Any
 
 import numpy as np
 
 from gradatim.ir import BOOL, DType
 
+__all__ = ["bool", "float32", "float64", "get_default_dtype", "int32", "int64", "set_default_dtype"]
+
+bool: DType = BOOL
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 int32: DType = np.dtype("int32")
@@ -55,7 +59,7 @@ def with_scalar(dtype: DType, kind: type) -> DType:
     """Return the dtype of an array combined with a Python scalar of type `kind`."""
     if issubclass(kind, float):
         return inexact(dtype)
-    return int64 if dtype == BOOL and kind is not bool else dtype
+    return int64 if dtype == BOOL and kind is not builtins.bool else dtype
 
 
 def promote(*dtypes: DType) -> DType:

@@ -7,6 +7,24 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
 
+__all__ = [
+    "abs",
+    "add",
+    "cos",
+    "divide",
+    "exp",
+    "log",
+    "multiply",
+    "negative",
+    "positive",
+    "pow",
+    "sin",
+    "sqrt",
+    "square",
+    "subtract",
+    "tanh",
+]
+
 # Up to here, repeated products are as accurate as a library's pow, to within a few ulps.
 _LARGEST_MULTIPLIED_POWER = 8
 

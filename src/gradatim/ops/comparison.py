@@ -16,6 +16,19 @@ from gradatim.ops.operands import (
     unary,
 )
 
+__all__ = [
+    "equal",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "not_equal",
+    "where",
+]
+
 
 @binary
 def equal(x1: Tensor, x2: Tensor, /) -> Tensor:

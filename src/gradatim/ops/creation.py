@@ -13,6 +13,19 @@ from gradatim.ops.arithmetic import positive
 from gradatim.ops.manipulation import broadcast_to
 from gradatim.ops.operands import Operand, as_scalar, normal_shape
 
+__all__ = [
+    "arange",
+    "asarray",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 
 def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tensor:
     """Return `obj` as a tensor. A tensor keeps its gradient, even with `copy=True`."""

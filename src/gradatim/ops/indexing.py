@@ -18,6 +18,8 @@ from gradatim.ops.creation import asarray
 from gradatim.ops.manipulation import astype
 from gradatim.ops.operands import broadcasts, cast, repeated
 
+__all__: list[str] = []
+
 
 def _position(index: Any, size: int) -> Any:
     if symbolic(index):

@@ -24,6 +24,18 @@ from gradatim.ops.operands import (
     repeated,
 )
 
+__all__ = [
+    "astype",
+    "broadcast_to",
+    "concat",
+    "expand_dims",
+    "matrix_transpose",
+    "permute_dims",
+    "reshape",
+    "squeeze",
+    "stack",
+]
+
 
 @operator
 def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:

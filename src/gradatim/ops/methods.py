@@ -10,20 +10,54 @@ from gradatim.core.tensor import Tensor, TracedFloat, table
 from gradatim.ir.sizes import Size
 from gradatim.ops import (
     arithmetic,
+    bitwise,
     comparison,
+    complex_parts,
     creation,
+    cumulative,
+    data_types,
+    distances,
+    einsum,
+    elementary,
+    extrema,
     indexing,
+    joining,
     manipulation,
     products,
     reduction,
+    rounding,
+    searching,
+    selection,
+    sorting,
+    statistics,
 )
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
+_FAMILIES = (
+    arithmetic,
+    bitwise,
+    comparison,
+    complex_parts,
+    creation,
+    cumulative,
+    data_types,
+    distances,
+    einsum,
+    elementary,
+    extrema,
+    indexing,
+    joining,
+    manipulation,
+    products,
+    reduction,
+    rounding,
+    searching,
+    selection,
+    sorting,
+    statistics,
+)
 OPERATORS: dict[str, Callable[..., Tensor]] = {
-    name: function
-    for family in (arithmetic, comparison, creation, manipulation, products, reduction)
-    for name, function in vars(family).items()
-    if getattr(function, "__module__", None) == family.__name__ and not name.startswith("_")
+    name: getattr(family, name) for family in _FAMILIES for name in family.__all__
 }
 _NUMPY_NAMES = {
     "absolute": "abs",

@@ -7,6 +7,8 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
 from gradatim.ops.operands import binary, broadcast_shapes, cast, fitted
 
+__all__ = ["matmul"]
+
 
 @binary
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:

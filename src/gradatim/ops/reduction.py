@@ -12,6 +12,8 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.operands import Axes, cast, normal_axes
 
+__all__ = ["mean", "sum"]
+
 
 @operator
 def sum(x: Tensor, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,6 @@ from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.ir import DType, Node, Op, Shape
 from gradatim.ops import arithmetic, comparison, creation, manipulation, products, reduction
-from gradatim.ops.methods import OPERATORS
 
 
 class _Calls(Recorder):
@@ -34,7 +35,9 @@ class _Calls(Recorder):
 
 def as_operators(node: Node, args: Sequence[Node]) -> Node:
     """Return what the primitive of `node` gives for `args`, as calls of operators."""
-    write = _COUNTERPARTS.get(node.op) or OPERATORS[node.op.name.removesuffix("_p")]
+    write = _COUNTERPARTS.get(node.op) or functools.partial(
+        p.primitive_of(node).spelled, sys.modules["gradatim"]
+    )
     calls = _Calls()
     with Setting(recorder, calls):
         result: Node = write(*map(calls.adopt, args), **node.params)._value
@@ -88,7 +91,7 @@ def _size(size: Any, dtype: DType) -> Tensor:
     return creation.asarray(size, dtype=dtype)
 
 
-#: The others have an operator of their own name.
+#: The others spell themselves.
 _COUNTERPARTS: dict[Op, Callable[..., Tensor]] = {
     p.sub: arithmetic.subtract,
     p.mul: arithmetic.multiply,

@@ -5,7 +5,7 @@ Operands are positional and parameters are keywords, as a listing shows them:
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
@@ -13,41 +13,8 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.static.signatures import checked_params
 
-__all__ = [
-    "abs_p",
-    "add_p",
-    "broadcast_p",
-    "concat_p",
-    "contract_p",
-    "convert_p",
-    "cos_p",
-    "div_p",
-    "equal_p",
-    "exp_p",
-    "less_equal_p",
-    "less_p",
-    "log_p",
-    "logical_and_p",
-    "logical_not_p",
-    "logical_or_p",
-    "mul_p",
-    "neg_p",
-    "not_equal_p",
-    "pad_p",
-    "permute_p",
-    "pow_p",
-    "reshape_p",
-    "sech2_p",
-    "sign_p",
-    "sin_p",
-    "slice_p",
-    "sqrt_p",
-    "stop_gradient_p",
-    "sub_p",
-    "sum_p",
-    "tanh_p",
-    "where_p",
-]
+# These two stand for symbolic sizes, which only a program holds.
+__all__ = sorted(p.BY_NAME.keys() - {p.fit.name, p.size.name})
 
 
 def _function(primitive: p.Primitive) -> Callable[..., Tensor]:
@@ -60,36 +27,8 @@ def _function(primitive: p.Primitive) -> Callable[..., Tensor]:
     return operator(body)
 
 
-abs_p = _function(p.abs_)
-add_p = _function(p.add)
-broadcast_p = _function(p.broadcast)
-concat_p = _function(p.concat)
-contract_p = _function(p.contract)
-convert_p = _function(p.convert)
-cos_p = _function(p.cos)
-div_p = _function(p.div)
-equal_p = _function(p.equal)
-exp_p = _function(p.exp)
-less_equal_p = _function(p.less_equal)
-less_p = _function(p.less)
-log_p = _function(p.log)
-logical_and_p = _function(p.logical_and)
-logical_not_p = _function(p.logical_not)
-logical_or_p = _function(p.logical_or)
-mul_p = _function(p.mul)
-neg_p = _function(p.neg)
-not_equal_p = _function(p.not_equal)
-pad_p = _function(p.pad)
-permute_p = _function(p.permute)
-pow_p = _function(p.pow_)
-reshape_p = _function(p.reshape)
-sech2_p = _function(p.sech2)
-sign_p = _function(p.sign)
-sin_p = _function(p.sin)
-slice_p = _function(p.slice_)
-sqrt_p = _function(p.sqrt)
-stop_gradient_p = _function(p.stop_gradient)
-sub_p = _function(p.sub)
-sum_p = _function(p.reduce_sum)
-tanh_p = _function(p.tanh)
-where_p = _function(p.where)
+globals().update({name: _function(p.BY_NAME[name]) for name in __all__})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Callable[..., Tensor]: ...

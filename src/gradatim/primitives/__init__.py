@@ -1,108 +1,20 @@
 """The few operations that everything else is made of, one declaration each."""
 
-from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents, primitive_of
-from gradatim.primitives.contraction import Contract, contract, contract_as
-from gradatim.primitives.elementwise import (
-    Elementwise,
-    abs_,
-    add,
-    convert,
-    div,
-    equal,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    mul,
-    neg,
-    not_equal,
-    scale,
-    sign,
-    stop_gradient,
-    sub,
-    total,
-    variable,
-    where,
-)
-from gradatim.primitives.sizes import fit, size
-from gradatim.primitives.structural import (
-    Reduction,
-    Window,
-    aligned,
-    broadcast,
-    concat,
-    counts,
-    full,
-    pad,
-    permute,
-    reduce_sum,
-    reshape,
-    slice_,
-    squeezed,
-    uniform_value,
-    whole,
-)
-from gradatim.primitives.transcendental import cos, exp, log, pow_, sech2, sin, sqrt, tanh
+from gradatim.primitives.base import *
+from gradatim.primitives.complex_parts import *
+from gradatim.primitives.contraction import *
+from gradatim.primitives.elementwise import *
+from gradatim.primitives.fourier import *
+from gradatim.primitives.gathering import *
+from gradatim.primitives.linalg import *
+from gradatim.primitives.ordering import *
+from gradatim.primitives.piecewise import *
+from gradatim.primitives.reductions import *
+from gradatim.primitives.sizes import *
+from gradatim.primitives.special import *
+from gradatim.primitives.structural import *
+from gradatim.primitives.transcendental import *
 
 #: Each primitive that a program can show or a file can hold.
 BY_NAME = {op.name: op for op in list(globals().values()) if isinstance(op, Primitive)}
 del BY_NAME[variable.name]
-
-__all__ = [
-    "BY_NAME",
-    "Contract",
-    "Elementwise",
-    "Labels",
-    "Linearity",
-    "Primitive",
-    "Reduction",
-    "Tangents",
-    "Window",
-    "abs_",
-    "add",
-    "aligned",
-    "broadcast",
-    "concat",
-    "contract",
-    "contract_as",
-    "convert",
-    "cos",
-    "counts",
-    "div",
-    "equal",
-    "exp",
-    "fit",
-    "full",
-    "less",
-    "less_equal",
-    "log",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "mul",
-    "neg",
-    "not_equal",
-    "pad",
-    "permute",
-    "pow_",
-    "primitive_of",
-    "reduce_sum",
-    "reshape",
-    "scale",
-    "sech2",
-    "sign",
-    "sin",
-    "size",
-    "slice_",
-    "sqrt",
-    "squeezed",
-    "stop_gradient",
-    "sub",
-    "tanh",
-    "total",
-    "uniform_value",
-    "variable",
-    "where",
-    "whole",
-]

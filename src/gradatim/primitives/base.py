@@ -11,6 +11,8 @@ import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern
 
+__all__ = ["Labels", "Linearity", "Primitive", "Tangents", "primitive_of"]
+
 #: For each axis of an argument: the axis of the result that it runs along, a negative number if
 #: it is summed away (equal numbers are summed together), or `None` if its entries move or mix.
 Labels: TypeAlias = tuple[int | None, ...]
@@ -78,6 +80,13 @@ class Primitive(Op):
     def evaluator(self, *types: Any, **params: Any) -> Callable[..., Array]:
         """Return `evaluate` for these types and parameters. Override it to plan ahead."""
         return partial(self.evaluate, **params) if params else self.evaluate
+
+    def spelled(self, xp: Any, *args: Any, **params: Any) -> Any:
+        """Compute the result with the functions of `xp`, a namespace like `gradatim`.
+
+        It turns programs back into operators, and runs them on other engines.
+        """
+        return getattr(xp, self.name.removesuffix("_p"))(*args, **params)
 
     def simplify(self, type: Type, *args: Any, **params: Any) -> Node | None:
         """Return a simpler node with the same IEEE meaning, if there is one."""

@@ -13,6 +13,8 @@ from gradatim.primitives.base import Labels
 from gradatim.primitives.elementwise import Bilinear, mul
 from gradatim.primitives.structural import broadcast, full, permute, reshape, unbroadcast
 
+__all__ = ["Contract", "contract", "contract_as"]
+
 Axes: TypeAlias = tuple[int, ...]
 
 

@@ -13,13 +13,37 @@ from gradatim.ir import BOOL, Array, DType, Node, Type, array_type
 from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents
 from gradatim.primitives.structural import Linear, broadcast, full, uniform_value
 
+__all__ = [
+    "Elementwise",
+    "abs_",
+    "add",
+    "convert",
+    "div",
+    "equal",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "mul",
+    "neg",
+    "not_equal",
+    "scale",
+    "sign",
+    "stop_gradient",
+    "sub",
+    "total",
+    "variable",
+    "where",
+]
+
 
 class Elementwise(Primitive):
     """Apply `function` to each entry.
 
     `partials` has one function for each argument, from the arguments and the result to the
     partial derivative. With none, the primitive is piecewise constant. `kinds` are the NumPy
-    kinds of dtype that it takes.
+    kinds of dtype that it takes. `spelling` is `spelled`, where no operator has its name.
     """
 
     def __init__(
@@ -29,11 +53,13 @@ class Elementwise(Primitive):
         *partials: Callable[..., Node],
         kinds: str = "fc",
         commutative: bool = False,
+        spelling: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(name)
         self.function = function
         self.partials = partials
         self.kinds = kinds
+        self.spelling = spelling
         self.commutative = commutative
         self.differentiable = bool(partials) or self.linearity is not Linearity.NONLINEAR
 
@@ -47,6 +73,9 @@ class Elementwise(Primitive):
 
     def evaluator(self, *types: Any, **params: Any) -> Callable[..., Array]:
         return functools.partial(self.function, **params) if params else self.function
+
+    def spelled(self, xp: Any, *args: Any, **params: Any) -> Any:
+        return (self.spelling or super().spelled)(xp, *args, **params)
 
     def simplify(self, type: Type, *args: Any, **params: Any) -> Node | None:
         # Work on the small arrays, and repeat the result.

@@ -7,6 +7,8 @@ from gradatim.ir.sizes import may_equal, symbolic
 from gradatim.primitives.base import Labels, Primitive
 from gradatim.primitives.structural import Linear, broadcast
 
+__all__ = ["fit", "size"]
+
 
 class Fit(Linear):
     """The same value, with a shape that has to turn out equal to its own."""

@@ -13,6 +13,24 @@ from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
 from gradatim.ir.sizes import symbolic
 from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents
 
+__all__ = [
+    "Reduction",
+    "Window",
+    "aligned",
+    "broadcast",
+    "concat",
+    "counts",
+    "full",
+    "pad",
+    "permute",
+    "reduce_sum",
+    "reshape",
+    "slice_",
+    "squeezed",
+    "uniform_value",
+    "whole",
+]
+
 #: The entries taken along each axis, as (start, count, step).
 Window: TypeAlias = tuple[tuple[int, int, int], ...]
 

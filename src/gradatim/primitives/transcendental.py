@@ -19,6 +19,8 @@ from gradatim.primitives.elementwise import (
 )
 from gradatim.primitives.structural import full, uniform_value
 
+__all__ = ["cos", "exp", "log", "pow_", "sech2", "sin", "sqrt", "tanh"]
+
 
 def _sech2(x: Array) -> Any:
     # The reciprocal comes first, or the square would overflow before the result underflows.

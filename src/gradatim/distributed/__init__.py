@@ -1,0 +1,3 @@
+"""Data parallelism on MPI."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Write functions for other programs to run."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The parts of complex numbers."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Distances between points."""
+
+__all__: list[str] = []

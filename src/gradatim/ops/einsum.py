@@ -1,0 +1,3 @@
+"""Products written in Einstein's notation."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Exponentials, logarithms, and circular and hyperbolic functions."""
+
+__all__: list[str] = []

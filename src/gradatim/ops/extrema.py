@@ -1,0 +1,3 @@
+"""The larger or smaller of two operands."""
+
+__all__: list[str] = []

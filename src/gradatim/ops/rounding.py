@@ -1,0 +1,3 @@
+"""Rounding, signs and the parts of a float."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Finding entries, and interpolating between them."""
+
+__all__: list[str] = []

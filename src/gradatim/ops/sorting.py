@@ -1,0 +1,3 @@
+"""Sorting, and sets."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Extremes, products and moments over axes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The discrete Fourier transform."""
+
+__all__: list[str] = []

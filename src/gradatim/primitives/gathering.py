@@ -1,0 +1,3 @@
+"""Reading and adding at computed indices."""
+
+__all__: list[str] = []

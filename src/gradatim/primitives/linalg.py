@@ -1,0 +1,3 @@
+"""Factorisations and solutions of linear systems."""
+
+__all__: list[str] = []

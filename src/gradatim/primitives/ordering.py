@@ -1,0 +1,3 @@
+"""Where entries stand in sorted order."""
+
+__all__: list[str] = []

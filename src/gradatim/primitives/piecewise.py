@@ -1,0 +1,3 @@
+"""Elementwise functions with steps or kinks."""
+
+__all__: list[str] = []

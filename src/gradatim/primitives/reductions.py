@@ -1,0 +1,3 @@
+"""Reductions and scans other than the sum."""
+
+__all__: list[str] = []

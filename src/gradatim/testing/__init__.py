@@ -1,0 +1,3 @@
+"""Check derivatives against finite differences."""
+
+__all__: list[str] = []
