@@ -1,39 +1,85 @@
-"""Sums over axes."""
+"""Sums, extremes and truth over axes."""
 
 import math
 from typing import Any
-
-import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir import DType
 from gradatim.ops.operands import Axes, cast, normal_axes
 
-__all__ = ["mean", "sum"]
+__all__ = ["all", "any", "max", "mean", "min", "sum"]
+
+
+def accumulated(x: Tensor, dtype: Any) -> Tensor:
+    """Convert `x` to the dtype in which it is summed or multiplied: small integers widen."""
+    widened: dict[str, DType | str] = {"b": "int64", "i": "int64", "u": "uint64"}
+    default = widened.get(x.dtype.kind, x.dtype)
+    return cast(x, dtypes.as_dtype(default if dtype is None else dtype))
+
+
+def count(name: str, x: Tensor, axis: Axes) -> int:
+    """Return how many entries of `x` each result of a reduction over `axis` takes in."""
+    return math.prod(x.shape[index] for index in normal_axes(name, axis, x.ndim))
+
+
+def reduced(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    """Apply a reduction, in the body of an operator."""
+    axes = tuple(sorted(normal_axes(name, axis, x.ndim)))
+    result = emit(primitive, x, axes=axes)
+    if not keepdims:
+        return result
+    return emit(
+        p.reshape, result, shape=tuple(1 if i in axes else n for i, n in enumerate(x.shape))
+    )
 
 
 @operator
 def sum(x: Tensor, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """Return the sum over `axis`, or of all entries."""
-    x = as_tensor(x)
-    axes = tuple(sorted(normal_axes("sum", axis, x.ndim)))
-    widened = {"b": dtypes.int64, "i": dtypes.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
-    total = emit(
-        p.reduce_sum, cast(x, dtypes.as_dtype(widened if dtype is None else dtype)), axes=axes
-    )
-    if keepdims:
-        return emit(
-            p.reshape, total, shape=tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-        )
-    return total
+    return reduced("sum", p.reduce_sum, accumulated(as_tensor(x), dtype), axis, keepdims)
 
 
 @operator
-def mean(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+def mean(x: Tensor, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """Return the mean over `axis`, or of all entries."""
     x = as_tensor(x)
-    count = math.prod(x.shape[index] for index in normal_axes("mean", axis, x.ndim))
-    return sum(x, axis, dtype=dtypes.inexact(x.dtype), keepdims=keepdims) / count
+    entries = count("mean", x, axis)
+    dtype = dtypes.inexact(x.dtype) if dtype is None else dtypes.as_dtype(dtype)
+    return cast(sum(x, axis, dtype=dtype, keepdims=keepdims) / entries, dtype)
+
+
+def _extreme(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name}: {x.dtype} has no order. Take abs or real first.")
+    if count(name, x, axis) == 0:
+        raise ValueError(f"{name}: the shape {x.shape} has no entries along axis {axis}.")
+    return reduced(name, primitive, x, axis, keepdims)
+
+
+@operator
+def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return the largest entry over `axis`, or of all. Ties share the gradient evenly."""
+    return _extreme("max", p.reduce_max, as_tensor(x), axis, keepdims)
+
+
+@operator
+def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return the smallest entry over `axis`, or of all. Ties share the gradient evenly."""
+    return _extreme("min", p.reduce_min, as_tensor(x), axis, keepdims)
+
+
+@operator
+def any(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return whether some entry over `axis`, or some entry at all, is not zero."""
+    return reduced("any", p.reduce_sum, cast(as_tensor(x), dtypes.bool), axis, keepdims)
+
+
+@operator
+def all(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return whether every entry over `axis`, or every entry at all, is not zero."""
+    zero = emit(p.logical_not, cast(as_tensor(x), dtypes.bool))
+    return emit(p.logical_not, reduced("all", p.reduce_sum, zero, axis, keepdims))
