@@ -117,9 +117,9 @@ def test_data_that_is_no_array_of_numbers_is_refused(data):
         gd.to_tensor(data)
 
 
-@pytest.mark.parametrize("data", ["1.5", None, [1.0, None], np.array([1j])])
+@pytest.mark.parametrize("data", ["1.5", None, [1.0, None]])
 def test_a_dtype_does_not_make_numbers_of_what_is_none(data):
-    with pytest.raises(TypeError, match="real numbers"):
+    with pytest.raises(TypeError, match="made of numbers"):
         gd.to_tensor(data, "float64")
 
 

@@ -15,7 +15,7 @@ BAD_CALLS = [
     ("x & x", TypeError, "logical_and.*float64"),
     ("-(x > 0)", TypeError, "neg.*bool"),
     ("x.astype('int64') ** -1", ValueError, "pow.*negative"),
-    ("x.astype('complex64')", TypeError, "complex64"),
+    ("x.astype('float16')", TypeError, "float16"),
     ("x.sum(axis=2)", ValueError, "sum.*axis 2"),
     ("x.mean(axis=(0, -2))", ValueError, "mean.*repeated"),
     ("x.sum(axis=0.5)", TypeError, "integer"),

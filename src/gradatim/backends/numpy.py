@@ -15,6 +15,7 @@ Runner: TypeAlias = Callable[..., Sequence[Array]]
 # errors costs a tenth of what `np.errstate` does.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
+_MOVERS = (p.broadcast, p.reshape, p.permute, p.slice_, p.pad, p.concat)
 
 
 def to_python(graph: Graph) -> Runner:
@@ -42,7 +43,7 @@ def to_python(graph: Graph) -> Runner:
             types = [arg.type for arg in node.args]
             scope[f"f{index}"] = p.primitive_of(node).evaluator(*types, **node.params)
             args = ", ".join(names[arg] for arg in node.args)
-            computes = isinstance(node.op, p.Elementwise | p.Contract | p.Reduction)
+            computes = node.op not in _MOVERS
             call = f"quiet().run(f{index}, {args})" if computes else f"f{index}({args})"
             last_use.update({names[arg]: len(lines) for arg in node.args})
             # NumPy gives a scalar, not an array, where there are no axes.

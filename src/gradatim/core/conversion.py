@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import weakref
-from numbers import Real
+from numbers import Complex
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def from_array(array: Array) -> Tensor:
     return wrap(array, array_type(array.shape, array.dtype))
 
 
-def scalar(value: float, dtype: DType) -> Tensor:
+def scalar(value: complex, dtype: DType) -> Tensor:
     """Return a tensor with no axes."""
     array = np.array(value, dtype)
     return from_array(array) if recorder.get() else wrap(array, _SCALAR_TYPES[dtype])
@@ -48,23 +48,28 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     elif isinstance(data, list | tuple) and _holds_tensors(data):
         tensor = table.stack([as_tensor(item, dtype) for item in data])
     else:
-        array = np.asarray(data)
-        # NumPy would parse text, make NaN of `None` and drop imaginary parts.
-        if array.dtype.kind not in "biuf" and not all(isinstance(x, Real) for x in array.flat):
-            raise TypeError(f"A tensor is made of real numbers, got {reprlib.repr(data)}.")
-        if dtype is None and array.dtype.kind == "f" and _is_python_data(data):
-            dtype = dtypes.get_default_dtype()
-        # From Python's numbers, NumPy refuses one that the dtype can't hold, and doesn't wrap it.
-        source = data if _is_python_data(data) else array
-        return from_array(
-            np.array(source, dtypes.as_dtype(array.dtype if dtype is None else dtype), order="C")
-        )
+        return from_array(_copied(data, dtype))
     if dtype is None or (
         tensor.dtype == dtypes.as_dtype(dtype) and type(tensor) is not TracedFloat
     ):
         return tensor
     converted: Tensor = table.astype(tensor, dtype)
     return converted
+
+
+def _copied(data: Any, dtype: Any) -> Array:
+    array = np.asarray(data)
+    kind = array.dtype.kind
+    # NumPy would parse text, and make NaN of `None`.
+    if kind not in "biufc" and not all(isinstance(x, Complex) for x in array.flat):
+        raise TypeError(f"A tensor is made of numbers, got {reprlib.repr(data)}.")
+    from_python = _is_python_data(data)
+    if dtype is None and from_python and kind in "fc":
+        dtype = dtypes.with_scalar(dtypes.bool, float if kind == "f" else complex)
+    dtype = dtypes.as_dtype(array.dtype if dtype is None else dtype)
+    dtypes.check_keeps_imaginary(array.dtype, dtype)
+    # From Python's numbers, NumPy refuses one that the dtype can't hold, and doesn't wrap it.
+    return np.array(data if from_python else array, dtype, order="C")
 
 
 def _holds_tensors(data: Any) -> bool:

@@ -99,6 +99,7 @@ class _Entry(NamedTuple):
 
 _PLAIN = frozenset((int, str, type(None), type(...)))
 _OPERANDS = (Tensor, np.ndarray)
+_INEXACT = (float, complex, np.inexact)
 
 
 def _signature(values: Iterable[Any], key: list[Any], operands: list[Tensor]) -> None:
@@ -128,7 +129,7 @@ def _signature(values: Iterable[Any], key: list[Any], operands: list[Tensor]) ->
             _signature(value, key, operands)
         else:
             # The text tells 0.0 from -0.0, and finds NaN again.
-            key.append((kind, repr(value) if isinstance(value, float | np.floating) else value))
+            key.append((kind, repr(value) if isinstance(value, _INEXACT) else value))
 
 
 def _is_named_tuple(value: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,26 +12,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gradatim.core.context import grad_enabled, recorder, user_line
+from gradatim.core.devices import CPU, check_device
+from gradatim.core.methods import Methods, table as table
 from gradatim.core.tape import Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
-from gradatim.ir.sizes import Size
 
 if TYPE_CHECKING:
     from gradatim.core.recorder import Recorder
 
 
-class _Table:
-    """The functions of higher layers that tensors' methods call. Those layers fill it."""
-
-    if TYPE_CHECKING:  # At run time it would slow every look-up.
-
-        def __getattr__(self, name: str) -> Callable[..., Any]: ...
-
-    def provide(self, **functions: Callable[..., Any]) -> None:
-        vars(self).update(functions)
-
-
-table = _Table()
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _hook_ids = itertools.count()
 # NumPy allows 64 axes.
 _REVERSED_AXES = [tuple(reversed(range(ndim))) for ndim in range(65)]
@@ -57,36 +48,7 @@ class HookHandle:
         self._hooks.pop(self._key, None)
 
 
-def _binary(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    functions = vars(table)
-
-    def method(self: Tensor, other: Any) -> Tensor:
-        if type(other) is not Tensor and not isinstance(other, _OPERANDS):
-            return NotImplemented  # type: ignore[no-any-return]
-        result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
-        return result
-
-    return method
-
-
-def _in_place(name: str) -> Callable[[Tensor, Any], Tensor]:
-    return lambda self, other: table.update(self, getattr(table, name), other)
-
-
-def _method(name: str) -> Callable[..., Tensor]:
-    functions = vars(table)
-
-    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        if "dim" in kwargs:
-            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
-        result: Tensor = functions[name](self, *args, **kwargs)
-        return result
-
-    method.__doc__ = f"Return `gd.{name}` of this tensor."
-    return method
-
-
-class Tensor:
+class Tensor(Methods):
     """An array that can keep its history. Make one with `gd.to_tensor`.
 
     Values are immutable: a write gives the tensor a new value, and leaves the old one whole for
@@ -162,6 +124,27 @@ class Tensor:
         """The tensor with its last two axes swapped."""
         result: Tensor = table.matrix_transpose(self)
         return result
+
+    @property
+    def real(self) -> Tensor:
+        result: Tensor = table.real(self)
+        return result
+
+    @property
+    def imag(self) -> Tensor:
+        result: Tensor = table.imag(self)
+        return result
+
+    @property
+    def device(self) -> str:
+        return CPU
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Self:
+        """Return this tensor, as `device` can only be its own."""
+        check_device("to_device", device)
+        if stream is not None:
+            raise ValueError(f"to_device: the CPU has no streams, got {stream!r}.")
+        return self
 
     @property
     def requires_grad(self) -> bool:
@@ -295,6 +278,9 @@ class Tensor:
     def __float__(self) -> float:
         return float(self._only_entry("float()"))
 
+    def __complex__(self) -> complex:
+        return complex(self._only_entry("complex()"))
+
     def __int__(self) -> int:
         return int(self._only_entry("int()"))
 
@@ -313,6 +299,11 @@ class Tensor:
             shared.flags.writeable = False
             return shared
         return np.array(array, dtype=dtype)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in _API_VERSIONS:
+            raise ValueError(f"The Array API versions are {_API_VERSIONS}, got {api_version!r}.")
+        return sys.modules["gradatim"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return table.numpy_ufunc(ufunc, method, args, kwargs)
@@ -350,47 +341,6 @@ class Tensor:
     def __setitem__(self, key: Any, value: Any) -> None:
         table.assign(self, key, value)
 
-    def reshape(self, *shape: Any) -> Tensor:
-        """Return `gd.reshape` of this tensor. The sizes may be given apart."""
-        result: Tensor = table.reshape(self, shape[0] if len(shape) == 1 else shape)
-        return result
-
-    __hash__ = object.__hash__
-
-    __add__, __radd__, __iadd__ = _binary("add"), _binary("add", True), _in_place("add")
-    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
-    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
-    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
-    __pow__, __rpow__, __ipow__ = _binary("pow"), _binary("pow", True), _in_place("pow")
-    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
-    __isub__, __imul__ = _in_place("subtract"), _in_place("multiply")
-    __itruediv__, __imatmul__ = _in_place("divide"), _in_place("matmul")
-    __iand__, __ior__ = _in_place("logical_and"), _in_place("logical_or")
-    __and__, __rand__ = _binary("logical_and"), _binary("logical_and", True)
-    __or__, __ror__ = _binary("logical_or"), _binary("logical_or", True)
-    __lt__, __le__ = _binary("less"), _binary("less_equal")
-    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    __eq__ = _binary("equal")  # type: ignore[assignment]
-    __ne__ = _binary("not_equal")  # type: ignore[assignment]
-    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
-    __invert__ = _method("logical_not")
-
-    abs = _method("abs")
-    astype = _method("astype")
-    cos = _method("cos")
-    detach = _method("detach")
-    exp = _method("exp")
-    log = _method("log")
-    matmul = _method("matmul")
-    mean = _method("mean")
-    pow = _method("pow")
-    sin = _method("sin")
-    sqrt = _method("sqrt")
-    square = _method("square")
-    squeeze = _method("squeeze")
-    sum = _method("sum")
-    tanh = _method("tanh")
-
 
 class TracedFloat(Tensor):
     """A Python float that was passed to a compiled function. It still promotes as a float does."""
@@ -398,7 +348,6 @@ class TracedFloat(Tensor):
     __slots__ = ()
 
 
-_OPERANDS = (Tensor, float, int, Size, np.ndarray, np.generic, list, tuple)
 _new = object.__new__
 
 

@@ -56,15 +56,16 @@ _FAMILIES = (
     sorting,
     statistics,
 )
-OPERATORS: dict[str, Callable[..., Tensor]] = {
-    name: getattr(family, name) for family in _FAMILIES for name in family.__all__
-}
+OPERATORS: dict[str, Any] = {
+    "bitwise_and": comparison.logical_and,
+    "bitwise_or": comparison.logical_or,
+    "bitwise_invert": comparison.logical_not,
+} | {name: getattr(family, name) for family in _FAMILIES for name in family.__all__}
 _NUMPY_NAMES = {
     "absolute": "abs",
-    "bitwise_and": "logical_and",
-    "bitwise_or": "logical_or",
     "concatenate": "concat",
-    "invert": "logical_not",
+    "conjugate": "conj",
+    "invert": "bitwise_invert",
     "power": "pow",
 }
 _WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)

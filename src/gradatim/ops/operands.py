@@ -18,10 +18,10 @@ from gradatim.core.tensor import Tensor, TracedFloat
 from gradatim.ir import Array, DType, Shape
 from gradatim.ir.sizes import Size, may_equal, symbolic
 
-Operand: TypeAlias = Tensor | Array | float
+Operand: TypeAlias = Tensor | Array | complex
 Axes: TypeAlias = int | Sequence[int] | None
 
-_SCALARS = (bool, int, float, Size)
+_SCALARS = (bool, int, float, complex, Size)
 
 
 def is_scalar(x: Any) -> bool:
@@ -146,6 +146,7 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """Convert `x`, in the body of an operator."""
+    dtypes.check_keeps_imaginary(x.dtype, dtype)
     return emit(p.convert, x, dtype=dtype)
 
 

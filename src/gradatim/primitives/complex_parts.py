@@ -1,3 +1,78 @@
-"""The parts of complex numbers."""
+"""The primitives that are linear over the reals, but not over the complex numbers.
 
-__all__: list[str] = []
+Every transpose is for the pairing `real(cotangent * tangent)`, so that no holomorphic rule
+conjugates. `autodiff.transpose` turns that into PyTorch's convention.
+"""
+
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import Array, Node, Type, array_type
+from gradatim.primitives.base import Linearity
+from gradatim.primitives.elementwise import Elementwise, convert, neg
+from gradatim.primitives.structural import Linear, full
+
+__all__ = ["complex_", "conj", "imag", "real"]
+
+
+class RealLinear(Elementwise):
+    linearity = Linearity.LINEAR
+    jvp = Linear.jvp
+
+
+class Part(RealLinear):
+    def result_type(self, x: Type) -> Type:
+        return array_type(x.shape, np.finfo(super().result_type(x).dtype).dtype)
+
+    def simplify(self, type: Type, x: Node) -> Node | None:
+        if x.op is complex_:
+            return x.args[self is imag]
+        if x.op is conj:
+            return self(x.args[0]) if self is real else neg(self(x.args[0]))
+        return super().simplify(type, x)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        if self is real:
+            return convert(cotangent, dtype=node.args[0].dtype)
+        return conj(complex_(full(cotangent.type, 0), cotangent))
+
+
+class Conj(RealLinear):
+    """The conjugate. That of a real number is the same node, so rules may apply it freely."""
+
+    def simplify(self, type: Type, x: Node) -> Node | None:
+        if type.dtype.kind != "c":
+            return x
+        return x.args[0] if x.op is self else super().simplify(type, x)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return self(cotangent)
+
+
+class Complex(RealLinear):
+    """Join two parts. `a + 1j * b` would make NaN of an infinite `b`."""
+
+    def result_type(self, a: Type, b: Type) -> Type:
+        return array_type(a.shape, np.result_type(super().result_type(a, b).dtype, np.complex64))
+
+    def spelled(self, xp: Any, a: Any, b: Any) -> Any:
+        return a + 1j * b
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return imag(conj(cotangent)) if index else real(cotangent)
+
+
+def _joined(a: Array, b: Array) -> Array:
+    result = np.empty(np.broadcast(a, b).shape, np.result_type(a, np.complex64))
+    result.real, result.imag = a, b
+    return result
+
+
+real = Part("real", attrgetter("real"), kinds="c")
+imag = Part("imag", attrgetter("imag"), kinds="c")
+conj = Conj("conj", np.conjugate, kinds="biufc")
+complex_ = Complex("complex", _joined, kinds="f")

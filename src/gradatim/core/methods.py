@@ -1,0 +1,153 @@
+"""The methods and Python operators of a tensor that only stand for a function of `gd`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from gradatim.ir.sizes import Size
+
+if TYPE_CHECKING:
+    from gradatim.core.tensor import Tensor
+
+Binary: TypeAlias = Callable[[Any, Any], "Tensor"]
+
+
+class _Table:
+    """The functions of higher layers that tensors' methods call. Those layers fill it."""
+
+    if TYPE_CHECKING:  # At run time it would slow every look-up.
+
+        def __getattr__(self, name: str) -> Callable[..., Any]: ...
+
+    def provide(self, **functions: Callable[..., Any]) -> None:
+        vars(self).update(functions)
+
+
+table = _Table()
+
+
+def _binary(name: str, reflected: bool = False) -> Binary:
+    functions = vars(table)
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
+        return result
+
+    return method
+
+
+def _three_forms(name: str) -> tuple[Binary, Binary, Binary]:
+    """Return the plain, the reflected and the in-place method for a binary operator."""
+
+    def in_place(self: Tensor, other: Any) -> Tensor:
+        result: Tensor = table.update(self, getattr(table, name), other)
+        return result
+
+    return _binary(name), _binary(name, reflected=True), in_place
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    functions = vars(table)
+
+    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if "dim" in kwargs:
+            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
+        result: Tensor = functions[name](self, *args, **kwargs)
+        return result
+
+    method.__doc__ = f"Return `gd.{name}` of this tensor."
+    return method
+
+
+class Methods:
+    """The base of `Tensor`."""
+
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _three_forms("add")
+    __sub__, __rsub__, __isub__ = _three_forms("subtract")
+    __mul__, __rmul__, __imul__ = _three_forms("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _three_forms("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_forms("floor_divide")
+    __mod__, __rmod__, __imod__ = _three_forms("remainder")
+    __pow__, __rpow__, __ipow__ = _three_forms("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _three_forms("matmul")
+    __and__, __rand__, __iand__ = _three_forms("bitwise_and")
+    __or__, __ror__, __ior__ = _three_forms("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _three_forms("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _three_forms("bitwise_right_shift")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__ = _binary("equal")  # type: ignore[assignment]
+    __ne__ = _binary("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
+    __invert__ = _method("bitwise_invert")
+
+    __hash__ = object.__hash__
+
+    abs = _method("abs")
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    argsort = _method("argsort")
+    astype = _method("astype")
+    clip = _method("clip")
+    conj = conjugate = _method("conj")
+    cos = _method("cos")
+    cumprod = _method("cumprod")
+    cumsum = _method("cumsum")
+    detach = _method("detach")
+    diagonal = _method("diagonal")
+    dot = _method("dot")
+    exp = _method("exp")
+    log = _method("log")
+    matmul = _method("matmul")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    pow = _method("pow")
+    prod = _method("prod")
+    ravel = _method("ravel")
+    repeat = _method("repeat")
+    round = _method("round")
+    sin = _method("sin")
+    sqrt = _method("sqrt")
+    square = _method("square")
+    squeeze = _method("squeeze")
+    std = _method("std")
+    sum = _method("sum")
+    swapaxes = _method("swapaxes")
+    take = _method("take")
+    tanh = _method("tanh")
+    trace = _method("trace")
+    var = _method("var")
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """Return `gd.reshape` of this tensor. The sizes may be given apart."""
+        result: Tensor = table.reshape(self, shape[0] if len(shape) == 1 else shape)
+        return result
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """Return `gd.transpose` of this tensor. The axes may be given apart."""
+        together = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+        result: Tensor = table.transpose(self, axes[0] if together else axes or None)
+        return result
+
+    def copy(self) -> Tensor:
+        """Return a tensor with this value and this history, which is written to apart."""
+        result: Tensor = table.asarray(self, copy=True)
+        return result
+
+    def flatten(self) -> Tensor:
+        """Return a copy with one axis."""
+        return self.reshape(-1).copy()
+
+
+_OPERANDS = (Methods, float, int, complex, Size, np.ndarray, np.generic, list, tuple)
