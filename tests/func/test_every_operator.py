@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from operator_table import OTHERS, SMOOTH
+from old_operator_table import OTHERS, SMOOTH
 
 import gradatim as gd
 

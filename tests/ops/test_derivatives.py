@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from operator_table import SMOOTH
+from old_operator_table import SMOOTH
 
 import gradatim as gd
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from operator_table import OTHERS, SMOOTH
+from old_operator_table import OTHERS, SMOOTH
 
 import gradatim as gd
 
