@@ -18,6 +18,8 @@ __all__ = [
     "negative",
     "positive",
     "pow",
+    "reciprocal",
+    "sign",
     "sin",
     "sqrt",
     "square",
@@ -77,6 +79,18 @@ def abs(x: Tensor, /) -> Tensor:
     return emit(p.abs_, x)
 
 
+@unary
+def sign(x: Tensor, /) -> Tensor:
+    """Return -1, 0 or 1, by the sign of `x`."""
+    return emit(p.sign, x)
+
+
+@unary
+def reciprocal(x: Tensor, /) -> Tensor:
+    """Return `1 / x`."""
+    return 1 / x
+
+
 @binary
 def _pow(x1: Tensor, x2: Tensor, /) -> Tensor:
     return emit(p.pow_, *aligned("pow", x1, x2))
@@ -111,41 +125,42 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     return _pow(x1, x2)
 
 
-def _real_function(primitive: p.Elementwise, x: Tensor) -> Tensor:
+def on_floats(primitive: p.Elementwise, x: Tensor) -> Tensor:
+    """Apply `primitive`, in the body of an operator. Integers take the default dtype."""
     return emit(primitive, cast(x, dtypes.inexact(x.dtype)))
 
 
 @unary
 def exp(x: Tensor, /) -> Tensor:
     """Return e to the power `x`."""
-    return _real_function(p.exp, x)
+    return on_floats(p.exp, x)
 
 
 @unary
 def log(x: Tensor, /) -> Tensor:
     """Return the natural logarithm of `x`."""
-    return _real_function(p.log, x)
+    return on_floats(p.log, x)
 
 
 @unary
 def sqrt(x: Tensor, /) -> Tensor:
     """Return the square root of `x`."""
-    return _real_function(p.sqrt, x)
+    return on_floats(p.sqrt, x)
 
 
 @unary
 def sin(x: Tensor, /) -> Tensor:
     """Return the sine of `x`."""
-    return _real_function(p.sin, x)
+    return on_floats(p.sin, x)
 
 
 @unary
 def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`."""
-    return _real_function(p.cos, x)
+    return on_floats(p.cos, x)
 
 
 @unary
 def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
-    return _real_function(p.tanh, x)
+    return on_floats(p.tanh, x)

@@ -1,3 +1,51 @@
-"""Operations on the bits of integers."""
+"""Operations on the bits of integers and booleans."""
 
-__all__: list[str] = []
+from gradatim import primitives as p
+from gradatim.core.operator import emit
+from gradatim.core.tensor import Tensor
+from gradatim.ops.operands import aligned, binary, unary
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+]
+
+
+@binary
+def bitwise_and(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 & x2`."""
+    return emit(p.bitwise_and, *aligned("bitwise_and", x1, x2))
+
+
+@binary
+def bitwise_or(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 | x2`."""
+    return emit(p.bitwise_or, *aligned("bitwise_or", x1, x2))
+
+
+@binary
+def bitwise_xor(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 ^ x2`."""
+    return emit(p.bitwise_xor, *aligned("bitwise_xor", x1, x2))
+
+
+@unary
+def bitwise_invert(x: Tensor, /) -> Tensor:
+    """Return `~x`."""
+    return emit(p.bitwise_invert, x)
+
+
+@binary
+def bitwise_left_shift(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 << x2`."""
+    return emit(p.bitwise_left_shift, *aligned("bitwise_left_shift", x1, x2))
+
+
+@binary
+def bitwise_right_shift(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `x1 >> x2`."""
+    return emit(p.bitwise_right_shift, *aligned("bitwise_right_shift", x1, x2))

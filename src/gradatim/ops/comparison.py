@@ -1,6 +1,7 @@
 """Comparisons, logic, and selection by a condition."""
 
 from gradatim import primitives as p
+from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
@@ -20,12 +21,17 @@ __all__ = [
     "equal",
     "greater",
     "greater_equal",
+    "isfinite",
+    "isinf",
+    "isnan",
     "less",
     "less_equal",
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "not_equal",
+    "signbit",
     "where",
 ]
 
@@ -66,22 +72,60 @@ def greater_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
     return emit(p.less_equal, *reversed(aligned("greater_equal", x1, x2)))
 
 
+def _truths(name: str, x1: Tensor, x2: Tensor) -> list[Tensor]:
+    return aligned(name, cast(x1, BOOL), cast(x2, BOOL))
+
+
 @binary
 def logical_and(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """Return where both of two boolean tensors are true."""
-    return emit(p.logical_and, *aligned("logical_and", x1, x2))
+    """Return where both `x1` and `x2` are true."""
+    return emit(p.logical_and, *_truths("logical_and", x1, x2))
 
 
 @binary
 def logical_or(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """Return where either of two boolean tensors is true."""
-    return emit(p.logical_or, *aligned("logical_or", x1, x2))
+    """Return where `x1` or `x2` is true."""
+    return emit(p.logical_or, *_truths("logical_or", x1, x2))
+
+
+@binary
+def logical_xor(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return where just one of `x1` and `x2` is true."""
+    return emit(p.not_equal, *_truths("logical_xor", x1, x2))
 
 
 @unary
 def logical_not(x: Tensor, /) -> Tensor:
-    """Return where a boolean tensor is false."""
-    return emit(p.logical_not, x)
+    """Return where `x` is false."""
+    return emit(p.logical_not, cast(x, BOOL))
+
+
+def _classified(predicate: p.Elementwise, x: Tensor) -> Tensor:
+    return emit(predicate, x if x.dtype.kind in "fc" else cast(x, dtypes.float64))
+
+
+@unary
+def isnan(x: Tensor, /) -> Tensor:
+    """Return where `x` is NaN."""
+    return _classified(p.isnan, x)
+
+
+@unary
+def isinf(x: Tensor, /) -> Tensor:
+    """Return where `x` is infinite."""
+    return _classified(p.isinf, x)
+
+
+@unary
+def isfinite(x: Tensor, /) -> Tensor:
+    """Return where `x` is neither infinite nor NaN."""
+    return _classified(p.isfinite, x)
+
+
+@unary
+def signbit(x: Tensor, /) -> Tensor:
+    """Return where the sign bit of `x` is set, as it is for -0.0."""
+    return _classified(p.signbit, x)
 
 
 @operator

@@ -20,6 +20,9 @@ __all__ = [
     "convert",
     "div",
     "equal",
+    "isfinite",
+    "isinf",
+    "isnan",
     "less",
     "less_equal",
     "logical_and",
@@ -30,6 +33,7 @@ __all__ = [
     "not_equal",
     "scale",
     "sign",
+    "signbit",
     "stop_gradient",
     "sub",
     "total",
@@ -277,14 +281,15 @@ def _over_divisor(a: Node, b: Node, y: Node) -> Node:
 
 ANY = "biufc"
 NUMBERS = "iufc"
+REALS = "iuf"
 
 add = Add("add", np.add, kinds=ANY, commutative=True)
 sub = Sub("sub", np.subtract, kinds=NUMBERS)
 neg = Neg("neg", np.negative, kinds=NUMBERS)
 mul = Mul("mul", np.multiply, kinds=ANY, commutative=True)
 div = Div("div", np.divide, lambda a, b, y: reciprocal(b), _over_divisor)
-sign = Elementwise("sign", np.sign, kinds="iuf")
-abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds="iuf")
+sign = Elementwise("sign", np.sign, kinds=REALS)
+abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds=REALS)
 where = Where("where", np.where, kinds=ANY)
 convert = Convert("convert", _identity, kinds=ANY)
 stop_gradient = StopGradient("stop_gradient", _identity, kinds=ANY)
@@ -294,6 +299,10 @@ equal = Predicate("equal", np.equal, kinds=ANY, commutative=True)
 not_equal = Predicate("not_equal", np.not_equal, kinds=ANY, commutative=True)
 less = Predicate("less", np.less, kinds="biuf")
 less_equal = Predicate("less_equal", np.less_equal, kinds="biuf")
+isnan = Predicate("isnan", np.isnan)
+isinf = Predicate("isinf", np.isinf)
+isfinite = Predicate("isfinite", np.isfinite)
+signbit = Predicate("signbit", np.signbit, kinds="f")
 logical_and = Predicate("logical_and", np.logical_and, kinds="b", commutative=True)
 logical_or = Predicate("logical_or", np.logical_or, kinds="b", commutative=True)
 logical_not = Predicate("logical_not", np.logical_not, kinds="b")

@@ -1,3 +1,111 @@
 """Elementwise functions with steps or kinks."""
 
-__all__: list[str] = []
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import Array, Node
+from gradatim.primitives.base import Tangents
+from gradatim.primitives.elementwise import (
+    REALS,
+    Elementwise,
+    div,
+    equal,
+    less,
+    mul,
+    neg,
+    sub,
+    total,
+    where,
+)
+from gradatim.primitives.structural import full
+
+__all__ = [
+    "Extremum",
+    "at_least",
+    "at_most",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "ceil",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "maximum",
+    "minimum",
+    "remainder",
+    "round_",
+    "trunc",
+]
+
+
+class Extremum(Elementwise):
+    """The larger or the smaller argument. Like `where`, its rule selects and never multiplies.
+
+    A tie is shared equally if it is `commutative`, and otherwise goes to the first argument.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(name, function, kinds="biuf", **options)
+        self.differentiable = True
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        (a, b), (da, db) = node.args, tangents
+        zero = full(node.type, 0)
+        first_loses, second_loses = less(a, b), less(b, a)
+        if self.function is np.minimum:
+            first_loses, second_loses = second_loses, first_loses
+        if not self.commutative:
+            return where(first_loses, db or zero, da or zero)
+        share = where(equal(a, b), full(node.type, 0.5), full(node.type, 1))
+        pairs = ((first_loses, da), (second_loses, db))
+        return total(t and where(loses, zero, mul(share, t)) for loses, t in pairs)
+
+
+def _floor_divide(a: Array, b: Array) -> Any:
+    quotient = np.floor_divide(a, b)
+    if a.dtype.kind != "f":
+        return quotient
+    # The Array API's rule for infinities, where NumPy follows Python's.
+    return np.where(np.isinf(a) | np.isinf(b), a / b, quotient)
+
+
+def _one(a: Node, b: Node, y: Node) -> Node:
+    return full(a.type, 1)
+
+
+def _over_fmod_divisor(a: Node, b: Node, y: Node) -> Node:
+    # The truncated quotient: a - y is a whole multiple of b.
+    return neg(round_(div(sub(a, y), b)))
+
+
+def _spell_fmod(xp: Any, a: Any, b: Any) -> Any:
+    magnitude = xp.remainder(xp.where(a < 0, -a, a), xp.abs(b))
+    return xp.where(a == 0, a - magnitude, xp.where(a < 0, -magnitude, magnitude))
+
+
+maximum = Extremum("maximum", np.maximum, commutative=True)
+minimum = Extremum("minimum", np.minimum, commutative=True)
+at_least = Extremum("at_least", np.maximum, spelling=lambda xp, x, low: xp.clip(x, low, None))
+at_most = Extremum("at_most", np.minimum, spelling=lambda xp, x, high: xp.clip(x, None, high))
+
+floor = Elementwise("floor", np.floor, kinds="f")
+ceil = Elementwise("ceil", np.ceil, kinds="f")
+trunc = Elementwise("trunc", np.trunc, kinds="f")
+round_ = Elementwise("round", np.rint)
+floor_divide = Elementwise("floor_divide", _floor_divide, kinds=REALS)
+remainder = Elementwise(
+    "remainder", np.remainder, _one, lambda a, b, y: neg(floor_divide(a, b)), kinds=REALS
+)
+fmod = Elementwise("fmod", np.fmod, _one, _over_fmod_divisor, kinds=REALS, spelling=_spell_fmod)
+
+bitwise_and = Elementwise("bitwise_and", np.bitwise_and, kinds="biu", commutative=True)
+bitwise_or = Elementwise("bitwise_or", np.bitwise_or, kinds="biu", commutative=True)
+bitwise_xor = Elementwise("bitwise_xor", np.bitwise_xor, kinds="biu", commutative=True)
+bitwise_invert = Elementwise("bitwise_invert", np.invert, kinds="biu")
+bitwise_left_shift = Elementwise("bitwise_left_shift", np.left_shift, kinds="iu")
+bitwise_right_shift = Elementwise("bitwise_right_shift", np.right_shift, kinds="iu")

@@ -19,7 +19,7 @@ from gradatim.primitives.elementwise import (
 )
 from gradatim.primitives.structural import full, uniform_value
 
-__all__ = ["cos", "exp", "log", "pow_", "sech2", "sin", "sqrt", "tanh"]
+__all__ = ["cos", "exp", "expm1", "log", "log1p", "pow_", "sech2", "sin", "sqrt", "tanh"]
 
 
 def _sech2(x: Array) -> Any:
@@ -43,6 +43,8 @@ def _over_exponent(a: Node, b: Node, y: Node) -> Node:
 
 exp: Elementwise = Elementwise("exp", np.exp, lambda x, y: y)
 log: Elementwise = Elementwise("log", np.log, lambda x, y: reciprocal(x))
+expm1: Elementwise = Elementwise("expm1", np.expm1, lambda x, y: exp(x))
+log1p: Elementwise = Elementwise("log1p", np.log1p, lambda x, y: reciprocal(shift(x, 1)))
 sqrt: Elementwise = Elementwise("sqrt", np.sqrt, lambda x, y: scale(reciprocal(y), 0.5))
 sin: Elementwise = Elementwise("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = Elementwise("cos", np.cos, lambda x, y: neg(sin(x)))
