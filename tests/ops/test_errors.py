@@ -12,7 +12,7 @@ BAD_CALLS = [
     ("x @ x", ValueError, r"matmul.*\(2, 3\) and \(2, 3\)"),
     ("x @ 2", ValueError, r"matmul.*\(\)"),
     ("x + 'text'", TypeError, "str"),
-    ("x & x", TypeError, "logical_and.*float64"),
+    ("x & x", TypeError, "bitwise_and.*float64"),
     ("-(x > 0)", TypeError, "neg.*bool"),
     ("x.astype('int64') ** -1", ValueError, "pow.*negative"),
     ("x.astype('float16')", TypeError, "float16"),

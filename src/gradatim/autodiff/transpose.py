@@ -25,6 +25,9 @@ class Cotangent(NamedTuple):
             return self.value
         return p.where(self.mask, self.value, p.full(self.value.type, 0))
 
+    def conjugated(self) -> Cotangent:
+        return Cotangent(p.conj(self.value), self.mask)
+
     def plus(self, other: Cotangent | None) -> Cotangent:
         if other is None:
             return self
@@ -79,4 +82,10 @@ def pull_back(
 ) -> list[Cotangent | None]:
     """Return the cotangents of `inputs`: linearize, then transpose."""
     tangents = {node: placeholder(node.type) for node in inputs}
-    return transpose(linearize(outputs, tangents, cuts), seeds, [tangents[x] for x in inputs])
+    # Rules are complex-linear. Conjugating on both sides gives PyTorch's convention.
+    found = transpose(
+        linearize(outputs, tangents, cuts),
+        [seed and seed.conjugated() for seed in seeds],
+        [tangents[x] for x in inputs],
+    )
+    return [cotangent and cotangent.conjugated() for cotangent in found]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.ir import Array, Node
+from gradatim.ir import Array, Node, Type
 from gradatim.primitives.base import Tangents
 from gradatim.primitives.elementwise import (
     REALS,
@@ -66,12 +66,14 @@ class Extremum(Elementwise):
         return total(t and where(loses, zero, mul(share, t)) for loses, t in pairs)
 
 
-def _floor_divide(a: Array, b: Array) -> Any:
-    quotient = np.floor_divide(a, b)
-    if a.dtype.kind != "f":
-        return quotient
+class FloorDivide(Elementwise):
+    def evaluator(self, a: Type, b: Type) -> Callable[..., Array]:
+        return _floor_divide_floats if a.inexact else self.function
+
+
+def _floor_divide_floats(a: Array, b: Array) -> Array:
     # The Array API's rule for infinities, where NumPy follows Python's.
-    return np.where(np.isinf(a) | np.isinf(b), a / b, quotient)
+    return np.where(np.isinf(a) | np.isinf(b), a / b, np.floor_divide(a, b))
 
 
 def _one(a: Node, b: Node, y: Node) -> Node:
@@ -97,7 +99,7 @@ floor = Elementwise("floor", np.floor, kinds="f")
 ceil = Elementwise("ceil", np.ceil, kinds="f")
 trunc = Elementwise("trunc", np.trunc, kinds="f")
 round_ = Elementwise("round", np.rint)
-floor_divide = Elementwise("floor_divide", _floor_divide, kinds=REALS)
+floor_divide = FloorDivide("floor_divide", np.floor_divide, kinds=REALS)
 remainder = Elementwise(
     "remainder", np.remainder, _one, lambda a, b, y: neg(floor_divide(a, b)), kinds=REALS
 )

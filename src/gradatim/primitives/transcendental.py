@@ -27,6 +27,12 @@ def _sech2(x: Array) -> Any:
     return np.square(np.reciprocal(np.cosh(x)))
 
 
+def _spell_sech2(xp: Any, x: Any) -> Any:
+    # Either branch is the whole function, so unlike with abs its derivatives hold at zero too.
+    decay = xp.exp(xp.where(xp.real(x) < 0, x, -x))
+    return xp.square(2 * decay / (1 + xp.square(decay)))
+
+
 def _over_base(a: Node, b: Node, y: Node) -> Node:
     # A power of zero is constant, where b * a ** (b - 1) would be 0 * inf. If b can vary, the
     # formula must stay as it is wherever it is finite, for the sake of the mixed derivative.
@@ -50,5 +56,5 @@ sin: Elementwise = Elementwise("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = Elementwise("cos", np.cos, lambda x, y: neg(sin(x)))
 # 1 - tanh² would lose every digit in the tails.
 tanh: Elementwise = Elementwise("tanh", np.tanh, lambda x, y: sech2(x))
-sech2: Elementwise = Elementwise("sech2", _sech2, lambda x, y: mul(scale(tanh(x), -2), y))
+sech2: Elementwise = Elementwise("sech2", _sech2, lambda x, y: mul(scale(tanh(x), -2), y), spelling=_spell_sech2)
 pow_: Elementwise = Elementwise("pow", np.power, _over_base, _over_exponent, kinds=NUMBERS)
