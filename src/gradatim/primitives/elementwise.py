@@ -286,12 +286,22 @@ REALS = "iuf"
 add = Add("add", np.add, kinds=ANY, commutative=True)
 sub = Sub("sub", np.subtract, kinds=NUMBERS, spelling=lambda xp, a, b: xp.subtract(a, b))
 neg = Neg("neg", np.negative, kinds=NUMBERS, spelling=lambda xp, x: xp.negative(x))
-mul = Mul("mul", np.multiply, kinds=ANY, commutative=True, spelling=lambda xp, a, b: xp.multiply(a, b))
-div = Div("div", np.divide, lambda a, b, y: reciprocal(b), _over_divisor, spelling=lambda xp, a, b: xp.divide(a, b))
+mul = Mul(
+    "mul", np.multiply, kinds=ANY, commutative=True, spelling=lambda xp, a, b: xp.multiply(a, b)
+)
+div = Div(
+    "div",
+    np.divide,
+    lambda a, b, y: reciprocal(b),
+    _over_divisor,
+    spelling=lambda xp, a, b: xp.divide(a, b),
+)
 sign = Elementwise("sign", np.sign, kinds=REALS)
 abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds=REALS)
 where = Where("where", np.where, kinds=ANY)
-convert = Convert("convert", _identity, kinds=ANY, spelling=lambda xp, x, dtype: xp.astype(x, dtype))
+convert = Convert(
+    "convert", _identity, kinds=ANY, spelling=lambda xp, x, dtype: xp.astype(x, dtype)
+)
 stop_gradient = StopGradient("stop_gradient", _identity, kinds=ANY, spelling=lambda xp, x: x)
 variable = Variable("variable", _identity, spelling=lambda xp, x, tag: x)
 

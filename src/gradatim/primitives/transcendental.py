@@ -56,5 +56,7 @@ sin: Elementwise = Elementwise("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = Elementwise("cos", np.cos, lambda x, y: neg(sin(x)))
 # 1 - tanh² would lose every digit in the tails.
 tanh: Elementwise = Elementwise("tanh", np.tanh, lambda x, y: sech2(x))
-sech2: Elementwise = Elementwise("sech2", _sech2, lambda x, y: mul(scale(tanh(x), -2), y), spelling=_spell_sech2)
+sech2: Elementwise = Elementwise(
+    "sech2", _sech2, lambda x, y: mul(scale(tanh(x), -2), y), spelling=_spell_sech2
+)
 pow_: Elementwise = Elementwise("pow", np.power, _over_base, _over_exponent, kinds=NUMBERS)
