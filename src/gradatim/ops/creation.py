@@ -1,16 +1,18 @@
 """New tensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast as python_cast
 
 import numpy as np
 
+from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import Size
+from gradatim.ir.sizes import Size, symbolic
 from gradatim.ops.arithmetic import positive
-from gradatim.ops.manipulation import broadcast_to
+from gradatim.ops.manipulation import broadcast_to, reshape
 from gradatim.ops.operands import Operand, as_scalar, normal_shape
 
 __all__ = [
@@ -68,10 +70,20 @@ def ones_like(x: Operand, /, *, dtype: Any = None) -> Tensor:
     return full_like(x, 1, dtype=dtype)
 
 
+@operator
+def _arange(count: int) -> Tensor:
+    return emit(p.iota, zeros((count,), p.INDEX))
+
+
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None
 ) -> Tensor:
     """Return the values from `start` up to `stop`, which is left out, `step` apart."""
+    if symbolic((start, stop)):
+        first, last = (0, start) if stop is None else (start, stop)
+        return asarray(
+            first + step * _arange(python_cast(int, (last - first) // step)), dtype=dtype
+        )
     values = np.arange(start, stop, step)
     if dtype is None and values.dtype.kind != "f":
         dtype = values.dtype
@@ -87,4 +99,8 @@ def linspace(
 
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None) -> Tensor:
     """Return a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
+    if symbolic((n_rows, n_cols)):
+        columns = arange(n_rows if n_cols is None else n_cols)
+        ones = columns == reshape(arange(n_rows), (n_rows, 1)) + k
+        return asarray(ones, dtype=dtypes.float_or_default(dtype))
     return from_array(np.eye(n_rows, n_cols, k, dtypes.float_or_default(dtype)))

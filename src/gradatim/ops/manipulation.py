@@ -10,6 +10,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import Shape
+from gradatim.ops import operands
 from gradatim.ops.operands import (
     Axes,
     Operand,
@@ -26,14 +27,24 @@ from gradatim.ops.operands import (
 
 __all__ = [
     "astype",
+    "atleast_1d",
+    "atleast_2d",
+    "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "concat",
     "expand_dims",
+    "flatten",
+    "flip",
     "matrix_transpose",
+    "moveaxis",
     "permute_dims",
+    "ravel",
     "reshape",
     "squeeze",
     "stack",
+    "swapaxes",
+    "transpose",
 ]
 
 
@@ -60,13 +71,48 @@ def _reshaped_back(base: Tensor, value: Tensor) -> Tensor:
     return _reshape(value, base.shape)
 
 
-def reshape(x: Operand, /, shape: int | Sequence[int]) -> Tensor:
-    """Return the entries of `x` in another shape. One size may be -1, for what remains."""
+def reshape(x: Operand, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
+    """Return the entries of `x` in another shape. One size may be -1, for what remains.
+
+    A write to the result goes through to `x`, unless `copy` is true.
+    """
     base = as_tensor(x)
     result = _reshape(base, shape)
+    if copy:
+        return result
     sizes = result.shape
     result._view = View(base, lambda base: _reshape(base, sizes), _reshaped_back)
     return result
+
+
+def ravel(x: Operand, /) -> Tensor:
+    """Return the entries of `x` along one axis."""
+    x = as_tensor(x)
+    return reshape(x, x.size)
+
+
+def flatten(x: Operand, /) -> Tensor:
+    """Return a copy of the entries of `x` along one axis."""
+    x = as_tensor(x)
+    return reshape(x, x.size, copy=True)
+
+
+def _at_least(ndim: int, arrays: Sequence[Operand]) -> Any:
+    results = [
+        x if x.ndim >= ndim else reshape(x, p.aligned(x.shape, ndim))
+        for x in map(as_tensor, arrays)
+    ]
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def atleast_1d(*arrays: Operand) -> Any:
+    """Return each argument with at least one axis: a tensor for one, and otherwise a tuple."""
+    return _at_least(1, arrays)
+
+
+def atleast_2d(*arrays: Operand) -> Any:
+    """Return each argument with at least two axes: a tensor for one, and otherwise a tuple."""
+    return _at_least(2, arrays)
 
 
 @operator
@@ -97,11 +143,53 @@ def matrix_transpose(x: Operand, /) -> Tensor:
     return permute_dims(x, (*range(x.ndim - 2), -1, -2))
 
 
-def expand_dims(x: Operand, /, axis: int = 0) -> Tensor:
-    """Return `x` with a new axis of size one."""
+def transpose(x: Operand, /, axes: Sequence[int] | None = None) -> Tensor:
+    """Return `x` with its axes in the order `axes`, or reversed."""
     x = as_tensor(x)
-    index = normal_axis("expand_dims", axis, x.ndim + 1)
-    return reshape(x, (*x.shape[:index], 1, *x.shape[index:]))
+    return x.T if axes is None else permute_dims(x, axes)
+
+
+def swapaxes(x: Operand, /, axis1: int, axis2: int) -> Tensor:
+    """Return `x` with two of its axes swapped."""
+    x = as_tensor(x)
+    a, b = (normal_axis("swapaxes", axis, x.ndim) for axis in (axis1, axis2))
+    return permute_dims(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.ndim)])
+
+
+def moveaxis(
+    x: Operand, /, source: int | Sequence[int], destination: int | Sequence[int]
+) -> Tensor:
+    """Return `x` with the axes `source` at `destination`. The others keep their order."""
+    x = as_tensor(x)
+    old, new = (normal_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    if len(old) != len(new):
+        raise ValueError(f"moveaxis: {source} and {destination} must name as many axes.")
+    moved = dict(zip(new, old, strict=True))
+    others = (axis for axis in range(x.ndim) if axis not in old)
+    return permute_dims(x, [moved[at] if at in moved else next(others) for at in range(x.ndim)])
+
+
+@operator
+def _flip(x: Tensor, axis: Axes) -> Tensor:
+    axes = normal_axes("flip", axis, x.ndim)
+    spans = [(n - 1, n, -1) if a in axes and n != 1 else (0, n, 1) for a, n in enumerate(x.shape)]
+    return emit(p.slice_, x, window=tuple(spans))
+
+
+def flip(x: Operand, /, axis: Axes = None) -> Tensor:
+    """Return `x` with its entries reversed along `axis`, or along every axis."""
+    base, axes = as_tensor(x), tuple(axis) if isinstance(axis, Sequence) else axis
+    result = _flip(base, axes)
+    result._view = View(base, lambda base: _flip(base, axes), lambda _, new: _flip(new, axes))
+    return result
+
+
+def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """Return `x` with new axes of size one, at the positions `axis` of the result."""
+    x = as_tensor(x)
+    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    new, sizes = normal_axes("expand_dims", axis, ndim), iter(x.shape)
+    return reshape(x, [1 if index in new else next(sizes) for index in range(ndim)])
 
 
 def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
@@ -120,6 +208,21 @@ def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
     if has_negative(sizes) or not broadcasts(x.shape, sizes):
         raise ValueError(f"broadcast_to: the shape {x.shape} doesn't broadcast to {sizes}.")
     return repeated(x, sizes)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
+    """Return the shape to which all of `shapes` broadcast."""
+    sizes = [normal_shape("broadcast_shapes", shape) for shape in shapes]
+    if any(map(has_negative, sizes)):
+        raise ValueError(f"broadcast_shapes: a size is negative in {shapes}.")
+    return operands.broadcast_shapes("broadcast_shapes", (), *sizes)
+
+
+def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
+    """Return `arrays`, each repeated to the shape to which they all broadcast."""
+    tensors = [as_tensor(x) for x in arrays]
+    shape = operands.broadcast_shapes("broadcast_arrays", *[x.shape for x in tensors] or [()])
+    return tuple(broadcast_to(x, shape) for x in tensors)
 
 
 def _common_shape(shapes: Sequence[Shape]) -> Shape | None:

@@ -1,3 +1,190 @@
-"""Reading and adding at indices that are themselves tensors."""
+"""Taking and adding entries by index, and the triangles and diagonals of matrices."""
 
-__all__: list[str] = []
+import functools
+import math
+import operator as python_operator
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.core.conversion import as_tensor, from_array, scalar
+from gradatim.core.operator import emit, operator
+from gradatim.core.tensor import Tensor
+from gradatim.ir import Shape
+from gradatim.ops.comparison import where
+from gradatim.ops.creation import arange
+from gradatim.ops.manipulation import reshape
+from gradatim.ops.operands import (
+    Operand,
+    broadcast_shapes,
+    broadcasts,
+    cast,
+    normal_axis,
+    repeated,
+)
+
+__all__ = [
+    "diag",
+    "index_add",
+    "take",
+    "take_along_axis",
+    "tril",
+    "tril_indices",
+    "triu",
+    "triu_indices",
+]
+
+P = ParamSpec("P")
+
+
+def _names_bad_indices(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Put the operator's name in the error that a primitive raises for an index."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        try:
+            return function(*args, **kwargs)
+        except IndexError as error:
+            if type(error) is not IndexError:
+                raise
+            raise IndexError(f"{function.__name__}: {error}") from None
+
+    return call
+
+
+def positions(index: Any, size: int) -> Tensor:
+    """Return checked indices into an axis of `size`, in the body of an operator."""
+    index = as_tensor(index)
+    # An empty list has no dtype of its own.
+    index = cast(index, p.INDEX) if index.size == 0 else index
+    if index.dtype.kind not in "iu":
+        raise IndexError(f"Indices must be integers, got {index._type}. Convert them with astype.")
+    return emit(p.position, index, size=size)
+
+
+def along(entries: Tensor, axis: int, ndim: int) -> Tensor:
+    """Return `entries` in a line along `axis`, among `ndim` axes."""
+    return reshape(entries, p.resized((1,) * ndim, axis, entries.size))
+
+
+def taken(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """Put the axes of checked indices in place of `axis`, in the body of an operator."""
+    entries = emit(p.gather, x, along(index, axis, x.ndim), axis=axis)
+    return reshape(entries, (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
+
+
+def _require_integers(name: str, indices: Any) -> Tensor:
+    index = as_tensor(indices)
+    if index.dtype.kind not in "iu" and index.size != 0:
+        raise TypeError(f"{name}: the indices must be integers, got {index._type}.")
+    return index
+
+
+@_names_bad_indices
+@operator
+def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
+    """Return the entries at `indices` along `axis`, or of `x` flattened."""
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = reshape(x, x.size), 0
+    axis = normal_axis("take", axis, x.ndim)
+    return taken(x, positions(_require_integers("take", indices), x.shape[axis]), axis)
+
+
+@_names_bad_indices
+@operator
+def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor:
+    """Return, for each line of `x` along `axis`, the entries that its line of `indices` names."""
+    x, index = as_tensor(x), as_tensor(indices)
+    if axis is None:
+        x, axis = reshape(x, x.size), 0
+    axis = normal_axis("take_along_axis", axis, x.ndim)
+    if index.ndim != x.ndim:
+        raise ValueError(
+            f"take_along_axis: the indices {index.shape} need as many axes as x {x.shape}."
+        )
+    try:
+        others = broadcast_shapes("", *[p.resized(y.shape, axis, 1) for y in (x, index)])
+    except ValueError:
+        raise IndexError(
+            f"The shapes {x.shape} and {index.shape} must broadcast, except along axis {axis}."
+        ) from None
+    sizes = tuple(1 if own == 1 else size for own, size in zip(index.shape, others, strict=True))
+    index = repeated(positions(index, x.shape[axis]), p.resized(sizes, axis, index.shape[axis]))
+    return emit(p.gather, repeated(x, p.resized(others, axis, x.shape[axis])), index, axis=axis)
+
+
+@_names_bad_indices
+@operator
+def index_add(
+    x: Tensor, /, axis: int, index: Any, source: Operand, *, alpha: Operand = 1
+) -> Tensor:
+    """Return `x` with `alpha * source` added at `index` along `axis`. Repeated indices add up."""
+    x, index = as_tensor(x), _require_integers("index_add", index)
+    axis = normal_axis("index_add", axis, x.ndim)
+    shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    terms = as_tensor(source, x.dtype if isinstance(source, float) and x._type.inexact else None)
+    terms = terms if type(alpha) is int and alpha == 1 else terms * alpha
+    if not np.can_cast(terms.dtype, x.dtype, "same_kind"):
+        raise TypeError(f"index_add: {terms._type} can't be added to {x._type} in its dtype.")
+    if index.ndim == 0 and terms.ndim == x.ndim:
+        shape = p.resized(x.shape, axis, 1)
+    if not broadcasts(terms.shape, shape):
+        raise ValueError(f"index_add: the source {terms.shape} doesn't broadcast to {shape}.")
+    terms = reshape(repeated(cast(terms, x.dtype), shape), p.resized(x.shape, axis, index.size))
+    places = along(positions(index, x.shape[axis]), axis, x.ndim)
+    return x + emit(p.scatter_add, terms, places, axis=axis, size=x.shape[axis])
+
+
+def _diagonals(name: str, shape: Shape) -> Tensor:
+    """Return the number of the diagonal that each entry of a matrix lies on."""
+    if not shape:
+        raise ValueError(f"{name}: expected a matrix or a stack of them, got no axes.")
+    # As in NumPy, a vector stands for the square matrix that has it in every row.
+    rows, columns = (shape * 2)[-2:]
+    return arange(columns) - reshape(arange(rows), (rows, 1))
+
+
+@operator
+def tril(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonals("tril", x.shape) <= python_operator.index(k), x, scalar(0, x.dtype))
+
+
+@operator
+def triu(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonals("triu", x.shape) >= python_operator.index(k), x, scalar(0, x.dtype))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """Return the rows and columns, up to the `k`-th diagonal, of a matrix of shape (n, m)."""
+    return tuple(from_array(np.array(index, p.INDEX)) for index in np.tril_indices(n, k, m))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """Return the rows and columns, from the `k`-th diagonal on, of a matrix of shape (n, m)."""
+    return tuple(from_array(np.array(index, p.INDEX)) for index in np.triu_indices(n, k, m))
+
+
+@operator
+def diag(v: Tensor, /, k: int = 0) -> Tensor:
+    """Return the matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
+    v, k = as_tensor(v), python_operator.index(k)
+    if v.ndim not in (1, 2):
+        raise ValueError(f"diag: expected a vector or a matrix, got the shape {v.shape}.")
+    row, column = max(-k, 0), max(k, 0)
+    if v.ndim == 1:
+        side = v.size + abs(k)
+        shape, count = (side, side), v.size
+    else:
+        shape = (v.shape[0], v.shape[1])
+        count = max(min(shape[0] - row, shape[1] - column), 0)
+    window = ((row * shape[1] + column, count, shape[1] + 1),)
+    if v.ndim == 1:
+        return reshape(emit(p.pad, v, window=window, shape=(math.prod(shape),)), shape)
+    return emit(p.slice_, reshape(v, v.size), window=window)

@@ -1,3 +1,96 @@
-"""Sorting, and sets."""
+"""Sorting, and the distinct entries of an array."""
 
-__all__: list[str] = []
+from typing import NamedTuple
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.operator import emit, operator
+from gradatim.core.tensor import Tensor
+from gradatim.ops.manipulation import flip, moveaxis, reshape
+from gradatim.ops.operands import Operand, normal_axis
+from gradatim.ops.searching import ordered, values_of
+from gradatim.ops.selection import take
+
+__all__ = ["argsort", "sort", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
+
+def _order(name: str, x: Tensor, axis: int | None, descending: bool) -> tuple[Tensor, Tensor, int]:
+    """Return what is sorted, the indices that sort it, and the axis."""
+    x = ordered(name, x)
+    if axis is None:
+        x, axis = reshape(x, x.size), 0
+    axis = normal_axis(name, axis, x.ndim)
+    lines = moveaxis(x, axis, -1)
+    if descending:
+        # Reversed on the way in and on the way out, equal entries keep their order.
+        order = x.shape[axis] - 1 - flip(emit(p.argsort, flip(lines, -1)), -1)
+    else:
+        order = emit(p.argsort, lines)
+    return x, moveaxis(order, -1, axis), axis
+
+
+@operator
+def argsort(
+    x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """Return the indices that sort `x` along `axis`. Equal entries always keep their order."""
+    return _order("argsort", x, axis, descending)[1]
+
+
+@operator
+def sort(
+    x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """Return `x` sorted along `axis`, with NaN as the largest. Gradients follow their entries."""
+    x, order, axis = _order("sort", x, axis, descending)
+    return emit(p.gather, x, order, axis=axis)
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def _unique(name: str, x: Operand) -> UniqueAll:
+    _, *found = np.unique_all(values_of(x, name))
+    indices, inverse, counts = (from_array(np.array(part, p.INDEX)) for part in found)
+    return UniqueAll(take(as_tensor(x), indices), indices, inverse, counts)
+
+
+def unique_all(x: Operand, /) -> UniqueAll:
+    """Return `unique_values`, where each is first, which one each entry is, and their counts."""
+    return _unique("unique_all", x)
+
+
+def unique_counts(x: Operand, /) -> UniqueCounts:
+    """Return `unique_values`, and how often each occurs."""
+    found = _unique("unique_counts", x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: Operand, /) -> UniqueInverse:
+    """Return `unique_values`, and which of them each entry of `x` is."""
+    found = _unique("unique_inverse", x)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(x: Operand, /) -> Tensor:
+    """Return the distinct entries, sorted. Each has the gradient of its first occurrence.
+
+    `x` can't be traced, since the shape of the result depends on its values.
+    """
+    return _unique("unique_values", x).values

@@ -1,3 +1,249 @@
-"""Reading and adding at computed indices."""
+"""Reading and adding at indices that are values of the graph."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
+from gradatim.ir.sizes import symbolic
+from gradatim.primitives.base import Labels, Primitive
+from gradatim.primitives.elementwise import Elementwise
+from gradatim.primitives.structural import Linear, broadcast, full, reshape
+
+__all__ = ["INDEX", "gather", "iota", "last_write", "position", "resized", "scatter_add"]
+
+INDEX = np.dtype(np.int64)
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """Return `shape` with another size along `axis`."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _from_the_front(index: Array, size: int) -> Array:
+    low, high = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    if low < -size or high >= size:
+        worst = low if low < -size else high
+        raise IndexError(f"The index {worst} is out of range for an axis of size {size}.")
+    index = index.astype(INDEX, copy=False)
+    return np.where(index < 0, index + size, index) if low < 0 else index
+
+
+def _all_known(type: Type, args: Sequence[Node], *sizes: int) -> bool:
+    return all(arg.op is CONSTANT for arg in args) and not symbolic((type.shape, sizes))
+
+
+def _flat(xp: Any, index: Any, shape: Shape, axis: int) -> Any:
+    """Return where indices along `axis` lie in a flattened array of `shape`."""
+    flat = index * math.prod(shape[axis + 1 :])
+    for other, size in enumerate(shape):
+        if other != axis:
+            steps = xp.reshape(xp.arange(size), resized((1,) * len(shape), other, size))
+            flat = flat + steps * math.prod(shape[other + 1 :])
+    return xp.reshape(flat, (math.prod(flat.shape),))
+
+
+def _is_a_list(shape: Shape, axis: int) -> bool:
+    """Whether an index of this shape is the same along every other axis."""
+    return all(size == 1 for other, size in enumerate(shape) if other != axis)
+
+
+class Position(Elementwise):
+    """An index into an axis of `size`, counted from the front. One out of range raises.
+
+    Operators pass every index through it, so it is the one primitive that a backend must check.
+    """
+
+    def result_type(self, index: Type, *, size: int) -> Type:
+        return array_type(super().result_type(index).shape, INDEX)
+
+    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
+        return False
+
+    def simplify(self, type: Type, index: Node, *, size: int) -> Node | None:
+        if _all_known(type, [index], size):
+            return constant(_from_the_front(index.params["value"], size))
+        if index.op is self and index.params["size"] == size:
+            return index
+        return super().simplify(type, index, size=size)
+
+    def spelled(self, xp: Any, index: Any, *, size: int) -> Any:
+        listed = xp.reshape(index, (math.prod(index.shape),))
+        return xp.reshape(xp.take(xp.arange(size), listed, axis=0), index.shape)
+
+
+class _Indexed(Linear):
+    """Linear in its first argument. The second holds indices along `axis`.
+
+    The two have as many axes. Along the others, the index has the same size or size one.
+    """
+
+    def _check(self, x: Type, index: Type, axis: int) -> None:
+        if index.dtype != INDEX:
+            raise TypeError(f"{self.name}: the index must be {INDEX}, got {index}.")
+        pairs = enumerate(zip(x.shape, index.shape, strict=False))
+        fits = all(b in (1, a) for other, (a, b) in pairs if other != axis)
+        if not fits or not 0 <= axis < len(x.shape) == len(index.shape):
+            raise ValueError(f"{self.name}: {index} is no index along axis {axis} of {x}.")
+
+    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
+        return _all_known(type, args) and super()._folds(type, args)
+
+    def labels(self, node: Node) -> list[Labels]:
+        axis = node.params["axis"]
+        return [
+            tuple(None if a == axis or n != node.shape[a] else a for a, n in enumerate(arg.shape))
+            for arg in node.args
+        ]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        (x, index), (old_x, old_index) = args, node.args
+        if index.ndim == old_index.ndim:
+            index = reshape(index, shape=(1, *index.shape))
+        params = {**node.params, "axis": node.params["axis"] + 1}
+        return self(broadcast(x, shape=(size, *old_x.shape)), index, **params)
+
+
+class Gather(_Indexed):
+    """Read the entries that the index names, as `take_along_axis` does."""
+
+    # Its transpose adds entries up, so what a mask hides has to be cleared first.
+    transposes_masks = False
+
+    def result_type(self, x: Type, index: Type, *, axis: int) -> Type:
+        self._check(x, index, axis)
+        return array_type(resized(x.shape, axis, index.shape[axis]), x.dtype)
+
+    def evaluator(self, x: Type, index: Type, *, axis: int) -> Callable[..., Array]:
+        if _is_a_list(index.shape, axis):
+            return lambda x, index: x.take(index.ravel(), axis)
+        return lambda x, index: np.take_along_axis(x, index, axis)
+
+    def simplify(self, type: Type, x: Node, index: Node, *, axis: int) -> Node | None:
+        return full(type, 0) if type.size == 0 else None
+
+    def spelled(self, xp: Any, x: Any, index: Any, *, axis: int) -> Any:
+        if _is_a_list(index.shape, axis):
+            return xp.take(x, xp.reshape(index, (index.shape[axis],)), axis=axis)
+        shape = resized(tuple(x.shape), axis, index.shape[axis])
+        return xp.take_along_axis(x, xp.broadcast_to(index, shape), axis=axis)
+
+    def labels(self, node: Node) -> list[Labels]:
+        of_x, of_index = super().labels(node)
+        axis = node.params["axis"]
+        return [of_x, (*of_index[:axis], axis, *of_index[axis + 1 :])]
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        axis = node.params["axis"]
+        return scatter_add(cotangent, node.args[1], axis=axis, size=node.args[0].shape[axis])
+
+
+class ScatterAdd(_Indexed):
+    """Add each entry to zeros of `size` along `axis`, where the index says. Booleans are or-ed."""
+
+    def result_type(self, x: Type, index: Type, *, axis: int, size: int) -> Type:
+        self._check(x, index, axis)
+        if index.shape[axis] != x.shape[axis] or (not symbolic(size) and size < 0):
+            raise ValueError(f"{self.name}: {index} can't put {x} in an axis of size {size}.")
+        return array_type(resized(x.shape, axis, size), x.dtype)
+
+    def evaluate(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
+        shape = resized(x.shape, axis, size)
+        result = np.zeros(math.prod(shape), x.dtype)
+        # NumPy's `at` is many times quicker on one axis.
+        with np.errstate(all="ignore"):
+            np.add.at(result, _flat(np, _from_the_front(index, size), shape, axis), x.ravel())
+        return result.reshape(shape)
+
+    def simplify(self, type: Type, x: Node, index: Node, *, axis: int, size: int) -> Node | None:
+        return full(type, 0) if x.type.size == 0 else None
+
+    def spelled(self, xp: Any, x: Any, index: Any, *, axis: int, size: int) -> Any:
+        # The standard has no way to add at repeated indices, so this takes PyTorch's.
+        shape = resized(tuple(x.shape), axis, size)
+        if _is_a_list(index.shape, axis):
+            listed = xp.reshape(index, (index.shape[axis],))
+            return xp.index_add(xp.zeros(shape, dtype=x.dtype), axis, listed, x)
+        zeros = xp.zeros((math.prod(shape),), dtype=x.dtype)
+        entries = xp.reshape(x, (math.prod(x.shape),))
+        return xp.reshape(xp.index_add(zeros, 0, _flat(xp, index, shape, axis), entries), shape)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return gather(cotangent, node.args[1], axis=node.params["axis"])
+
+
+class LastWrite(Primitive):
+    """For each of `size` places, the last entry along the last axis that names it, or -1."""
+
+    differentiable = False
+
+    def result_type(self, index: Type, *, size: int) -> Type:
+        if index.dtype != INDEX or not index.shape or (not symbolic(size) and size < 0):
+            raise TypeError(f"{self.name}: {index} is no list of indices for the size {size}.")
+        return array_type((*index.shape[:-1], size), INDEX)
+
+    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
+        return _all_known(type, args)
+
+    def evaluate(self, index: Array, *, size: int) -> Array:
+        shape = (*index.shape[:-1], size)
+        result = np.full(math.prod(shape), -1, INDEX)
+        turns = np.broadcast_to(np.arange(index.shape[-1]), index.shape).ravel()
+        np.maximum.at(result, _flat(np, _from_the_front(index, size), shape, index.ndim - 1), turns)
+        return result.reshape(shape)
+
+    def simplify(self, type: Type, index: Node, *, size: int) -> Node | None:
+        return full(type, -1) if index.type.size == 0 else None
+
+    def spelled(self, xp: Any, index: Any, *, size: int) -> Any:
+        shape, count = (*index.shape[:-1], size), index.shape[-1]
+        flat, places = _flat(xp, index, shape, len(shape) - 1), xp.arange(math.prod(shape))
+        order = xp.argsort(flat, stable=True)
+        ordered = xp.take(flat, order, axis=0)
+        ends = xp.searchsorted(ordered, places, side="right")
+        last = xp.where(ends > 0, ends - 1, ends)
+        turns = xp.reshape(xp.broadcast_to(xp.arange(count), index.shape), flat.shape)
+        turn = xp.take(turns, xp.take(order, last, axis=0), axis=0)
+        return xp.reshape(xp.where(xp.take(ordered, last, axis=0) == places, turn, -1), shape)
+
+    def labels(self, node: Node) -> list[Labels]:
+        return [(*range(node.ndim - 1), None)]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0], **node.params)
+
+
+class Iota(Primitive):
+    """0, 1, 2, … along the last axis. Once the shape is known, it is a constant."""
+
+    differentiable = False
+
+    def result_type(self, like: Type) -> Type:
+        if not like.shape:
+            raise ValueError(f"{self.name}: {like} has no axis to count along.")
+        return array_type(like.shape, INDEX)
+
+    def evaluate(self, like: Array) -> Array:
+        return np.broadcast_to(np.arange(like.shape[-1], dtype=INDEX), like.shape)
+
+    def simplify(self, type: Type, like: Node) -> Node | None:
+        if symbolic(type.shape[-1]):
+            return None
+        return broadcast(constant(np.arange(type.shape[-1]), INDEX), shape=type.shape)
+
+    def spelled(self, xp: Any, like: Any) -> Any:
+        return xp.broadcast_to(xp.arange(like.shape[-1]), like.shape)
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(args[0])
+
+
+position = Position("position", _from_the_front, kinds="iu")
+gather = Gather("gather")
+scatter_add = ScatterAdd("scatter_add")
+last_write = LastWrite("last_write")
+iota = Iota("iota")
