@@ -106,6 +106,12 @@ def _via_alias(x, c):
         lambda c: functools.partial(_via_alias, c=c),
         lambda c: (lambda d: lambda x: x * d["c"] + x * abs(d["c"]))({"c": c}),
         lambda c: (lambda d: lambda x: x * d.c + x * d.c[0])(types.SimpleNamespace(c=c)),
+        lambda c: (lambda d: lambda x: x * d[0] + x * d[0].max())([c]),
+        lambda c: (lambda d: lambda x: x * d[0] + x * float(d[-1][0]))((c,)),
+        lambda c: (lambda d: lambda x: x * d[0][0] + x * np.mean(d[0][0]))([[c]]),
+        lambda c: (lambda d: lambda x: x * d[0][0] + x * (d[0][0] * 1).min())([[c]]),
+        lambda c: (lambda d: lambda x: sum(x * d[i] + x * d[i][0] for i in [0]))([c]),
+        lambda c: (lambda d: lambda x: sum(x * a + x * a[0] for a in d))([c, np.zeros(2)]),
     ],
 )
 def test_an_array_that_numpy_computes_with_is_never_stale(make):
@@ -114,6 +120,20 @@ def test_an_array_that_numpy_computes_with_is_never_stale(make):
     assert_array_equal(function(1.0).numpy(), [2, 2])
     c[...] = 3
     assert_array_equal(function(1.0).numpy(), [6, 6])
+
+
+def test_arrays_in_a_list_are_refilled_without_a_new_trace():
+    data, traces = [np.ones(2), np.ones(2)], []
+
+    @jit
+    def function(x):
+        traces.append(data[0].shape)
+        return x * data[0] + data[1]
+
+    for k in range(3):
+        data[0][...] = data[1][...] = k
+        assert function(2.0).tolist() == [3 * k] * 2
+    assert len(traces) == 1
 
 
 def test_an_array_that_the_function_reuses_as_a_buffer():
@@ -338,6 +358,56 @@ def test_random_numbers_are_those_of_eager_mode(compiled):
 def test_a_global_generator_raises(draw):
     with pytest.raises(RuntimeError, match=r"gd\.random"):
         jit(lambda x: x + draw())(1.0)
+
+
+class Sampler:
+    def __init__(self, generator):
+        self.streams = {"noise": [generator]}
+
+    def __call__(self, x):
+        return x + self.streams["noise"][0].random()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+def test_a_generator_object_raises(make):
+    generator = make(0)
+    draw, sampler = generator.random, Sampler(generator)
+    for function in (lambda x: x + generator.random(), lambda x: x + draw(), sampler):
+        with pytest.raises(RuntimeError, match=r"gd\.random"):
+            jit(function)(1.0)
+    with pytest.raises(RuntimeError, match=r"gd\.random"):
+        jit(lambda x, source: x + source.random())(1.0, generator)
+
+
+def test_a_generator_made_inside_needs_a_seed():
+    seeded = jit(lambda x: Sampler(np.random.default_rng(3))(x))
+    assert seeded(0.0).item() == np.random.default_rng(3).random()
+    with pytest.raises(RuntimeError, match=r"gd\.random"):
+        jit(lambda x: x + np.random.default_rng().random())(1.0)
+
+
+def test_a_generator_may_make_state_on_first_use(rng):
+    state = {}
+
+    @jit
+    def function(x):
+        if not state:
+            state["weight"] = gd.nn.Parameter(rng.normal())
+        return x * state["weight"]
+
+    assert function(1.0).item() == function(1.0).item() == np.random.default_rng(0).normal()
+
+
+def test_a_hooked_constant_gradient_can_be_passed_twice(mode):
+    @mode
+    def function(points):
+        x = gd.to_tensor(points, stop_gradient=False)
+        w = gd.to_tensor(points, stop_gradient=False)
+        x.register_hook(lambda g: g * g)
+        slope, _ = gd.grad(gd.sum(3 * x + w * w), [x, w], create_graph=True)
+        return [gd.grad(gd.sum(slope * x), x, retain_graph=False)[0] for _ in range(2)]
+
+    assert [g.tolist() for g in function(np.ones(1))] == [[81], [81]]
 
 
 def test_a_trace_keeps_no_argument_alive():

@@ -168,14 +168,25 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
             current.bind(gradient._step, gradient._value)
         gradients[step] = gradient
     hooked = [s for s in reversed(gradients) if s.notes and s.notes.hooks and s not in plan.muted]
+    varying = _with_varying_cotangents(plan, walk) if hooked else set()
     for step in hooked:
-        gradient = run_hooks(step, gradients[step])
+        # Eagerly, what a hook computes from a constant is on no tape, so no pass frees it.
+        gradient = run_hooks(step, gradients[step] if step in varying else gradients[step].detach())
         gradients[step] = (
             depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
         )
     if not plan.retain_graph:
         release(used)
     return gradients
+
+
+def _with_varying_cotangents(plan: Pass, walk: Walk) -> set[Step | None]:
+    """Return the steps whose cotangents may have a history."""
+    varying = {y._step for y, seed in zip(plan.outputs, plan.seeds, strict=True) if seed._step}
+    for step, wanted in reversed(walk.order.items()):
+        if wanted and step.rule and (step in varying or any(step.rule.reads(step))):
+            varying.update(step.parents)
+    return varying
 
 
 def _certainly_used(plan: Pass, walk: Walk) -> list[Step]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, TracedFloat, outlived
 from gradatim.eager.walk import Walk
 from gradatim.ir import Array, Graph, Node, array_type, placeholder
+from gradatim.tracing.draws import Draws, DrawsNumbers
 from gradatim.tracing.executable import Executable
 from gradatim.tracing.guards import Guards
 from gradatim.tracing.trace import Outsider, Trace
@@ -33,13 +33,6 @@ def state_of(tensor: Tensor) -> Hashable:
             raise outlived(tensor)
         return tensor._type
     return tensor._type, step.rule is None, *(step.notes.hooks if step.notes else ())
-
-
-def _global_random_state() -> Any:
-    state: Any = np.random.get_state(legacy=False)
-    return random.getstate(), repr(
-        {**state, "state": [np.asarray(v).tobytes() for v in state["state"].values()]}
-    )
 
 
 class EarlierHistory(RuntimeError):
@@ -74,7 +67,7 @@ class TracedCall:
         self._trace = trace = Trace(name)
         self._array_inputs: list[tuple[int, Node]] = []
         self._positions: dict[Outsider, int] = {}
-        before, usage = _global_random_state(), Usage()
+        draws, usage = Draws(roots), Usage()
         with Setting(recorder, trace):
             local = [self._admit(position, leaf) for position, leaf in enumerate(leaves)]
             try:
@@ -88,11 +81,10 @@ class TracedCall:
                 raise
             self._returned, self._structure = flatten(returned)
             results = self._plan_results()
-        if _global_random_state() != before:
-            raise RuntimeError(
-                f"{name} draws from NumPy's or Python's global generator, so every compiled call "
-                "would reuse the numbers of the first. Use gd.random, or pass them as arguments."
-            )
+        if draws.from_global():
+            raise RuntimeError(str(DrawsNumbers(name, "NumPy's or Python's global generator")))
+        if draws.from_object() or usage.took_entropy:
+            raise DrawsNumbers(name, "a random generator of NumPy's or Python's")
         self._guards = Guards(usage, [*roots, *trace.holders], trace.settle_arrays())
         trace.forget_arguments()
         # Captured tensors come first, so that a call need only put its arguments after them.

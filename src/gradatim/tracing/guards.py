@@ -41,6 +41,8 @@ class _Found(NamedTuple):
     whole: bool = False
     #: Whether it lies in a container that the code assigns to, such as a log.
     logged: bool = False
+    #: The container that it is an entry of, and its key there.
+    within: tuple[_Found, Any] | None = None
 
 
 class Guards:
@@ -122,18 +124,45 @@ class _Search:
     def computed_with(self, direct_uses: Mapping[int, int]) -> list[tuple[str, Array]]:
         """Return the arrays that may have been used other than as an operator's operand."""
         loads = [names_in(code).loads for code in self._usage.called]
-        has_temporaries = not self._arrays.keys() >= direct_uses.keys()
-        suspects: dict[int, tuple[str, Array]] = {}
+        computed = self._usage.computed.keys()
+        has_temporaries = not self._arrays.keys() >= direct_uses.keys() | computed
+        suspects: list[_Found] = []
+        shared_lists: set[int] = set()
         for owner, finds in self._arrays.items():
             names = {found.name for found in finds}
             aliases = self._usage.aliases.get(owner, ())
+            uses = sum(c[name] for c in loads for name in names if name)
+            uses += max((self._entry_uses(found) for found in finds if not found.name), default=0)
             # Handing it on to a local variable is a use that computes nothing.
-            uses = sum(sum(c[name] for c in loads) if name else 1 for name in names) + sum(
-                names_in(code).loads[name] * (name not in names) - 1 for code, name in aliases
-            )
-            if uses > direct_uses.get(owner, -math.inf) or (None in names and has_temporaries):
-                suspects.update({id(found.value): found[:2] for found in finds})
-        return list(suspects.values())
+            uses += sum(names_in(c).loads[name] * (name not in names) - 1 for c, name in aliases)
+            if (
+                uses > direct_uses.get(owner, -math.inf)
+                or owner in computed
+                or (None in names and has_temporaries)
+            ):
+                suspects += finds
+                if aliases and owner in direct_uses:
+                    shared_lists.update(id(f.within[0].value) for f in finds if f.within)
+        # A loop's variable shows only the last entry that it held.
+        for found in itertools.chain.from_iterable(self._arrays.values()):
+            if found.within and not found.name and id(found.within[0].value) in shared_lists:
+                suspects.append(found)
+        return list({id(found.value): found[:2] for found in suspects}.values())
+
+    def _entry_uses(self, found: _Found) -> int:
+        """Return how many places may load a value that has no name of its own."""
+        if found.within is None:
+            return 1
+        container, key = found.within
+        aliases = self._usage.aliases.get(id(container.value), ())
+        keys = (key, key - len(container.value), None) if isinstance(key, int) else (None,)
+        fixed, by_variable = 0, 0
+        for code in self._usage.called:
+            for (name, index), count in names_in(code).entry_loads.items():
+                if name == container.name or (code, name) in aliases:
+                    fixed += count * (index in keys)
+                    by_variable = max(by_variable, count * isinstance(index, str))
+        return max(1, fixed + by_variable)
 
     def _watch(self, key: tuple[int, Any], getter: Callable[[], Any], found: _Found) -> None:
         if key not in self._keys:
@@ -206,7 +235,7 @@ class _Search:
         self._follow_object(label, value)
 
     def _follow_container(self, found: _Found) -> None:
-        label, container, _, whole, logged = found
+        label, container, _, whole, logged, _ = found
         if len(container) > _LONGEST_FOLLOWED:
             return
         logged = logged or ENTRIES in self._usage.written.get(id(container), ())
@@ -221,7 +250,7 @@ class _Search:
             )
         for key, item in items.items():
             name = key if isinstance(key, str) else None
-            entry = _Found(f"{label}[{key!r}]", item, name, whole, logged)
+            entry = _Found(f"{label}[{key!r}]", item, name, whole, logged, (found, key))
             if isinstance(container, tuple):
                 self._pending.append(entry)
             elif settings or not isinstance(item, (*_VALUES, type(None))):

@@ -19,6 +19,7 @@ from gradatim.core.dispatch import remember, watching
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
 from gradatim.tracing.call import ARRAYS, EarlierHistory, TracedCall, state_of
+from gradatim.tracing.draws import DrawsNumbers
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 
 _TRACES_BEFORE_WARNING = 8
@@ -158,11 +159,11 @@ class CompiledFunction:
                 f"be hashable ({error}). Put arrays in lists, tuples, dicts or dataclasses."
             ) from None
         cause = None
-        for version in versions:
-            change = version.changed(leaves)
+        for known in versions:
+            change = known.changed(leaves)
             if change is None:
-                version.check_history(leaves)
-                return version, leaves
+                known.check_history(leaves)
+                return known, leaves
             cause = cause or change
         with self._tracing:
             structure = self._flatten(args, kwargs)[1]
@@ -170,7 +171,13 @@ class CompiledFunction:
             roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
             roots = [root for root in roots if not isinstance(root, ARRAYS)]
             apply = functools.partial(self._apply, structure)
-            version = TracedCall(self._name, apply, leaves, roots, self._compile)
+            trace = functools.partial(TracedCall, self._name, apply, leaves, roots, self._compile)
+            try:
+                version = trace()
+            except DrawsNumbers:
+                version = None
+            # A draw that isn't repeated only made some state, such as a layer on its first use.
+            version = version or trace()
             self._versions.pop(key, None)
             remember(self._versions, key, [version, *versions][:_MOST_VERSIONS], _MOST_SIGNATURES)
         version.check_history(leaves)

@@ -6,9 +6,10 @@ import dis
 import functools
 import itertools
 import os
+import random
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -23,6 +24,10 @@ _NOT_THE_USERS = ("gradatim", "numpy", "scipy", "optree", "llvmlite")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 _DESCRIPTIONS = ("shape", "dtype", "ndim", "size")
+_VIEWING = ("reshape", "transpose", "squeeze", "swapaxes", "view", "ravel")
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+# NumPy seeds a generator that is given no seed through the first of these.
+_ENTROPY = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
 
 #: Stands among the assigned attributes for `container[key] = value`.
 ENTRIES = "[]"
@@ -33,6 +38,12 @@ def is_users(path: str, module: str) -> bool:
         return False
     standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in path
     return not standard and not is_library_file(path)
+
+
+def _runs_users_code(frame: FrameType | None) -> bool:
+    if frame is None or frame.f_code.co_name == "<module>":
+        return False
+    return is_users(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
 
 
 def owner_of(array: Array) -> Any:
@@ -49,6 +60,9 @@ class Names(NamedTuple):
     assigned_attributes: frozenset[str]
     #: How many places use each variable, attribute or key for more than its shape or dtype.
     loads: Counter[str]
+    #: The same for `name[index]`, where the index is a number, a variable's name, or `None` for
+    #: a loop over all the entries or their unpacking.
+    entry_loads: Counter[tuple[str, Any]]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -76,7 +90,29 @@ def names_in(code: CodeType) -> Names:
         names("STORE_DEREF"),
         names("STORE_ATTR") | ({ENTRIES} if names("STORE_SUBSCR") else set()),
         loads,
+        _entry_loads(instructions),
     )
+
+
+def _entry_loads(instructions: list[dis.Instruction]) -> Counter[tuple[str, Any]]:
+    words: list[tuple[str, Any]] = []
+    for i in instructions:
+        if "LOAD" in i.opname:
+            joined = "FAST" in i.opname and isinstance(i.argval, tuple)
+            words += [("load", value) for value in (i.argval if joined else [i.argval])]
+        elif i.opname == "BINARY_SUBSCR" or i.argrepr == "[]":
+            words.append(("index", None))
+        else:
+            words.append(("each" if i.opname in ("GET_ITER", "UNPACK_SEQUENCE") else "", None))
+    counts: Counter[tuple[str, Any]] = Counter()
+    for at, (kind, name) in enumerate(words[:-3]):
+        (second, index), (third, _), (_, then) = words[at + 1 : at + 4]
+        if kind == "load" and isinstance(name, str):
+            if second == "each":
+                counts[name, None] += 1
+            elif (second, third) == ("load", "index") and isinstance(index, int | str):
+                counts[name, index] += then not in _DESCRIPTIONS
+    return counts
 
 
 class Usage:
@@ -91,10 +127,14 @@ class Usage:
         self.receivers: dict[int, Any] = {}
         #: For the id of an object, the attributes that code which could see it assigns.
         self.written: dict[int, set[str]] = defaultdict(set)
-        #: For the id of an array's owner, the local variables that held it.
+        #: For the id of an array's owner, or of a list or tuple, the local variables that held it.
         self.aliases: dict[int, set[tuple[CodeType, str]]] = defaultdict(set)
         #: The library's own methods of modules and optimisers that ran.
         self.library_methods: list[CodeType] = []
+        #: By id, the owners of the arrays that NumPy was seen to compute with.
+        self.computed: dict[int, Any] = {}
+        #: Whether it took random bits from the system, as a generator with no seed does.
+        self.took_entropy = False
         self._foreign: dict[int, CodeType] = {}
 
     @contextmanager
@@ -110,14 +150,36 @@ class Usage:
                 previous.enable()
 
     def _note(self, frame: FrameType, event: str, arg: object) -> None:
-        if event != "return" or id(frame.f_code) in self._foreign:
+        if id(frame.f_code) in self._foreign:
             return
-        code, scope = frame.f_code, frame.f_globals
-        if code.co_name == "<module>" or not is_users(code.co_filename, str(scope.get("__name__"))):
+        if event == "return":
+            if _runs_users_code(frame):
+                self._note_users(frame)
+            else:
+                self._note_foreign(frame, arg)
+        elif event == "c_call" and isinstance(array := getattr(arg, "__self__", None), np.ndarray):
+            computes = getattr(arg, "__name__", "") not in _VIEWING
+            if computes and _runs_users_code(frame):
+                self._note_computed([array])
+
+    def _note_computed(self, values: Iterable[Any]) -> None:
+        owners = [owner_of(value) for value in values if isinstance(value, np.ndarray)]
+        self.computed.update((id(owner), owner) for owner in owners)
+
+    def _note_foreign(self, frame: FrameType, result: object) -> None:
+        code = frame.f_code
+        if code in _ENTROPY:
+            self.took_entropy |= _runs_users_code(frame.f_back)
+        elif code.co_filename.startswith(_NUMPY) and code.co_name not in _DESCRIPTIONS:
+            if isinstance(result, np.generic | int | float) and _runs_users_code(frame.f_back):
+                self._note_computed(frame.f_locals.values())
+        else:
             self._foreign[id(code)] = code
             if isinstance(frame.f_locals.get("self"), Stateful):
                 self.library_methods.append(code)
-            return
+
+    def _note_users(self, frame: FrameType) -> None:
+        code, scope = frame.f_code, frame.f_globals
         self.called[code] = scope
         names, variables = names_in(code), frame.f_locals
         if code.co_freevars:
@@ -127,6 +189,8 @@ class Usage:
         for name, value in variables.items():
             if isinstance(value, np.ndarray) and name not in code.co_freevars:
                 self.aliases[id(owner_of(value))].add((code, name))
+            elif isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+                self.aliases[id(value)].add((code, name))
         if names.assigned_attributes:
             for value in itertools.chain(variables.values(), map(scope.get, names.globals)):
                 self.written[id(value)] |= names.assigned_attributes
