@@ -41,6 +41,7 @@ from gradatim.ops.complex_parts import *
 from gradatim.ops.creation import *
 from gradatim.ops.cumulative import *
 from gradatim.ops.data_types import *
+from gradatim.ops.diagonals import *
 from gradatim.ops.distances import *
 from gradatim.ops.einsum import *
 from gradatim.ops.elementary import *

@@ -21,6 +21,13 @@ def accumulated(x: Tensor, dtype: Any) -> Tensor:
     return cast(x, dtypes.as_dtype(default if dtype is None else dtype))
 
 
+def part(x: Tensor, axis: int, start: int, count: int = 1, step: int = 1) -> Tensor:
+    """Return `count` entries along `axis`, which is kept, in the body of an operator."""
+    window = list(p.whole(x.shape))
+    window[axis] = (start, count, step)
+    return emit(p.slice_, x, window=tuple(window))
+
+
 def count(name: str, x: Tensor, axis: Axes) -> int:
     """Return how many entries of `x` each result of a reduction over `axis` takes in."""
     return math.prod(x.shape[index] for index in normal_axes(name, axis, x.ndim))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -54,9 +54,7 @@ class Contract(Bilinear):
             swapped = self.evaluator(b, a, left=right, right=left)
             return lambda x, y: swapped(y, x)
         sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-        batch = sorted(i for i in left if i >= 0 and i in right)
-        rows, columns = sorted(set(left) - set(right)), sorted(set(right) - set(left))
-        summed = [label for label in left if label < 0]
+        batch, rows, summed, columns = _groups(left, right)
         first = [left.index(i) for i in batch + rows + summed]
         second = [right.index(i) for i in batch + summed + columns]
         if not batch and len(rows) == len(columns) == len(summed) == 1:
@@ -77,6 +75,20 @@ class Contract(Bilinear):
             return result
 
         return product
+
+    def spelled(self, xp: Any, a: Any, b: Any, *, left: Axes, right: Axes) -> Any:
+        sizes = dict(zip(left + right, (*a.shape, *b.shape), strict=True))
+        batch, rows, summed, columns = _groups(left, right)
+
+        def matrices(x: Any, labels: Axes, first: list[int], second: list[int]) -> Any:
+            ordered = xp.permute_dims(x, tuple(labels.index(i) for i in batch + first + second))
+            groups = [*[[label] for label in batch], first, second]
+            return xp.reshape(ordered, tuple(math.prod(sizes[i] for i in g) for g in groups))
+
+        product = xp.matmul(matrices(a, left, rows, summed), matrices(b, right, summed, columns))
+        labels = batch + rows + columns
+        unfolded = xp.reshape(product, tuple(sizes[label] for label in labels))
+        return xp.permute_dims(unfolded, tuple(labels.index(i) for i in range(len(labels))))
 
     def simplify(self, type: Type, a: Node, b: Node, *, left: Axes, right: Axes) -> Node | None:
         if a.type.size == 0 or b.type.size == 0:
@@ -113,6 +125,13 @@ class Contract(Bilinear):
         sides = node.params["left"], node.params["right"]
         other = node.args[1 - index]
         return contract_as(cotangent, range(node.ndim), other, sides[1 - index], sides[index])
+
+
+def _groups(left: Axes, right: Axes) -> tuple[list[int], list[int], list[int], list[int]]:
+    """Sort the labels as a stack of matrix products has them: stack, rows, summed, columns."""
+    batch = sorted(i for i in left if i >= 0 and i in right)
+    summed = [label for label in left if label < 0]
+    return batch, sorted(set(left) - set(right)), summed, sorted(set(right) - set(left))
 
 
 def _spread(x: Node, labels: Axes, type: Type) -> Node:
