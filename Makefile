@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+# There is a worker for each core, so the libraries' own thread pools would only fight.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo test test-full lint
 
 demo: .venv/with-examples
 	$(BIN)/python -m gradatim.examples.burgers --out out
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
+
+# Each operator with every combination of mode, precision, frozen inputs and shapes.
+test-full: .venv/with-test
+	$(PYTEST) --full
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

@@ -4,6 +4,10 @@ import pytest
 import gradatim as gd
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run every trial of each operator")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_disk_cache():
     with pytest.MonkeyPatch.context() as patch:

@@ -38,9 +38,12 @@ several inputs). `precise` is source over scalars and `mp`, or a function; the d
 entry's own source with mpmath for `xp` and `xp.special`.
 """
 
+import functools
 import importlib
+import inspect
 import pkgutil
 
+import gradatim as gd
 from operator_table._entries import case, elementwise
 from operator_table._inputs import (
     Input,
@@ -69,6 +72,7 @@ __all__ = [
     "invertible",
     "positive",
     "positive_definite",
+    "public_operators",
     "reals",
     "symmetric",
 ]
@@ -78,3 +82,17 @@ def families():
     """Return each family's module, by name."""
     names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
     return {name: importlib.import_module(f"{__name__}.{name}") for name in names}
+
+
+def public_operators():
+    """Return each public operator by its name under `gd`, such as "linalg.solve"."""
+    found = {
+        name: value
+        for name in gd.__all__
+        if getattr(value := getattr(gd, name), "__module__", "").startswith("gradatim.ops.")
+    }
+    for prefix in ("linalg", "fft", "special", "nn.functional"):
+        module = functools.reduce(lambda at, name: getattr(at, name, None), prefix.split("."), gd)
+        names = getattr(module, "__all__", ())
+        found.update({f"{prefix}.{name}": getattr(module, name) for name in names})
+    return {name: value for name, value in found.items() if inspect.isfunction(value)}

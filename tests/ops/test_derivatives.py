@@ -1,71 +1,10 @@
-"""Derivatives of every operator, against mpmath's differences at high precision."""
+"""Derivatives at the points that the table of operators keeps away from."""
 
-import functools
-
-import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from old_operator_table import SMOOTH
 
 import gradatim as gd
-
-ORDER = 3
-
-
-class Precise:
-    """NumPy on arrays of mpmath's numbers."""
-
-    def __getattr__(self, name):
-        if name in ("exp", "log", "sqrt", "sin", "cos", "tanh"):
-            return np.vectorize(getattr(mpmath, name), otypes=[object])
-        return getattr(np, name)
-
-
-def tower(y, inputs, directions):
-    """Return each order's gradients. The next differentiates their product with `directions`."""
-    found = []
-    for _ in range(ORDER):
-        gradients = gd.grad(y, inputs, create_graph=True)
-        y = sum((g * d).sum() for g, d in zip(gradients, directions, strict=True))
-        found.append([gradient.detach() for gradient in gradients])
-    return found
-
-
-@functools.cache
-def exact_tower(case):
-    rng = np.random.default_rng(1)
-    arrays, directions, function = case.arrays(rng), case.arrays(rng), case.function
-    weights = rng.normal(size=np.shape(function(np, *arrays)))
-
-    def loss(which, index, nudge, distance):
-        distance = mpmath.mpf(distance)
-        pairs = zip(arrays, directions, strict=True)
-        moved = [np.array(a.astype(object) + d.astype(object) * distance) for a, d in pairs]
-        moved[which][index] += nudge
-        # The cube makes the higher derivatives of a linear operator pass through its rules too.
-        return mpmath.mpf(np.sum(function(Precise(), *moved) ** 3 * weights.astype(object)))
-
-    entries = [(k, index) for k, array in enumerate(arrays) for index in np.ndindex(array.shape)]
-    expected = [
-        [float(mpmath.diff(functools.partial(loss, *entry), (0, 0), (1, n))) for entry in entries]
-        for n in range(ORDER)
-    ]
-    return arrays, directions, weights, expected
-
-
-@pytest.mark.parametrize("case", SMOOTH, ids=str)
-def test_three_orders_of_gradients_match_mpmath(mode, case):
-    arrays, directions, weights, expected = exact_tower(case)
-
-    def f(*arrays):
-        inputs = [gd.to_tensor(array, stop_gradient=False) for array in arrays]
-        return tower((case.function(gd, *inputs) ** 3 * weights).sum(), inputs, directions)
-
-    for gradients, exact in zip(mode(f)(*arrays), expected, strict=True):
-        assert [g.shape for g in gradients] == [array.shape for array in arrays]
-        flat = np.concatenate([g.numpy().ravel() for g in gradients])
-        assert_allclose(flat, exact, rtol=1e-11, atol=1e-12)
 
 
 def derivatives(mode, function, points, order):
@@ -77,16 +16,6 @@ def derivatives(mode, function, points, order):
         return gd.stack(found[1:]).detach()
 
     return mode(f)(np.array(points)).numpy()
-
-
-@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sin", "cos", "tanh"])
-def test_six_orders_of_a_function_match_mpmath(mode, name):
-    points = [0.01, 0.7, 3.0, 25.0]
-    with mpmath.workdps(60):
-        exact = [
-            [float(mpmath.diff(getattr(mpmath, name), x, n)) for x in points] for n in range(1, 7)
-        ]
-    assert_allclose(derivatives(mode, getattr(gd, name), points, 6), exact, rtol=1e-11)
 
 
 @pytest.mark.parametrize(

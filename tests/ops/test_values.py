@@ -1,24 +1,12 @@
-"""Every operator gives what NumPy's function of the same name gives."""
+"""Special values, and operands that are not tensors."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from old_operator_table import OTHERS, SMOOTH
 
 import gradatim as gd
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-310, 1e308, -3.5])
-
-
-@pytest.mark.parametrize("case", SMOOTH + OTHERS, ids=str)
-def test_values_match_numpy(mode, rng, case):
-    arrays = [case.arrays(rng, dtype) for dtype in ("float32", "float64")]
-    results = mode(lambda *both: [case.function(gd, *map(gd.asarray, a)) for a in both])(*arrays)
-    for result, arguments in zip(results, arrays, strict=True):
-        expected = np.asarray(case.function(np, *arguments))
-        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-        tolerance = 16 * np.finfo(arguments[0].dtype).eps
-        assert_allclose(result.numpy(), expected, tolerance, tolerance, strict=True)
 
 
 @pytest.mark.parametrize(

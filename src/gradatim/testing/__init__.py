@@ -1,3 +1,5 @@
-"""Check derivatives against finite differences."""
+"""Checks for users' own operators and derivative rules."""
 
-__all__: list[str] = []
+from gradatim.testing.checks import check_grad
+
+__all__ = ["check_grad"]

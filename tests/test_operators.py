@@ -1,0 +1,22 @@
+"""Every entry of the table of operators, in every mode. `--full` tries all that is sampled."""
+
+import pytest
+from operator_harness import checks, plans
+from operator_table import families, public_operators
+
+ENTRIES = [(name, case) for name, family in families().items() for case in family.CASES]
+SHARES = plans.share_out(ENTRIES)
+
+
+def test_every_public_operator_has_an_entry():
+    named = {name for _, case in ENTRIES for name in case.operators}
+    assert sorted(set(public_operators()) - named) == []
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=f"{family}-{case}") for family, case in ENTRIES]
+)
+def test_entry(case, request):
+    full = request.config.getoption("full")
+    for trial in plans.every_trial(case) if full else plans.sampled_trials(case, SHARES[case]):
+        checks.run(case, trial)
