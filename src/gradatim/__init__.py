@@ -41,6 +41,7 @@ from gradatim.ops.complex_parts import *
 from gradatim.ops.creation import *
 from gradatim.ops.cumulative import *
 from gradatim.ops.data_types import *
+from gradatim.ops.data_types import NamespaceInfo as _NamespaceInfo
 from gradatim.ops.diagonals import *
 from gradatim.ops.distances import *
 from gradatim.ops.einsum import *
@@ -61,6 +62,7 @@ from gradatim.tracing.jit import jit as jit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
+__array_namespace_info__ = _NamespaceInfo
 
 newaxis = None
 

@@ -25,9 +25,9 @@ def seed(n: int) -> None:
 
 def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:
     type = array_type(normal_shape(name, shape), dtypes.float_or_default(dtype))
-    if not type.inexact or min(type.shape, default=0) < 0:
+    if type.dtype.kind != "f" or min(type.shape, default=0) < 0:
         raise ValueError(
-            f"{name}: expected a floating-point dtype and no negative size, got {type}."
+            f"{name}: expected a real floating-point dtype and no negative size, got {type}."
         )
 
     def supply() -> Any:

@@ -170,7 +170,7 @@ class _Plan:
             # Such an input, as the strain in a stored energy, can't be under a partial derivative.
             self.reversed[node] = "its input is made from derivatives"
             return self._partials.tidy(request._replace(inputs=[x]).in_reverse())[0]
-        ends = peel(request.outputs, request.seeds, x, path)
+        ends = peel(request.outputs, [*map(p.conj, request.seeds)], x, path)
         between = Path(dependents(ends, [x]))
         rows, mixed = row_axes(x, between.nodes)
         order = between.order() + 1
@@ -287,7 +287,8 @@ class _Plan:
 
 def _per_row(term: Node, rows: list[int], like: Node) -> Node:
     """Sum `term` within each row, and lay the result out like one column of the gradient."""
-    summed = p.reduce_sum(term, axes=tuple(axis for axis in range(term.ndim) if axis not in rows))
+    others = tuple(axis for axis in range(term.ndim) if axis not in rows)
+    summed = p.reduce_sum(p.real(term), axes=others)
     ordered = p.permute(summed, axes=tuple(sorted(rows).index(axis) for axis in rows))
     return p.convert(p.reshape(ordered, shape=like.shape), dtype=like.dtype)
 

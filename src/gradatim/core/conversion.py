@@ -34,6 +34,13 @@ def scalar(value: complex, dtype: DType) -> Tensor:
     return from_array(array) if recorder.get() else wrap(array, _SCALAR_TYPES[dtype])
 
 
+def scalar_type(x: Any) -> type:
+    """Return the type of a Python scalar, or the one that a traced scalar stands for."""
+    if type(x) is TracedFloat:
+        return complex if x.dtype.kind == "c" else float
+    return type(x)
+
+
 def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     """Return `data` as a tensor: itself if it is one, with its history, and otherwise a copy."""
     if dtype is None and type(data) is Tensor:
@@ -42,7 +49,7 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
     if isinstance(data, Tensor):
         tensor = data
         if dtype is None and type(data) is TracedFloat:
-            dtype = dtypes.get_default_dtype()
+            dtype = dtypes.with_scalar(dtypes.bool, scalar_type(data))
     elif current and isinstance(data, np.ndarray):
         tensor = current.array(data)
     elif isinstance(data, list | tuple) and _holds_tensors(data):

@@ -3,6 +3,7 @@
 from typing import Any
 
 CPU = "cpu"
+DLPACK_CPU = (1, 0)
 
 
 def check_device(name: str, device: Any) -> None:

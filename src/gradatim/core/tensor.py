@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gradatim.core.context import grad_enabled, recorder, user_line
-from gradatim.core.devices import CPU, check_device
+from gradatim.core.devices import CPU, DLPACK_CPU, check_device
 from gradatim.core.methods import Methods, table as table
 from gradatim.core.tape import Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
@@ -300,6 +300,24 @@ class Tensor(Methods):
             return shared
         return np.array(array, dtype=dtype)
 
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export a copy. PyTorch would write even to memory that is marked read-only."""
+        array = self._array("DLPack")
+        if self.requires_grad:
+            raise BufferError(
+                f"Exporting this tensor ({self._type}) would drop its gradient. "
+                "Call .detach() if that is meant."
+            )
+        if copy is False:
+            raise BufferError(
+                "A tensor's value is immutable, so DLPack gets a copy. Leave out copy=False, or "
+                "take a read-only view with np.asarray(x, copy=False)."
+            )
+        return np.array(array, order="C").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in _API_VERSIONS:
             raise ValueError(f"The Array API versions are {_API_VERSIONS}, got {api_version!r}.")
@@ -342,10 +360,40 @@ class Tensor(Methods):
         table.assign(self, key, value)
 
 
+def _among_scalars(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def keeping_kind(self: Tensor, *others: Any) -> Tensor:
+        result: Tensor = table.among_scalars(method, self, *others)
+        return result
+
+    return keeping_kind
+
+
 class TracedFloat(Tensor):
-    """A Python float that was passed to a compiled function. It still promotes as a float does."""
+    """A Python float that was passed to a compiled function. It still promotes as a float does.
+
+    So does what arithmetic makes of it and other Python scalars, which may be complex. A float is
+    immutable: `a += b` makes a new one.
+    """
 
     __slots__ = ()
+
+    __add__ = __iadd__ = _among_scalars(Tensor.__add__)
+    __sub__ = __isub__ = _among_scalars(Tensor.__sub__)
+    __mul__ = __imul__ = _among_scalars(Tensor.__mul__)
+    __truediv__ = __itruediv__ = _among_scalars(Tensor.__truediv__)
+    __floordiv__ = __ifloordiv__ = _among_scalars(Tensor.__floordiv__)
+    __mod__ = __imod__ = _among_scalars(Tensor.__mod__)
+    __pow__ = __ipow__ = _among_scalars(Tensor.__pow__)
+    __radd__ = _among_scalars(Tensor.__radd__)
+    __rsub__ = _among_scalars(Tensor.__rsub__)
+    __rmul__ = _among_scalars(Tensor.__rmul__)
+    __rtruediv__ = _among_scalars(Tensor.__rtruediv__)
+    __rfloordiv__ = _among_scalars(Tensor.__rfloordiv__)
+    __rmod__ = _among_scalars(Tensor.__rmod__)
+    __rpow__ = _among_scalars(Tensor.__rpow__)
+    __neg__ = _among_scalars(Tensor.__neg__)
+    __pos__ = _among_scalars(Tensor.__pos__)
+    __abs__ = _among_scalars(Tensor.__abs__)
 
 
 _new = object.__new__

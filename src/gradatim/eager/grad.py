@@ -58,6 +58,12 @@ def _targets(caller: str, inputs: Sequence[Tensor]) -> list[Step]:
 def _seed(output: Tensor, given: Any, what: str) -> Tensor:
     if given is not None:
         return as_gradient(given, output._type, what)
+    if output.dtype.kind == "c":
+        raise TypeError(
+            f"{what} is needed, as the output is complex ({output._type}): ones would give the "
+            "gradient of its real part alone. Differentiate gd.real and gd.imag of it apart, or a "
+            "real loss."
+        )
     if output._home:
         return ones(output.shape, output.dtype)
     return wrap(np.ones(output.shape, output.dtype), output._type)

@@ -182,13 +182,15 @@ def run_hooks(step: Step, gradient: Tensor) -> Tensor:
 
 def as_gradient(value: Any, type: Type, what: str) -> Tensor:
     """Return `value` as a gradient for a tensor of `type`, or raise, saying `what` it is."""
-    if not isinstance(value, Tensor | np.ndarray | np.floating | float):
+    if not isinstance(value, Tensor | np.ndarray | np.inexact | float | complex):
         raise TypeError(f"{what} must be a tensor, got {value.__class__.__name__}.")
-    if not isinstance(value, Tensor | float) and value.dtype.kind != "f":
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "fc":
         raise TypeError(f"{what} must be floating-point like {type}, got {value.dtype}.")
     tensor = as_tensor(value)._local()
     if tensor.shape != type.shape:
         raise ValueError(f"{what} must have the shape {type.shape}, got {tensor.shape}.")
     if not tensor._type.inexact:
         raise TypeError(f"{what} must be floating-point like {type}, got {tensor._type}.")
+    if tensor.dtype.kind == "c" != type.dtype.kind:
+        raise TypeError(f"{what} must be real like {type}, got {tensor._type}.")
     return as_tensor(tensor, type.dtype)

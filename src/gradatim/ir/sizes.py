@@ -9,8 +9,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
 
 _serials = itertools.count()
 
@@ -26,11 +28,16 @@ _Monomial: TypeAlias = tuple[Symbol, ...]
 
 
 class Size:
-    """A polynomial in symbols. `==` compares formulas, and `<` raises unless it is certain."""
+    """A polynomial in symbols. `==` compares formulas, and `<` raises unless it is certain.
+
+    With what is no integer, it is a scalar like any other.
+    """
 
     __slots__ = ("terms",)
     # NumPy leaves arithmetic to the methods here.
     __array_ufunc__ = None
+    #: Applies the operator of some name to two operands, one of them a size. `ops` provides it.
+    as_scalar: ClassVar[Callable[[str, Any, Any], Any]]
 
     def __init__(self, terms: tuple[tuple[_Monomial, int], ...]) -> None:
         self.terms = terms
@@ -38,8 +45,13 @@ class Size:
     def __hash__(self) -> int:
         return hash(self.terms)
 
-    def __eq__(self, other: object) -> bool:
+    def __eq__(self, other: object) -> Any:
+        if _is_array(other):
+            return Size.as_scalar("equal", self, other)
         return isinstance(other, Size) and self.terms == other.terms
+
+    def __ne__(self, other: object) -> Any:
+        return Size.as_scalar("not_equal", self, other) if _is_array(other) else not self == other
 
     def __repr__(self) -> str:
         text = ""
@@ -50,13 +62,13 @@ class Size:
         return text.removeprefix("+")
 
     def __add__(self, other: Any) -> Any:
-        if not isinstance(other, Size | int):
-            return NotImplemented
+        if not isinstance(other, _INTEGERS):
+            return Size.as_scalar("add", self, other)
         return polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Any) -> Any:
-        if not isinstance(other, Size | int):
-            return NotImplemented
+        if not isinstance(other, _INTEGERS):
+            return Size.as_scalar("multiply", self, other)
         return polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -65,10 +77,26 @@ class Size:
         return self * -1
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        if not isinstance(other, _INTEGERS):
+            return Size.as_scalar("subtract", self, other)
+        return polynomial([*self.terms, *[(m, -weight) for m, weight in _terms(other)]])
 
     def __rsub__(self, other: Any) -> Any:
+        if not isinstance(other, _INTEGERS):
+            return Size.as_scalar("subtract", other, self)
         return -self + other
+
+    def __truediv__(self, other: Any) -> Any:
+        return Size.as_scalar("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return Size.as_scalar("divide", other, self)
+
+    def __pow__(self, other: Any) -> Any:
+        return Size.as_scalar("pow", self, other)
+
+    def __rpow__(self, other: Any) -> Any:
+        return Size.as_scalar("pow", other, self)
 
     def __rfloordiv__(self, other: Any) -> Any:
         raise self._unknown(f"whether it divides {other}")
@@ -88,8 +116,10 @@ class Size:
             quotient, rest = quotient + part, rest - part * other
         return quotient
 
-    def __ge__(self, other: Any) -> bool:
-        if not isinstance(other, Size | int):
+    def __ge__(self, other: Any) -> Any:
+        if _is_array(other):
+            return Size.as_scalar("greater_equal", self, other)
+        if not isinstance(other, _INTEGERS):
             return NotImplemented
         excess = dict(_terms(self - other))
         if min(excess.values()) >= 0:
@@ -98,17 +128,17 @@ class Size:
             return False
         raise self._unknown("how large it is")
 
-    def __lt__(self, other: Any) -> bool:
-        return not self >= other
+    def __lt__(self, other: Any) -> Any:
+        return Size.as_scalar("less", self, other) if _is_array(other) else not self >= other
 
-    def __gt__(self, other: Any) -> bool:
-        return bool(self >= other + 1)
+    def __gt__(self, other: Any) -> Any:
+        return Size.as_scalar("greater", self, other) if _is_array(other) else self >= other + 1
 
-    def __le__(self, other: Any) -> bool:
-        return not self > other
+    def __le__(self, other: Any) -> Any:
+        return Size.as_scalar("less_equal", self, other) if _is_array(other) else not self > other
 
     def __bool__(self) -> bool:
-        return self > 0
+        return bool(self > 0)
 
     def __index__(self) -> int:
         raise self._unknown("its value")
@@ -125,8 +155,15 @@ class Size:
         )
 
 
-def _terms(size: Size | int) -> tuple[tuple[_Monomial, int], ...]:
-    return size.terms if isinstance(size, Size) else (((), size),)
+_INTEGERS = (Size, int, np.integer)
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(value, "__array_namespace__") and not isinstance(value, np.generic)
+
+
+def _terms(size: Any) -> tuple[tuple[_Monomial, int], ...]:
+    return size.terms if isinstance(size, Size) else (((), int(size)),)
 
 
 def _degree(term: tuple[_Monomial, int]) -> tuple[int, _Monomial]:

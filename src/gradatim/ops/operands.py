@@ -11,7 +11,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.conversion import as_tensor, scalar
+from gradatim.core.conversion import as_tensor, scalar, scalar_type
 from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two, remember
 from gradatim.core.operator import MOST_SIGNATURES, emit, operator, specialize
 from gradatim.core.tensor import Tensor, TracedFloat
@@ -42,7 +42,7 @@ def as_operands(*operands: Any) -> list[Tensor]:
         dtype = dtypes.float64 if TracedFloat in map(type, operands) else np.dtype(bool)
     for x, tensor in zip(operands, tensors, strict=True):
         if tensor is None:
-            dtype = dtypes.with_scalar(dtype, float if type(x) is TracedFloat else type(x))
+            dtype = dtypes.with_scalar(dtype, scalar_type(x))
     return [as_scalar(x, dtype) if t is None else t for x, t in zip(operands, tensors, strict=True)]
 
 
@@ -147,6 +147,10 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """Convert `x`, in the body of an operator."""
     dtypes.check_keeps_imaginary(x.dtype, dtype)
+    if dtype.kind == "c" and x.dtype.kind != "c":
+        # The transpose of a conversion is one too, which here would have to drop a part.
+        x = cast(x, dtypes.real_of(dtype))
+        return emit(p.complex_, x, repeated(scalar(0, x.dtype), x.shape))
     return emit(p.convert, x, dtype=dtype)
 
 

@@ -1,7 +1,7 @@
 """The primitives that are linear over the reals, but not over the complex numbers.
 
 Every transpose is for the pairing `real(cotangent * tangent)`, so that no holomorphic rule
-conjugates. `autodiff.transpose` turns that into PyTorch's convention.
+conjugates. `autodiff.transpose.pull_back` turns that into PyTorch's convention.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
-from gradatim.primitives.base import Linearity
-from gradatim.primitives.elementwise import Elementwise, convert, neg
+from gradatim.primitives.base import Linearity, Tangents
+from gradatim.primitives.elementwise import Elementwise, neg
 from gradatim.primitives.structural import Linear, full
 
-__all__ = ["complex_", "conj", "imag", "real"]
+__all__ = ["complex_", "conj", "imag", "real", "to_complex"]
 
 
 class RealLinear(Elementwise):
@@ -25,10 +25,14 @@ class RealLinear(Elementwise):
 
 
 class Part(RealLinear):
+    """The real or the imaginary part. The real part of a real number is the same node."""
+
     def result_type(self, x: Type) -> Type:
         return array_type(x.shape, np.finfo(super().result_type(x).dtype).dtype)
 
     def simplify(self, type: Type, x: Node) -> Node | None:
+        if x.type is type:
+            return x
         if x.op is complex_:
             return x.args[self is imag]
         if x.op is conj:
@@ -37,7 +41,7 @@ class Part(RealLinear):
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         if self is real:
-            return convert(cotangent, dtype=node.args[0].dtype)
+            return to_complex(cotangent)
         return conj(complex_(full(cotangent.type, 0), cotangent))
 
 
@@ -62,8 +66,18 @@ class Complex(RealLinear):
     def spelled(self, xp: Any, a: Any, b: Any) -> Any:
         return a + 1j * b
 
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        # Taylor mode passes tangents that are only a part of the arguments.
+        zero = full(next(tangent for tangent in tangents if tangent).type, 0)
+        return self(*[tangent or zero for tangent in tangents])
+
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         return imag(conj(cotangent)) if index else real(cotangent)
+
+
+def to_complex(x: Node) -> Node:
+    """Return a floating-point `x` as a complex number of the same precision."""
+    return x if x.dtype.kind == "c" else complex_(x, full(x.type, 0))
 
 
 def _joined(a: Array, b: Array) -> Array:
@@ -72,7 +86,7 @@ def _joined(a: Array, b: Array) -> Array:
     return result
 
 
-real = Part("real", attrgetter("real"), kinds="c")
+real = Part("real", attrgetter("real"))
 imag = Part("imag", attrgetter("imag"), kinds="c")
 conj = Conj("conj", np.conjugate, kinds="biufc")
 complex_ = Complex("complex", _joined, kinds="f")

@@ -1,3 +1,101 @@
-"""The discrete Fourier transform."""
+"""Discrete Fourier transforms along one axis. None of them divides by the length."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import Array, Node, Type, array_type, constant
+from gradatim.ir.sizes import symbolic
+from gradatim.primitives.base import Labels
+from gradatim.primitives.complex_parts import conj
+from gradatim.primitives.elementwise import mul
+from gradatim.primitives.structural import Linear, broadcast
+
+__all__ = ["fft", "ifft", "irfft", "rfft"]
+
+
+class Fourier(Linear):
+    """A transform between complex numbers. Its matrix is symmetric."""
+
+    transposes_masks = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._function = name
+        # The norm names the direction that divides, so the other one doesn't.
+        self._norm = "forward" if name.startswith("i") else "backward"
+
+    def _length(self, x: Type, axis: int, kind: str) -> int:
+        if x.dtype.kind != kind:
+            raise TypeError(f"{self.name}: {x.dtype} is not supported.")
+        if not 0 <= axis < len(x.shape) or x.shape[axis] == 0:
+            raise ValueError(f"{self.name}: {x} has no entries along axis {axis}.")
+        return x.shape[axis]
+
+    def result_type(self, x: Type, *, axis: int) -> Type:
+        self._length(x, axis, "c")
+        return x
+
+    def evaluator(self, x: Type, **params: int) -> Callable[..., Array]:
+        return partial(self.spelled, np, **params)
+
+    def spelled(self, xp: Any, x: Any, *, axis: int, size: int | None = None) -> Any:
+        return getattr(xp.fft, self._function)(x, n=size, axis=axis, norm=self._norm)
+
+    def labels(self, node: Node) -> list[Labels]:
+        return [tuple(None if axis == node.params["axis"] else axis for axis in range(node.ndim))]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(*args, **{**node.params, "axis": node.params["axis"] + 1})
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return self(cotangent, **node.params)
+
+
+class FromReal(Fourier):
+    """The half of a real signal's spectrum that the other half mirrors."""
+
+    def result_type(self, x: Type, *, axis: int) -> Type:
+        length = self._length(x, axis, "f") // 2 + 1
+        return _resized(x, axis, length, np.result_type(x.dtype, np.complex64))
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        axis = node.params["axis"]
+        size = node.args[0].shape[axis]
+        return irfft(_weighted(conj(cotangent), axis, size, 0.5), axis=axis, size=size)
+
+
+class ToReal(Fourier):
+    """The real signal of `size` entries that has this half of a spectrum."""
+
+    def result_type(self, x: Type, *, axis: int, size: int) -> Type:  # type: ignore[override]
+        length = self._length(x, axis, "c")
+        if symbolic(size) or size < 1 or length != size // 2 + 1:
+            raise ValueError(f"{self.name}: axis {axis} of {x} is no spectrum of {size} entries.")
+        return _resized(x, axis, size, np.finfo(x.dtype).dtype)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        axis = node.params["axis"]
+        return _weighted(conj(rfft(cotangent, axis=axis)), axis, node.params["size"], 2)
+
+
+def _resized(x: Type, axis: int, length: int, dtype: Any) -> Type:
+    return array_type((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
+
+
+def _weighted(half: Node, axis: int, size: int, factor: float) -> Node:
+    """Scale the frequencies that have a mirror image, which `irfft` counts twice."""
+    weights = np.ones(size // 2 + 1, half.dtype)
+    weights[1 : (size + 1) // 2] = factor
+    along = weights.reshape(-1, *[1] * (half.ndim - axis - 1))
+    return mul(half, broadcast(constant(along), shape=half.shape))
+
+
+fft = Fourier("fft")
+ifft = Fourier("ifft")
+rfft = FromReal("rfft")
+irfft = ToReal("irfft")

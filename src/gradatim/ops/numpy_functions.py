@@ -1,0 +1,154 @@
+"""What NumPy's functions and SciPy's ufuncs do when they are given a tensor.
+
+Each calls the operator that has one of its names. Without one, or with an argument that the
+operator doesn't take, NumPy does the work, and converting a tensor raises if it needs a gradient.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gradatim.core.conversion import as_tensor
+from gradatim.core.tensor import Tensor
+
+Function: TypeAlias = Callable[..., Any]
+_Call: TypeAlias = tuple[list[Any], dict[str, Any]]
+
+_MIRRORS = {
+    "numpy.linalg": "gradatim.linalg",
+    "numpy.fft": "gradatim.fft",
+    "scipy.special": "gradatim.special",
+}
+#: Older names of NumPy's that are not the very same function as the newer ones.
+_SYNONYMS = {"amax": "max", "amin": "min", "around": "round", "fix": "trunc"}
+_KEYWORDS = {"ddof": "correction", "a_min": "min", "a_max": "max"}
+_UFUNC_METHODS: dict[str, dict[np.ufunc, str]] = {
+    "reduce": {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"},
+    "accumulate": {np.add: "cumsum", np.multiply: "cumprod"},
+}
+_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)
+
+
+class Counterparts:
+    """Finds and calls the operator for a foreign function. `operators` mirrors NumPy itself."""
+
+    def __init__(self, operators: Mapping[str, Function]) -> None:
+        self._operators = operators
+        self._found: dict[Function, Function | None] = {}
+
+    def _of(self, function: Function) -> Function | None:
+        if function not in self._found:
+            self._found[function] = self._search(function)
+        return self._found[function]
+
+    def _search(self, function: Function) -> Function | None:
+        mirrors = {"numpy": self._operators}
+        for theirs, name in _MIRRORS.items():
+            module = sys.modules[name]
+            mirrors[theirs] = {name: getattr(module, name) for name in module.__all__}
+        for theirs, ours in mirrors.items():
+            members = vars(sys.modules[theirs]) if theirs in sys.modules else {}
+            names = [_SYNONYMS.get(name, name) for name, f in members.items() if f is function]
+            # np.transpose is np.permute_dims, but only the first name says that axes are optional.
+            for name in sorted(names, key=lambda name: name != function.__name__):
+                if name in ours:
+                    return ours[name]
+        return None
+
+    def ufunc(self, ufunc: np.ufunc, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Do `Tensor.__array_ufunc__`."""
+        if method == "at" and isinstance(args[0], Tensor):
+            raise TypeError(
+                f"np.{ufunc.__name__}.at can't write to a tensor. Assign to it instead."
+            )
+        ours = self._of(ufunc)
+        if ours and method == "__call__" and not kwargs:
+            return ours(*args)
+        if ours and method == "outer" and not kwargs:
+            a, b = map(as_tensor, args)
+            return ours(a.reshape(a.shape + (1,) * b.ndim), b)
+        name = _UFUNC_METHODS.get(method, {}).get(ufunc)
+        if name and kwargs.keys() <= {"axis", "keepdims"}:
+            return self._operators[name](*args, **{"axis": 0} | kwargs)
+        return _on_arrays(getattr(ufunc, method), args, kwargs)
+
+    def function(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Do `Tensor.__array_function__`."""
+        if len(args) == 1 and not kwargs:
+            if function in (np.shape, np.ndim, np.size):
+                return getattr(args[0], function.__name__)
+            if function in (np.iscomplexobj, np.isrealobj):
+                return function(np.empty(0, args[0].dtype))
+            if function is np.copy:
+                return args[0].copy()
+            if function is np.where:
+                return self._operators["nonzero"](*args)
+        if function in _WRITERS and args and isinstance(args[0], Tensor):
+            name = function.__name__
+            raise TypeError(f"np.{name} can't write to a tensor. Assign to it instead.")
+        ours = self._of(function)
+        call = ours and _translated(function, ours, args, kwargs)
+        return ours(*call[0], **call[1]) if ours and call else _on_arrays(function, args, kwargs)
+
+
+@functools.cache
+def _signature(function: Function) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:
+        return None
+
+
+def _translated(theirs: Function, ours: Function, args: Any, kwargs: Any) -> _Call | None:
+    """Return the arguments with which `ours` means what `theirs` does, if there are any."""
+    source, target = _signature(theirs), _signature(ours)
+    assert target is not None
+    call = (list(args), kwargs) if source is None else _by_name(source, target, args, kwargs)
+    try:
+        target.bind(*call[0], **call[1])
+    except TypeError:
+        return None
+    return call
+
+
+def _by_name(source: inspect.Signature, target: inspect.Signature, args: Any, kwargs: Any) -> _Call:
+    """Keep operands in their places, whatever they are called, and name all the options."""
+    given = source.bind(*args, **kwargs).arguments
+    positional: list[Any] = []
+    named: dict[str, Any] = {}
+    for name, parameter in source.parameters.items():
+        value, default = given.get(name, parameter.default), parameter.default
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional += given.get(name, ())
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            named |= given.get(name, {})
+        elif default is parameter.empty or (
+            parameter.kind is parameter.POSITIONAL_ONLY and name in given and name != "axis"
+        ):
+            positional.append(value)
+        elif value is not default and not (isinstance(value, str) and value == default):
+            named[name if name in target.parameters else _KEYWORDS.get(name, name)] = value
+        elif name == "axis" and name in target.parameters:
+            # The standard's default is not always NumPy's.
+            named[name] = value
+    return positional, named
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_arrays, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def _on_arrays(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    signature = _signature(function)
+    by_name = signature and "out" in signature.parameters and "out" not in kwargs
+    given = signature.bind_partial(*args).arguments if signature and by_name else kwargs
+    outputs = given.get("out")
+    if any(isinstance(out, Tensor) for out in (outputs if type(outputs) is tuple else [outputs])):
+        raise TypeError("NumPy can't write to a tensor through out=. Use copy_ on the result.")
+    return function(*_as_arrays(args), **{key: _as_arrays(arg) for key, arg in kwargs.items()})
