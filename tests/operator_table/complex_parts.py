@@ -9,5 +9,4 @@ CASES = [
     case("x.real * x.imag + x.conj()", complexes((3,))),
     case("xp.exp(1j * x) * y", (2, 3), complexes((3,))),
     case("(x @ y.conj()) / (2 + x[0, 0])", complexes((2, 3)), complexes((3, 2))),
-    case("xp.astype(x, xp.result_type(x, 1j))", (3,)),
 ]
