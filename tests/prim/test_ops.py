@@ -38,8 +38,10 @@ CASES = {
 
 
 def test_every_primitive_is_offered():
-    offered = {f"{name}_p" for name in CASES}
-    assert offered == set(ops.__all__) == primitives.BY_NAME.keys() - {"fit_p", "size_p"}
+    assert set(ops.__all__) == primitives.BY_NAME.keys() - {"fit_p", "size_p"}
+    for name in ops.__all__:
+        with pytest.raises(TypeError, match=f"{name} takes .* operands and the keywords"):
+            getattr(ops, name)(A, unknown=0)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -98,7 +98,7 @@ def node(description, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: node(d, "tanh_p").update(primitive="tan_p"), "no primitive 'tan_p'"),
+        (lambda d: node(d, "tanh_p").update(primitive="tank_p"), "no primitive 'tank_p'"),
         (lambda d: node(d, "tanh_p").update(args=[99]), "entry 99"),
         (lambda d: node(d, "tanh_p").update(args=[-1]), "entry -1"),
         (lambda d: node(d, "tanh_p").update(args=[0, 0]), "tanh_p takes 1 operands"),

@@ -92,7 +92,9 @@ class _Writer:
             return {"terms": [[w, [s.name for s in monomial]] for monomial, w in value.terms]}
         if isinstance(value, tuple):
             return [self.value(item) for item in value]
-        return value.name if isinstance(value, np.dtype) else int(value)
+        if isinstance(value, np.dtype):
+            return value.name
+        return value.item() if isinstance(value, np.generic) else value
 
     def nodes(self, graph: Graph) -> tuple[list[Any], dict[Node, int]]:
         """Return the entries of a graph, and each node's number. The inputs come first."""
@@ -197,7 +199,7 @@ class _Reader:
                 (tuple(_named(self._symbols, name, "symbol") for name in names), weight)
                 for weight, names in value["terms"]
             )
-        return _named(_DTYPES, value, "dtype") if isinstance(value, str) else value
+        return value
 
     def _array(self, entry: Any) -> Array:
         type = self._type(entry)
@@ -240,4 +242,6 @@ class _Reader:
             return node
         primitive: p.Primitive = _named(p.BY_NAME, entry["primitive"], "primitive")
         params = {key: self._value(value) for key, value in entry["params"].items()}
+        if "dtype" in params:
+            params["dtype"] = _named(_DTYPES, params["dtype"], "dtype")
         return primitive(*args, **checked_params(primitive, len(args), params))
