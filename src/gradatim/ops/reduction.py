@@ -8,10 +8,10 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import DType
+from gradatim.ir import DType, Shape
 from gradatim.ops.operands import Axes, cast, normal_axes
 
-__all__ = ["all", "any", "max", "mean", "min", "sum"]
+__all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "sum"]
 
 
 def accumulated(x: Tensor, dtype: Any) -> Tensor:
@@ -33,15 +33,15 @@ def count(name: str, x: Tensor, axis: Axes) -> int:
     return math.prod(x.shape[index] for index in normal_axes(name, axis, x.ndim))
 
 
+def kept_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    """Return the shape that a reduction over `axes` leaves."""
+    return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
+
+
 def reduced(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     """Apply a reduction, in the body of an operator."""
     axes = tuple(sorted(normal_axes(name, axis, x.ndim)))
-    result = emit(primitive, x, axes=axes)
-    if not keepdims:
-        return result
-    return emit(
-        p.reshape, result, shape=tuple(1 if i in axes else n for i, n in enumerate(x.shape))
-    )
+    return emit(p.reshape, emit(primitive, x, axes=axes), shape=kept_shape(x.shape, axes, keepdims))
 
 
 @operator
@@ -77,6 +77,16 @@ def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Return the smallest entry over `axis`, or of all. Ties share the gradient evenly."""
     return _extreme("min", p.reduce_min, as_tensor(x), axis, keepdims)
+
+
+def amax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return `max`, under NumPy's other name for it."""
+    return max(x, axis, keepdims=keepdims)
+
+
+def amin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Return `min`, under NumPy's other name for it."""
+    return min(x, axis, keepdims=keepdims)
 
 
 @operator

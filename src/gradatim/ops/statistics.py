@@ -6,15 +6,11 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.comparison import where
+from gradatim.ops.norms import scaled_down, squared_magnitude, unit
 from gradatim.ops.operands import Axes, as_scalar, cast
 from gradatim.ops.reduction import count, mean, sum
 
 __all__ = ["std", "var"]
-
-
-def squared_magnitude(x: Tensor) -> Tensor:
-    """Return `abs(x) ** 2` with no kink at zero, in the body of an operator."""
-    return x * x
 
 
 def _freedom(name: str, x: Tensor, axis: Axes, correction: float, ddof: float) -> Tensor:
@@ -66,4 +62,6 @@ def std(
     freedom = _freedom("std", x, axis, correction, ddof)
     # Centred twice, equal entries give exactly zero, and not the root of a rounding error.
     centred = x - mean(x, axis, keepdims=True).detach()
-    return emit(p.root, _variance(centred, axis, freedom, keepdims))
+    scale = unit(centred, axis)
+    spread = emit(p.root, _variance(scaled_down(centred, scale), axis, freedom, keepdims))
+    return spread * emit(p.reshape, scale, shape=spread.shape)
