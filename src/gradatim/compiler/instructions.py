@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler import vector_math
 from gradatim.compiler.builder import Value, element_type
-from gradatim.ir import DType, Node, Op, Type
+from gradatim.ir import Array, DType, Node, Op, Type
 
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
 
@@ -35,6 +35,14 @@ class Instruction(NamedTuple):
 def _comparison(floats: str, integers: str, booleans: str) -> Instruction:
     return Instruction(
         lambda a, b: a.compare(floats if a.is_float else booleans if a.bits == 1 else integers, b)
+    )
+
+
+def _extreme(floats: str, integers: str, booleans: str) -> Instruction:
+    wins = _comparison(floats, integers, booleans).emit
+    # A NaN on either side comes through.
+    return Instruction(
+        lambda a, b: (wins(a, b) | a.compare("uno", a) if a.is_float else wins(a, b)).select(a, b)
     )
 
 
@@ -74,6 +82,9 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.logical_and: Instruction(operator.and_),
     p.logical_or: Instruction(operator.or_),
     p.logical_not: Instruction(lambda x: x ^ 1),
+    p.maximum: _extreme("ogt", "sgt", "ugt"),
+    p.minimum: _extreme("olt", "slt", "ult"),
+    p.root: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
     p.sqrt: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
     p.pow_: Instruction(lambda a, b: a.intrinsic("pow", b), costly=True, kinds="f"),
     p.exp: Instruction(vector_math.exp, costly=True),
@@ -89,10 +100,22 @@ class Combiner(NamedTuple):
     """How a reduction takes in one more entry, and what it starts from."""
 
     op: Op
-    start: Any
+    neutral: float
+
+    def start(self, dtype: DType) -> Array:
+        """Return the neutral value, or the nearest that `dtype` holds."""
+        if dtype.kind == "f":
+            return np.array(self.neutral, dtype)
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.array(min(max(self.neutral, low), high), dtype)
 
 
-COMBINERS: dict[Op, Combiner] = {p.reduce_sum: Combiner(p.add, 0), p.contract: Combiner(p.add, 0)}
+COMBINERS: dict[Op, Combiner] = {
+    p.reduce_sum: Combiner(p.add, 0),
+    p.contract: Combiner(p.add, 0),
+    p.reduce_max: Combiner(p.maximum, -np.inf),
+    p.reduce_min: Combiner(p.minimum, np.inf),
+}
 
 #: Primitives that are only addressing.
 VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)

@@ -7,8 +7,6 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
-import numpy as np
-
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays, pieces, views_of
 from gradatim.compiler.calls import Call, Step
@@ -217,7 +215,8 @@ class Region:
                 blocks[node.type, self._label(node), *(weights or [node])].append(node)
         for group in blocks.values():
             self._create(group)
-        for node in nodes:
+        # Products run last of all, and must still find the zeros put in their padding.
+        for node in sorted(nodes, key=lambda node: node.op is p.contract):
             if node.op in COMBINERS:
                 self._combine(node)
                 continue
@@ -233,7 +232,7 @@ class Region:
         labels = p.primitive_of(node).labels(node)
         operands = [Operand(self._tile_operand(node, i), own) for i, own in enumerate(labels)]
         combiner = COMBINERS[node.op]
-        start = np.array(combiner.start, node.dtype)
+        start = combiner.start(node.dtype)
         if row < 0:
             result = self._sums.accumulator(node)
             for place, own in operands:

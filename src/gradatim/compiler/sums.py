@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.builder import Builder, element_type
@@ -63,7 +61,7 @@ class RowSums:
         arrays = self._arrays
         arrays.steps.append(region)
         for (dtype, combiner, lanes), members in self._kinds.items():
-            count, start = sum(node.type.size for node in members), np.array(combiner.start, dtype)
+            count, start = sum(node.type.size for node in members), combiner.start(dtype)
             accumulators = self._places[members[0]].with_strides([dtype.itemsize])
             partials = arrays.temporary((region.chunks, count), dtype)
             clear = array_loop(
