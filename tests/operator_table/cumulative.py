@@ -32,7 +32,7 @@ CASES = [
     case("xp.prod(x, axis=1)", booleans((4, 2))),
     case("xp.diff(x, n=2)", (2, 4)),
     case("xp.diff(x, n=4)"),
-    case("xp.diff(x, axis=0, prepend=y, append=1.5)", (2, 3), (1, 3)),
+    case("xp.diff(x, axis=0, prepend=y, append=z)", (2, 3), (1, 3), ()),
     case("xp.diff(x)", booleans((2, 4))),
     case("xp.trapezoid(x, dx=0.5)"),
     case("xp.trapezoid(x, y, axis=0)", (3, 2), (3,)),

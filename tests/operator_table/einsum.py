@@ -29,7 +29,7 @@ CASES = [
             case(f"xp.{name}(x)", (3, 3)),
             case(f"xp.{name}(x, 1, 2, 0)", (3, 2, 2)),
             case(f"xp.{name}(x, offset=-4)"),
-            case(f"xp.{name}(x[:, None] * x, offset=-1)", (66,)),
+            case(f"xp.{name}(x[:, None] * x[None, :], offset=-1)", (66,)),
         )
     ],
     case("x.trace()", integers(-3, 3, (2, 2), "int8")),
