@@ -60,6 +60,7 @@ class Component:
         self.basis = basis
         self.terms = terms
         self.leader = next(iter(terms))
+        self.order = max(map(len, terms))
 
     @cached_property
     def product_rule(self) -> Rule:

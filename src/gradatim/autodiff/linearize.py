@@ -1,22 +1,39 @@
 """Forward mode: the tangent graph, which is linear in the tangents."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.ir import Node, dependents
 
 
+class Shortcut(NamedTuple):
+    """A rule for a node's tangent from those of older nodes, which skips all that lies between."""
+
+    sources: Sequence[Node]
+    tangent: Callable[[p.Tangents], Node | None]
+
+
 def linearize(
-    outputs: Sequence[Node], seeds: Mapping[Node, Node], cuts: Container[Node] = ()
+    outputs: Sequence[Node],
+    seeds: Mapping[Node, Node],
+    cuts: Container[Node] = (),
+    shortcuts: Mapping[Node, Shortcut] | None = None,
 ) -> list[Node | None]:
     """Return the tangents of `outputs` when each key of `seeds` is nudged by its value.
 
     Nothing passes through a node in `cuts`. `None` is a symbolic zero.
     """
+    rules = shortcuts or {}
+
+    def reads(node: Node) -> Sequence[Node]:
+        return rules[node].sources if node in rules else node.args
+
     tangents: dict[Node, Node | None] = {}
-    for node in dependents(outputs, seeds, cuts):
-        incoming = [tangents.get(arg) for arg in node.args]
-        passes = any(incoming) and node.op.differentiable and node not in cuts
-        carried = p.primitive_of(node).jvp(node, incoming) if passes else None
+    for node in dependents(outputs, seeds, cuts, reads if rules else None):
+        incoming, carried = [tangents.get(arg) for arg in reads(node)], None
+        if any(incoming) and node.op.differentiable and node not in cuts:
+            rule = rules.get(node)
+            carried = rule.tangent(incoming) if rule else p.primitive_of(node).jvp(node, incoming)
         tangents[node] = p.total([carried, seeds.get(node)])
     return [tangents.get(output) for output in outputs]

@@ -99,7 +99,7 @@ def _expand(outputs: Sequence[Node], bases: dict[int, Basis]) -> list[Node]:
         basis = bases[next(iter(polynomial))[0].tag]
         return taylor.apply(polynomial, args[0], basis) or p.full(node.type, 0)
 
-    return rebuild(outputs, _resolver(lambda _, request: request.in_reverse(), expand))
+    return rebuild(outputs, _resolver(lambda _, asked: asked.in_reverse(taylor.shortcuts), expand))
 
 
 class _StandAside(Exception):

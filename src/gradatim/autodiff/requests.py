@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.transpose import Cotangent, pull_back
 from gradatim.ir import Node, Op, pick, rebuild
 from gradatim.ir.graph import BUNDLE
@@ -48,10 +49,10 @@ class Request(NamedTuple):
         rest = iter(node.args if args is None else args)
         return Request(*[[next(rest) for _ in range(count)] for count in node.params["counts"]])
 
-    def in_reverse(self) -> list[Node]:
+    def in_reverse(self, shortcuts: Mapping[Node, Shortcut] | None = None) -> list[Node]:
         """Return the gradients by reverse mode."""
         seeds = [Cotangent(seed) for seed in self.seeds]
-        found = pull_back(self.outputs, seeds, self.inputs, set(self.cuts))
+        found = pull_back(self.outputs, seeds, self.inputs, set(self.cuts), shortcuts)
         return [
             cotangent.dense() if cotangent else p.full(node.type, 0)
             for cotangent, node in zip(found, self.inputs, strict=True)

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TypeAlias
 
 from gradatim import primitives as p
+from gradatim.autodiff.activations import Activations
 from gradatim.autodiff.basis import Basis, Component, Direction, Polynomial
-from gradatim.ir import Node, array_type
+from gradatim.autodiff.linearize import Shortcut
+from gradatim.ir import Node, array_type, rebuild
 
 _Key: TypeAlias = tuple[Node, Component | None]
 #: A derivation yields each derivative that it needs and is sent it, so that nothing recurses.
 _Derivation: TypeAlias = Generator[_Key, Node | None, Node | None]
+#: Gives each component of the slope for one argument. `None` asks for the slope itself.
+_Slope: TypeAlias = Callable[[Component | None], Node | None]
+
+# Faà di Bruno's formula grows as the cube of the order, and the recurrences as its square.
+_HIGHEST_BY_FORMULA = 6
 
 
 class Taylor:
@@ -24,6 +32,11 @@ class Taylor:
         self._known: dict[_Key, Node | None] = {}
         self._oldest: dict[Component, int] = {}
         self._single_terms = Basis()
+        #: For a reverse pass over the results, which needn't go back through each formula.
+        self.shortcuts: dict[Node, Shortcut] = {}
+        self._activations = Activations()
+        self._towers: dict[Node, _Tower] = {}
+        self._bell: dict[tuple[Node, int, Component], Node | None] = {}
 
     def apply(self, polynomial: Polynomial, node: Node, basis: Basis) -> Node | None:
         """Return the operator `polynomial` applied to `node`. `None` is a symbolic zero."""
@@ -59,6 +72,10 @@ class Taylor:
         return carries and node.serial >= self._oldest[component]
 
     def _derive(self, node: Node, component: Component) -> _Derivation:
+        root = self._activations.argument(node) if component.order <= _HIGHEST_BY_FORMULA else None
+        return self._activation(node, root, component) if root else self._by_rule(node, component)
+
+    def _by_rule(self, node: Node, component: Component) -> _Derivation:
         op = p.primitive_of(node)
         if op.linearity is p.Linearity.LINEAR:
             return self._linear(node, component)
@@ -95,15 +112,91 @@ class Taylor:
     def _composition(self, node: Node, op: p.Elementwise, component: Component) -> _Derivation:
         terms = []
         for index, arg in enumerate(node.args):
-            partial = None
+            first_order = None
             for weight, first, second in component.chain_rule:
                 tangent = yield arg, second
                 if tangent:
-                    partial = partial or op.partial(node, index)
-                    slope = yield partial, first
+                    first_order = first_order or op.partial(node, index)
+                    slope = yield first_order, first
                     if slope:
                         terms.append((weight, _sparse_mul(slope, tangent, (bool(first), True))))
-        return _weighted_sum(terms)
+        result = _weighted_sum(terms)
+
+        def slope_for(index: int, part: Component | None) -> Node | None:
+            return self._solve((op.partial(node, index), part))
+
+        slopes = [(arg, partial(slope_for, index)) for index, arg in enumerate(node.args)]
+        self._add_shortcut(result, component, slopes)
+        return result
+
+    def _activation(self, node: Node, root: Node, component: Component) -> _Derivation:
+        """Differentiate f(root) by Faà di Bruno's formula, which costs the same for any f."""
+        inner = []
+        for _, _, part in component.chain_rule:
+            inner.append((yield root, part))
+        if not any(inner):
+            return None
+        if any(tangent and tangent.op is p.pad for tangent in inner):
+            return (yield from self._by_rule(node, component))
+        if root not in self._towers:
+            self._towers[root] = _Tower(root)
+        result = self._formula(node, root, 0, component)
+        slopes = [(root, partial(self._formula, node, root, 1))]
+        self._add_shortcut(node, None, slopes)
+        self._add_shortcut(result, component, slopes)
+        return result
+
+    def _formula(self, node: Node, root: Node, skip: int, part: Component | None) -> Node | None:
+        """Return a component of f's derivative number `skip` at `root`, where `node` is f(root)."""
+        if part is None:
+            return self._towers[root].derivative(node, skip)
+        terms = []
+        for k in range(1, part.order + 1):
+            bell = self._bell_polynomial(root, k, part)
+            slope = bell and self._towers[root].derivative(node, skip + k)
+            terms.append(bell and slope and p.mul(slope, bell))
+        return p.total(terms)
+
+    def _bell_polynomial(self, root: Node, k: int, component: Component) -> Node | None:
+        """Return a component of (z - z₀)ᵏ / k!, where z₀ is the value of `root`."""
+        if k == 1:
+            return self._solve((root, component))
+        if (root, k, component) not in self._bell:
+            terms = []
+            for weight, first, second in component.chain_rule:
+                if first and first.order >= k - 1 and (tangent := self._solve((root, second))):
+                    lower = self._bell_polynomial(root, k - 1, first)
+                    terms.append((weight, lower and p.mul(lower, tangent)))
+            self._bell[root, k, component] = _weighted_sum(terms)
+        return self._bell[root, k, component]
+
+    def _add_shortcut(
+        self,
+        result: Node | None,
+        component: Component | None,
+        slopes: Sequence[tuple[Node, _Slope]],
+    ) -> None:
+        """Record that a change δy = slope · δz has its derivatives by Leibniz's rule."""
+        rule = component.product_rule if component else [(Fraction(1), None, None)]
+        terms = [
+            (weight, partial(slope, first), source)
+            for arg, slope in slopes
+            for weight, first, second in rule
+            if (source := self._solve((arg, second)))
+        ]
+        sources = [source for _, _, source in terms]
+        # Padding is a symbolic zero, which only the rules that made `result` know to skip.
+        if not result or any(s.serial >= result.serial or s.op is p.pad for s in sources):
+            return
+
+        def tangent(changes: p.Tangents) -> Node | None:
+            return _weighted_sum(
+                (weight, p.mul(factor, change))
+                for (weight, slope, _), change in zip(terms, changes, strict=True)
+                if change and (factor := slope())
+            )
+
+        self.shortcuts.setdefault(result, Shortcut(sources, tangent))
 
     def _repeated(self, node: Node, component: Component) -> _Derivation:
         """Apply the first-order rule along one direction, and differentiate that for the rest."""
@@ -117,6 +210,21 @@ class Taylor:
                 result = yield result, self._single_terms.owner(term[1:])
             terms.append((weight, result))
         return _weighted_sum(terms)
+
+
+class _Tower(Taylor):
+    """The derivatives of elementwise functions of `root`, for `root` itself."""
+
+    def __init__(self, root: Node) -> None:
+        self._direction = Direction(-1 - root.serial, (-1,) * root.ndim)
+        self._copies = {root: p.variable(root, tag=self._direction.tag)}
+        super().__init__({self._direction.tag: self._copies[root]})
+
+    _derive = Taylor._by_rule
+
+    def derivative(self, node: Node, order: int) -> Node | None:
+        (copy,) = rebuild([node], known=self._copies)
+        return self._solve((copy, self._single_terms.owner((self._direction,) * order)))
 
 
 def _weighted_sum(terms: Iterable[tuple[Fraction, Node | None]]) -> Node | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.autodiff.linearize import linearize
+from gradatim.autodiff.linearize import Shortcut, linearize
 from gradatim.ir import Node, dependents, placeholder
 
 
@@ -79,12 +79,13 @@ def pull_back(
     seeds: Sequence[Cotangent | None],
     inputs: Sequence[Node],
     cuts: Container[Node] = (),
+    shortcuts: Mapping[Node, Shortcut] | None = None,
 ) -> list[Cotangent | None]:
     """Return the cotangents of `inputs`: linearize, then transpose."""
     tangents = {node: placeholder(node.type) for node in inputs}
     # Rules are complex-linear. Conjugating on both sides gives PyTorch's convention.
     found = transpose(
-        linearize(outputs, tangents, cuts),
+        linearize(outputs, tangents, cuts, shortcuts),
         [seed and seed.conjugated() for seed in seeds],
         [tangents[x] for x in inputs],
     )

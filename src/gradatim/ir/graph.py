@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from gradatim.ir.node import NO_PARAMS, Node, Op
 from gradatim.ir.types import BOOL, Type, array_type
@@ -11,6 +12,8 @@ from gradatim.ir.types import BOOL, Type, array_type
 #: The type of a node with several results, which are read through `pick`.
 BUNDLE = array_type((0,), BOOL)
 PICK = Op("pick")
+#: Gives the nodes that a walk goes on to, in place of a node's arguments.
+Reads: TypeAlias = Callable[[Node], Sequence[Node]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,9 @@ def pick(call: Node, index: int, type: Type) -> Node:
     return Node(PICK, (call,), {"index": index}, type)
 
 
-def toposort(outputs: Iterable[Node], skip: Container[Node] = ()) -> list[Node]:
+def toposort(
+    outputs: Iterable[Node], skip: Container[Node] = (), reads: Reads | None = None
+) -> list[Node]:
     """Return all that `outputs` read, arguments first, without entering the nodes in `skip`."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -63,7 +68,7 @@ def toposort(outputs: Iterable[Node], skip: Container[Node] = ()) -> list[Node]:
             if node not in seen and node not in skip:
                 seen.add(node)
                 parents.append(node)
-                pending.append(iter(node.args))
+                pending.append(iter(reads(node) if reads else node.args))
                 break
         else:
             pending.pop()
@@ -142,7 +147,10 @@ class _Unreachable:
 
 
 def dependents(
-    outputs: Iterable[Node], sources: Collection[Node], cuts: Container[Node] = ()
+    outputs: Iterable[Node],
+    sources: Collection[Node],
+    cuts: Container[Node] = (),
+    reads: Reads | None = None,
 ) -> list[Node]:
     """Return the nodes on differentiable paths from `sources` to `outputs`, arguments first.
 
@@ -152,8 +160,9 @@ def dependents(
         return []
     reached = set(sources)
     path = []
-    for node in toposort(outputs, _Unreachable(min(s.serial for s in sources), reached)):
-        if node in reached or (node not in cuts and not reached.isdisjoint(node.args)):
+    for node in toposort(outputs, _Unreachable(min(s.serial for s in sources), reached), reads):
+        args = reads(node) if reads else node.args
+        if node in reached or (node not in cuts and not reached.isdisjoint(args)):
             reached.add(node)
             path.append(node)
     return path

@@ -1,0 +1,70 @@
+"""Find the runs of elementwise work that are one smooth function of one array, as SiLU is."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.ir import Node, array_type, placeholder, toposort
+
+_ARITHMETIC = (p.add, p.sub, p.neg, p.mul)
+
+
+class _Origin(NamedTuple):
+    root: Node
+    #: Whether anything but a polynomial lies between.
+    curved: bool = False
+
+
+class Activations:
+    """Tells which array each node is a function of. It remembers what it has seen."""
+
+    def __init__(self) -> None:
+        self._origins: dict[Node, _Origin] = {}
+
+    def argument(self, node: Node) -> Node | None:
+        """Return the z of which `node` is a function f(z) alone, if f is worth treating whole."""
+        for step in toposort([node], self._origins):
+            self._origins[step] = self._origin(step)
+        root, curved = self._origins[node]
+        return root if curved else None
+
+    def _origin(self, node: Node) -> _Origin:
+        op = node.op
+        # `where` stays outside, since a selection must never become a product.
+        if not isinstance(op, p.Elementwise) or not (op.partials or op in _ARITHMETIC):
+            return _Origin(node)
+        varying = [self._origins[arg] for arg in node.args if p.uniform_value(arg) is None]
+        if node.dtype.kind != "f" or len({origin.root for origin in varying}) != 1:
+            return _Origin(node)
+        if any(origin.curved for origin in varying):
+            return _Origin(varying[0].root, True)
+        if op in _ARITHMETIC:
+            return varying[0]
+        # The bare derivatives of log(z) or 1 / z overflow long before those of the whole do.
+        return _Origin(varying[0].root, True) if _has_no_pole(op, node) else _Origin(node)
+
+
+def _has_no_pole(op: p.Elementwise, node: Node) -> bool:
+    if op is p.div:
+        return p.uniform_value(node.args[1]) is not None
+    return len(node.args) == 1 and not node.params and _never_divides(op)
+
+
+@functools.cache
+def _never_divides(op: p.Elementwise) -> bool:
+    """Whether the derivatives of `op`, to any order, are free of quotients and powers."""
+    seen, pending = {op}, [op(placeholder(array_type((), np.dtype(float))))]
+    while pending:
+        node = pending.pop()
+        assert isinstance(node.op, p.Elementwise)
+        for step in toposort([node.op.partial(node, 0)]):
+            if isinstance(step.op, p.Elementwise) and step.op.partials and step.op not in seen:
+                if len(step.args) > 1 or step.params:
+                    return False
+                seen.add(step.op)
+                pending.append(step)
+    return True
