@@ -54,8 +54,9 @@ def test_matches_numpy(name, rows, inputs, width, dtype, rng):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("name", ["dense", "weight gradient"])
-def test_wide_layers_match_numpy(name, dtype, rng):
-    x, w = rng.uniform(-1, 1, (601, 190)), rng.uniform(-0.1, 0.1, (190, 203))
+@pytest.mark.parametrize(("inputs", "width"), [(190, 203), (49, 65), (64, 48), (1500, 17)])
+def test_wide_layers_match_numpy(name, dtype, inputs, width, rng):
+    x, w = rng.uniform(-1, 1, (1601, inputs)), rng.uniform(-0.1, 0.1, (inputs, width))
     check(FUNCTIONS[name], x.astype(dtype), w.astype(dtype))
 
 
@@ -112,7 +113,7 @@ def test_arrays_of_another_type_never_reach_native_code():
 def training_step(weights, x):
     weights = [gd.to_tensor(w, stop_gradient=False) for w in weights]
     x = gd.to_tensor(x, stop_gradient=False)
-    u = gd.tanh(gd.sin(x @ weights[0]) @ weights[1]) @ weights[2]
+    u = gd.tanh(gd.tanh(gd.sin(x @ weights[0]) @ weights[1]) @ weights[2] / 3) @ weights[3] / 3
     (du,) = gd.grad(u, x, create_graph=True)
     loss = gd.mean((gd.grad(du[:, 0], x, create_graph=True)[0][:, 0] + du[:, 1]) ** 2)
     return gd.concat([loss, *gd.grad(loss, weights)], axis=None).detach()
@@ -120,14 +121,14 @@ def training_step(weights, x):
 
 @pytest.fixture
 def weights(rng):
-    return [rng.normal(size=shape) / 3 for shape in [(2, 19), (19, 22), (22, 1)]]
+    return [rng.normal(size=shape) / 3 for shape in [(2, 19), (19, 53), (53, 50), (50, 1)]]
 
 
 def test_a_new_row_count_generates_no_machine_code(weights, rng):
     step, reference = gd.jit(training_step), gd.jit(training_step, backend="numpy")
     step(weights, rng.normal(size=(30, 2)))
     generated = machine.Module.generated
-    for rows in (2, 19, 37, 64, 20_001):
+    for rows in (3, 19, 37, 64, 20_001):
         x = rng.normal(size=(rows, 2))
         np.testing.assert_allclose(step(weights, x), reference(weights, x), atol=1e-13)
     assert machine.Module.generated == generated

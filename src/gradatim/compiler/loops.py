@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -48,11 +49,23 @@ class Expression(NamedTuple):
     def emit(
         self, f: Builder, count: int, read: Callable[[int], Value], targets: Sequence[Value]
     ) -> None:
-        """Read each input when it is first needed, and write each output once it is known."""
+        """Evaluate it, and store the outputs at the addresses `targets`."""
+        self.evaluate(count, read, lambda index, value: self.store(f, value, targets[index]))
+
+    def store(self, f: Builder, value: Value, target: Value) -> None:
+        if self.combine:
+            old = f.load(target, value.element, value.lanes)
+            value = INSTRUCTIONS[self.combine].emit(old, value)
+        f.store(value, target)
+
+    def evaluate(
+        self, count: int, read: Callable[[int], Value], give: Callable[[int, Value], None]
+    ) -> None:
+        """Read each input when it is first needed, and give each output once it is known."""
         values: dict[int, Value] = {}
-        waiting: dict[int, list[Value]] = {}
-        for number, target in zip(self.outputs, targets, strict=True):
-            waiting.setdefault(number, []).append(target)
+        waiting: dict[int, list[int]] = {}
+        for index, number in enumerate(self.outputs):
+            waiting.setdefault(number, []).append(index)
 
         def get(number: int) -> Value:
             if number not in values:
@@ -60,12 +73,8 @@ class Expression(NamedTuple):
             return values[number]
 
         def write(number: int) -> None:
-            for target in waiting.pop(number, ()):
-                value = get(number)
-                if self.combine:
-                    old = f.load(target, value.element, value.lanes)
-                    value = INSTRUCTIONS[self.combine].emit(old, value)
-                f.store(value, target)
+            for index in waiting.pop(number, ()):
+                give(index, get(number))
 
         for number, (op, args, params) in enumerate(self.operations, count):
             values[number] = INSTRUCTIONS[op].emit(*map(get, args), **dict(params))
@@ -99,6 +108,13 @@ class _TileOperand(NamedTuple):
     base: int | None
     offset: int = 0
     strides: tuple[int, ...] = ()
+    #: The value of a constant that is part of the code.
+    known: float | None = None
+
+
+def _is_doubling(constant: Array) -> bool:
+    """Whether it is 2, by which the code can multiply with an addition."""
+    return constant.dtype.kind == "f" and constant.item() == 2
 
 
 @dataclass(frozen=True)
@@ -118,7 +134,9 @@ class TileLoop:
     def emit(self, f: Builder) -> None:
         bases = [f.pointer(in_scratch) for in_scratch in self.bases_in_scratch]
         constants = {
-            number: f.word(element_type(x.dtype)).splat(self.lanes)
+            number: f.constant(x.known, element_type(x.dtype), self.lanes)
+            if x.known
+            else f.word(element_type(x.dtype)).splat(self.lanes)
             for number, x in enumerate(self.inputs)
             if x.base is None
         }
@@ -134,20 +152,34 @@ class TileLoop:
                 for number, x in enumerate(self.inputs)
                 if x.base is not None and not self.bases_in_scratch[x.base]
             }
+
+            def address(x: _TileOperand, row: Value) -> Value:
+                return start(x).at(row * x.dtype.itemsize).at(x.offset)
+
+            def read(row: Value, number: int) -> Value:
+                x = self.inputs[number]
+                known = constants.get(number) or uniforms.get(number)
+                return known or f.load(address(x, row), element_type(x.dtype), self.lanes)
+
+            if self.over_rows:
+                total = self._over_tile(f, read)
+                self.expression.store(f, total, address(self.outputs[0], f.constant(0)))
+                return
             with f.loop(self.tile, self.lanes) as rows:
+                targets = [address(x, rows.index) for x in self.outputs]
+                self.expression.emit(f, len(self.inputs), partial(read, rows.index), targets)
 
-                def address(x: _TileOperand) -> Value:
-                    return start(x).at(rows.index * x.dtype.itemsize).at(x.offset)
-
-                def read(number: int) -> Value:
-                    x = self.inputs[number]
-                    known = constants.get(number) or uniforms.get(number)
-                    return known or f.load(address(x), element_type(x.dtype), self.lanes)
-
-                targets = [
-                    start(x).at(x.offset) if self.over_rows else address(x) for x in self.outputs
-                ]
-                self.expression.emit(f, len(self.inputs), read, targets)
+    def _over_tile(self, f: Builder, read: Callable[[Value, int], Value]) -> Value:
+        """Combine the tile's vectors in pairs, so that no sum waits for the one before."""
+        assert self.expression.combine
+        terms: list[Value] = []
+        for row in map(f.constant, range(0, self.tile, self.lanes)):
+            self.expression.evaluate(
+                len(self.inputs), partial(read, row), lambda _, term: terms.append(term)
+            )
+        while len(terms) > 1:
+            terms = [*terms[2:], INSTRUCTIONS[self.expression.combine].emit(*terms[:2])]
+        return terms[0]
 
 
 def tile_loop(
@@ -168,7 +200,7 @@ def tile_loop(
 
     def describe(x: Source) -> _TileOperand:
         if not isinstance(x, Place):
-            return _TileOperand(x.dtype, None)
+            return _TileOperand(x.dtype, None, known=float(x.item()) if _is_doubling(x) else None)
         # Values in one block of the scratch are fixed distances apart, and need one address.
         base = (
             shared.setdefault(x.buffer, len(bases))
@@ -187,7 +219,8 @@ def tile_loop(
     kernel = TileLoop(
         expression, tuple(sizes), in_scratch, sources, targets, tile, min(lanes, tile), over_rows
     )
-    return Call(kernel, [*bases, *[bits_of(x) for x in inputs if not isinstance(x, Place)]])
+    constants = [x for x in inputs if not isinstance(x, Place) and not _is_doubling(x)]
+    return Call(kernel, [*bases, *map(bits_of, constants)])
 
 
 class _ArrayOperand(NamedTuple):

@@ -6,11 +6,11 @@ rows of one operand: a value and all its derivatives are just more columns of on
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradatim.compiler.builder import Builder, Value, element_type
+from gradatim.compiler.builder import Builder, element_type
+from gradatim.compiler.shuffles import transposed
 from gradatim.ir import DType
 
 
@@ -74,7 +74,7 @@ class Product:
 class RowProduct:
     """sums[m, n] += Σ over columns of a[m] · b[n], in blocks of `height` by `width`.
 
-    Each sum is a vector, or if `folds` a scalar, which takes less cache and more work.
+    Each sum is a vector, whose lanes are added up at the end of the chunk.
     Arguments: the sums and their stride along m (along n they are adjacent); the number of blocks
     along m and n; the strides of a and b; the number of runs; an (a, b) pair for each run of
     `run` adjacent columns.
@@ -85,11 +85,9 @@ class RowProduct:
     height: int
     width: int
     run: int
-    folds: bool
 
     def emit(self, f: Builder) -> None:
         element, vector = element_type(self.dtype), self.lanes * self.dtype.itemsize
-        pitch = self.dtype.itemsize if self.folds else vector
         sums = f.pointer(in_scratch=True)
         sum_stride, tall, wide, a_stride, b_stride, runs = (f.word() for _ in range(6))
         table = f.remaining_words()
@@ -100,14 +98,10 @@ class RowProduct:
             with f.loop(wide) as n:
                 first = n.index * self.width
                 b_rows = [f.scratch.at((first + j) * b_stride) for j in range(self.width)]
-                corner = sums.at(first_row * sum_stride).at(first * pitch)
+                corner = sums.at(first_row * sum_stride).at(first * vector)
                 lines = [corner.at(sum_stride * i) for i in range(self.height)]
-                starts = [
-                    f.constant(0, element, self.lanes)
-                    if self.folds
-                    else f.load(lines[i].at(j * pitch), element, self.lanes)
-                    for i, j in cells
-                ]
+                homes = [lines[i].at(j * vector) for i, j in cells]
+                starts = [f.load(home, element, self.lanes) for home in homes]
                 with f.loop(runs, carried=starts) as run:
                     a_at, b_at = (f.load(table.at(run.index * 16).at(side)) for side in (0, 8))
                     for step in range(0, self.run * vector, vector):
@@ -116,27 +110,80 @@ class RowProduct:
                             y = f.load(row.at(b_at).at(step), element, self.lanes)
                             for i, x in enumerate(xs):
                                 run.values[i * self.width + j] += x * y
-                for i, line in enumerate(lines):
-                    totals = run.values[i * self.width : (i + 1) * self.width]
-                    if self.folds:
-                        f.store(f.load(line, element, self.width) + _lane_sums(totals), line)
-                    else:
-                        for j, total in enumerate(totals):
-                            f.store(total, line.at(j * pitch))
+                for total, home in zip(run.values, homes, strict=True):
+                    f.store(total, home)
 
 
-def _lane_sums(vectors: Sequence[Value]) -> Value:
-    """Return a vector with the sum of the lanes of each of `vectors`."""
-    parts = list(vectors)
-    # Shuffles within 128 bits are the cheap ones.
-    while parts[0].lanes * parts[0].bits > 128:
-        parts = [low + high for low, high in map(Value.halves, parts)]
-    lanes = parts[0].lanes
-    for _ in range(lanes.bit_length() - 1):
-        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
-        evens, odds = range(0, 2 * lanes, 2), range(1, 2 * lanes, 2)
-        parts = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in pairs]
-    while len(parts) > 1:
-        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
-        parts = [a.shuffle(range(2 * a.lanes), b) for a, b in pairs]
-    return parts[0].shuffle(range(len(vectors)))
+@dataclass(frozen=True)
+class FeaturesToLanes:
+    """Transpose columns into [group of features][row][feature]. The last feature fills its group.
+
+    Arguments: the target and its stride along groups; the number of features and their stride;
+    the number of columns; each column.
+    """
+
+    dtype: DType
+    lanes: int
+
+    def emit(self, f: Builder) -> None:
+        element, vector = element_type(self.dtype), self.lanes * self.dtype.itemsize
+        target = f.pointer(in_scratch=True)
+        group_stride, features, stride, columns = (f.word() for _ in range(4))
+        table = f.remaining_words()
+        with f.loop(features, self.lanes, [target]) as group:
+            numbers = [(group.index + i).intrinsic("smin", features - 1) for i in range(self.lanes)]
+            lines = [f.scratch.at(number * stride) for number in numbers]
+            with f.loop(columns) as column:
+                start = f.load(table.at(column.index * 8))
+                square = [f.load(line.at(start), element, self.lanes) for line in lines]
+                corner = group.values[0].at(column.index * (self.lanes * vector))
+                for row, value in enumerate(transposed(square)):
+                    f.store(value, corner.at(row * vector))
+            group.values = [group.values[0].at(group_stride)]
+
+
+@dataclass(frozen=True)
+class WideRowProduct:
+    """As `RowProduct`, with features in the lanes: each sum is a scalar, and takes less cache.
+
+    A block is `height` by `width` vectors, the last of which has `last` features.
+    Arguments: the sums and their stride along m; b, from `FeaturesToLanes`, and its stride along
+    groups; the number of blocks along m and n; the stride of a; the rows in a tile; the number
+    of operands; each a.
+    """
+
+    dtype: DType
+    lanes: int
+    height: int
+    width: int
+    last: int
+
+    def emit(self, f: Builder) -> None:
+        element, itemsize = element_type(self.dtype), self.dtype.itemsize
+        vector = self.lanes * itemsize
+        sums, sum_stride, b, group_stride = f.pointer(True), f.word(), f.pointer(True), f.word()
+        tall, wide, a_stride, rows, operands = (f.word() for _ in range(5))
+        table = f.remaining_words()
+        zeros = [f.constant(0, element, self.lanes)] * (self.height * self.width)
+        with f.loop(wide) as n, f.loop(tall) as m:
+            first_row, first = m.index * self.height, n.index * self.width
+            with f.loop(operands, carried=[b.at(first * group_stride), *zeros]) as operand:
+                a = f.scratch.at(f.load(table.at(operand.index * 8))).at(first_row * a_stride)
+                with f.loop(rows, carried=[a, *operand.values]) as row:
+                    a, panel, *totals = row.values
+                    ys = [
+                        f.load(panel.at(group_stride * j), element, self.lanes)
+                        for j in range(self.width)
+                    ]
+                    for i in range(self.height):
+                        x = f.load(a.at(a_stride * i), element).splat(self.lanes)
+                        for j, y in enumerate(ys):
+                            totals[i * self.width + j] += x * y
+                    row.values = [a.at(itemsize), panel.at(vector), *totals]
+                operand.values = row.values[1:]
+            for cell, total in enumerate(operand.values[1:]):
+                i, j = divmod(cell, self.width)
+                if j == self.width - 1 and self.last < self.lanes:
+                    total = total.shuffle(range(self.last))
+                line = sums.at((first_row + i) * sum_stride).at(first * vector).at(j * vector)
+                f.store(f.load(line, element, total.lanes) + total, line)

@@ -11,9 +11,16 @@ from typing import NamedTuple
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Call
-from gradatim.compiler.layout import Place, collapse
+from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
 from gradatim.compiler.loops import IDENTITY
-from gradatim.compiler.matmul import Blocks, Product, RowProduct, even_blocks
+from gradatim.compiler.matmul import (
+    Blocks,
+    FeaturesToLanes,
+    Product,
+    RowProduct,
+    WideRowProduct,
+    even_blocks,
+)
 
 _TALLEST_BLOCK = 6
 _LONGEST_RUN = 4
@@ -68,6 +75,7 @@ class Products:
         self._arrays = arrays
         self._target = arrays.target
         self._tile = tile
+        self._widest = 2 if self._target.registers == 16 else 4
         self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
 
@@ -97,7 +105,10 @@ class Products:
 
     def take_calls(self) -> list[Call]:
         """Return the calls for the products taken so far, and forget them."""
-        calls = [c for item in self._over_rows.items() for c in self._row_product_calls(*item)]
+        calls: list[Call] = []
+        for stack, pairs in self._over_rows.items():
+            scalars = stack.across.first_stride == stack.matrix.dtype.itemsize
+            calls += (self._wide_calls if scalars else self._row_product_calls)(stack, pairs)
         calls += [c for item in self._within_rows.items() for c in self._product_calls(*item)]
         self._over_rows.clear()
         self._within_rows.clear()
@@ -112,7 +123,7 @@ class Products:
     def _product_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
         weights, down, across = stack
         columns = self._columns(pairs)
-        width = min(len(columns), 2 if self._target.registers == 16 else 4)
+        width = min(len(columns), self._widest)
         columns += columns[-1:] * (-len(columns) % width)
         lanes = self._target.vector_bytes // weights.dtype.itemsize
         for blocks in even_blocks(across.size, _TALLEST_BLOCK):
@@ -145,7 +156,7 @@ class Products:
         sums, down, across = stack
         lanes = self._target.vector_bytes // sums.dtype.itemsize
         run = min(self._tile // lanes, _LONGEST_RUN)
-        runs, folds = self._columns(pairs, run), across.first_stride == sums.dtype.itemsize
+        runs = self._columns(pairs, run)
         tallest = 3 if self._target.registers == 16 else 6
         for m, n in itertools.product(even_blocks(down.size, tallest), even_blocks(across.size, 4)):
             corner = sums.with_strides(
@@ -158,5 +169,28 @@ class Products:
                 for x, skip in zip(pair, skips, strict=True)
             ]
             sizes = [m.repeats, n.repeats, down.second_stride, across.second_stride, len(runs)]
-            kernel = RowProduct(sums.dtype, lanes, m.size, n.size, run, folds)
+            kernel = RowProduct(sums.dtype, lanes, m.size, n.size, run)
             yield Call(kernel, [corner, down.first_stride, *sizes, *table])
+
+    def _wide_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
+        sums, down, across = stack
+        vector = self._target.vector_bytes
+        lanes = vector // sums.dtype.itemsize
+        groups, columns = -(-across.size // lanes), [b for _, b in self._columns(pairs)]
+        # The extra line keeps the groups out of each other's cache sets.
+        pitch = len(columns) * lanes * vector + CACHE_LINE
+        turned = Place(Buffer(groups * pitch), sums.dtype, 0, ())
+        sizes = [pitch, across.size, across.second_stride, len(columns)]
+        yield Call(FeaturesToLanes(sums.dtype, lanes), [turned, *sizes, *columns])
+        spans = [(blocks, lanes) for blocks in even_blocks(groups, self._widest)]
+        if across.size % lanes:
+            (start, size, repeats), _ = spans.pop()
+            spans += [(Blocks(start, size, repeats - 1), lanes)] * (repeats > 1)
+            spans.append((Blocks(groups - size, size, 1), across.size % lanes))
+        for (n, last), m in itertools.product(spans, even_blocks(down.size, _TALLEST_BLOCK)):
+            corner = sums.with_strides((), m.start * down.first_stride + n.start * vector)
+            panel = turned.with_strides((), n.start * pitch)
+            sizes = [m.repeats, n.repeats, down.second_stride, self._tile, len(pairs)]
+            table = [a.with_strides((), m.start * down.second_stride) for a, _ in pairs]
+            kernel = WideRowProduct(sums.dtype, lanes, m.size, n.size, last)
+            yield Call(kernel, [corner, down.first_stride, panel, pitch, *sizes, *table])

@@ -89,7 +89,7 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
     for index in sorted(by_level):
         roots = [node for node in by_level[index] if node.op in INSTRUCTIONS]
         others = [node for node in by_level[index] if node.op not in INSTRUCTIONS]
-        levels.append(Level(_kernels(roots, inlined), others))
+        levels.append(Level(_kernels(roots, inlined, reads), others))
     return levels
 
 
@@ -105,15 +105,17 @@ class _Outside:
         return not any(node in group for group in self._inside)
 
 
-def _kernels(roots: Sequence[Node], inlined: Container[Node]) -> list[Fused]:
-    """Make one kernel of each set of roots that share work."""
+def _kernels(
+    roots: Sequence[Node], inlined: Container[Node], computed: Container[Node]
+) -> list[Fused]:
+    """Make one kernel of each set of roots that share work, or read the same stored value."""
     stored = set(roots)
     members = toposort(roots, _Outside(stored, inlined))
     inside = set(members)
     classes = Classes[Node]()
     for node in members:
         for arg in node.args:
-            if arg in inside:
+            if arg in inside or arg in computed:
                 classes.join(node, arg)
     groups: dict[Node, list[Node]] = defaultdict(list)
     for node in members:

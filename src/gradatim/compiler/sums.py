@@ -15,7 +15,12 @@ from gradatim.compiler.instructions import COMBINERS, GATHER, INSTRUCTIONS, Comb
 from gradatim.compiler.layout import Buffer, Place, dense_strides
 from gradatim.compiler.loops import IDENTITY, array_loop, lanes_for, split_loop
 from gradatim.compiler.partition import Partition
+from gradatim.compiler.shuffles import folded
 from gradatim.ir import DType, Node, Op
+
+# From this width a matrix of sums holds scalars, not vectors: sooner if the cache is short of room.
+_LEAST_WIDE = 48
+_LEAST_WIDE_IF_CROWDED = 16
 
 
 class _Kind(NamedTuple):
@@ -42,8 +47,11 @@ class RowSums:
         )
         self._kinds: dict[_Kind, list[Node]] = defaultdict(list)
         for node in totals:
-            folds = crowded and all(map(_is_matrix_product, _terms(node)))
-            lanes = 1 if folds else min(tile, lanes_for([node.dtype], vector_bytes))
+            wide = min(node.shape, default=0) >= (
+                _LEAST_WIDE_IF_CROWDED if crowded else _LEAST_WIDE
+            )
+            scalars = wide and all(map(_is_matrix_product, _terms(node)))
+            lanes = 1 if scalars else min(tile, lanes_for([node.dtype], vector_bytes))
             self._kinds[_Kind(node.dtype, COMBINERS[_terms(node)[0].op], lanes)].append(node)
         self._places: dict[Node, Place] = {}
         for kind, members in self._kinds.items():
@@ -68,9 +76,7 @@ class RowSums:
                 IDENTITY, [count * lanes], [start], [accumulators], arrays.target.vector_bytes
             )
             region.begin.append(clear)
-            region.end.append(
-                Call(Fold(dtype, lanes, combiner.op), [accumulators, partials, count])
-            )
+            region.end.append(self._fold(accumulators, partials, count, lanes, combiner.op))
             total = arrays.temporary((count,), dtype)
             arrays.loop(IDENTITY, (count,), [start], [total])
             # The axes are given as they are, so that one chunk needs the same kernel as many.
@@ -86,6 +92,13 @@ class RowSums:
                     dense_strides(node.shape, dtype.itemsize), skip
                 )
 
+    def _fold(self, accumulators: Place, partials: Place, count: int, lanes: int, op: Op) -> Call:
+        dtype = accumulators.dtype
+        most = lanes if lanes > 1 else lanes_for([dtype], self._arrays.target.vector_bytes)
+        return Call(
+            Fold(dtype, lanes, op, most if count >= most else 1), [accumulators, partials, count]
+        )
+
 
 def _terms(node: Node) -> Sequence[Node]:
     return node.args if node.op is GATHER else [node]
@@ -93,7 +106,7 @@ def _terms(node: Node) -> Sequence[Node]:
 
 def _is_matrix_product(node: Node) -> bool:
     matrices = all(value.ndim == 2 for value in (node, *node.args))
-    return node.op is p.contract and node.type.inexact and matrices and min(node.shape) > 1
+    return node.op is p.contract and node.type.inexact and matrices
 
 
 @dataclass(frozen=True)
@@ -106,17 +119,25 @@ class Fold:
     dtype: DType
     lanes: int
     combine: Op
+    #: How many accumulators it takes at a time. The last group overlaps, to stay inside.
+    group: int
 
     def emit(self, f: Builder) -> None:
         accumulators, partials, count = f.pointer(True), f.pointer(False), f.word()
         itemsize = self.dtype.itemsize
         row = partials.at(f.first * count * itemsize)
-        with f.loop(count) as loop:
-            address = accumulators.at(loop.index * (self.lanes * itemsize))
-            value = f.load(address, element_type(self.dtype), self.lanes)
-            while value.lanes > 1:
-                value = INSTRUCTIONS[self.combine].emit(*value.halves())
-            f.store(value, row.at(loop.index * itemsize))
+        element, combine = element_type(self.dtype), INSTRUCTIONS[self.combine].emit
+        with f.loop(count, self.group) as loop:
+            first = loop.index.intrinsic("smin", count - self.group)
+            start = accumulators.at(first * (self.lanes * itemsize))
+            if self.lanes == 1:
+                value = f.load(start, element, self.group)
+            else:
+                homes = [start.at(i * self.lanes * itemsize) for i in range(self.group)]
+                value = folded([f.load(home, element, self.lanes) for home in homes], combine)
+            while value.lanes > self.group:
+                value = combine(*value.halves())
+            f.store(value, row.at(first * itemsize))
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from gradatim.compiler.builder import Builder, Value, element_type
+from gradatim.compiler.builder import Builder, element_type
 from gradatim.compiler.calls import Call
 from gradatim.compiler.layout import Place, collapse, without
 from gradatim.compiler.loops import IDENTITY, array_loop
+from gradatim.compiler.shuffles import transposed
 from gradatim.ir import DType, Shape
 
 _SIDE = 4
@@ -50,19 +51,7 @@ class Transpose:
                 in_array = [start.at(feature * itemsize) for start in starts]
                 in_tile = [lanes.at((feature + i) * feature_stride) for i in range(_SIDE)]
                 sources, targets = (in_tile, in_array) if self.outward else (in_array, in_tile)
-                square = _transposed([f.load(source, element, _SIDE) for source in sources])
+                square = transposed([f.load(source, element, _SIDE) for source in sources])
                 # Backward, so that where the last row repeats, its own values are written last.
                 for vector, target in reversed(list(zip(square, targets, strict=True))):
                     f.store(vector, target)
-
-
-def _transposed(square: list[Value]) -> list[Value]:
-    a, b, c, d = square
-    low, high = (
-        [x.shuffle(o, y) for o in ((0, 4, 2, 6), (1, 5, 3, 7))] for x, y in ((a, b), (c, d))
-    )
-    return [
-        x.shuffle(o, y)
-        for o in ((0, 1, 4, 5), (2, 3, 6, 7))
-        for x, y in zip(low, high, strict=True)
-    ]
