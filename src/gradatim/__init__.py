@@ -34,6 +34,7 @@ from gradatim.core.tensor import Tensor as Tensor
 from gradatim.eager.grad import grad as grad
 from gradatim.eager.pylayer import PyLayer as PyLayer
 from gradatim.io import *
+from gradatim.ops.aliases import *
 from gradatim.ops.arithmetic import *
 from gradatim.ops.bitwise import *
 from gradatim.ops.comparison import *
@@ -57,6 +58,7 @@ from gradatim.ops.searching import *
 from gradatim.ops.selection import *
 from gradatim.ops.sorting import *
 from gradatim.ops.statistics import *
+from gradatim.ops.trigonometry import *
 from gradatim.random import seed as seed
 from gradatim.tracing.jit import jit as jit
 

@@ -5,17 +5,21 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ops.applying import applied, require_kinds
 from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
 
 __all__ = [
     "abs",
     "add",
+    "copysign",
     "cos",
     "divide",
     "exp",
+    "fabs",
     "log",
     "multiply",
     "negative",
+    "nextafter",
     "positive",
     "pow",
     "reciprocal",
@@ -34,31 +38,31 @@ _LARGEST_MULTIPLIED_POWER = 8
 @binary
 def add(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 + x2`."""
-    return emit(p.add, *aligned("add", x1, x2))
+    return applied("add", p.add, x1, x2)
 
 
 @binary
 def subtract(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 - x2`."""
-    return emit(p.sub, *aligned("subtract", x1, x2))
+    return applied("subtract", p.sub, x1, x2)
 
 
 @binary
 def multiply(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 * x2`."""
-    return emit(p.mul, *aligned("multiply", x1, x2))
+    return applied("multiply", p.mul, x1, x2)
 
 
 @binary
 def divide(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 / x2`."""
-    return emit(p.div, *aligned("divide", x1, x2, inexact=True))
+    return applied("divide", p.div, x1, x2)
 
 
 @unary
 def negative(x: Tensor, /) -> Tensor:
     """Return `-x`."""
-    return emit(p.neg, x)
+    return applied("negative", p.neg, x)
 
 
 @unary
@@ -76,13 +80,19 @@ def square(x: Tensor, /) -> Tensor:
 @unary
 def abs(x: Tensor, /) -> Tensor:
     """Return the magnitude of `x`. Its derivative at zero is zero."""
-    return emit(p.abs_, x)
+    if x.dtype.kind == "c":
+        return emit(p.hypot, emit(p.real, x), emit(p.imag, x))
+    return x if x.dtype.kind in "bu" else emit(p.abs_, x)
 
 
 @unary
 def sign(x: Tensor, /) -> Tensor:
-    """Return -1, 0 or 1, by the sign of `x`."""
-    return emit(p.sign, x)
+    """Return -1, 0 or 1, by the sign of `x`. For a complex `x`, return `x / abs(x)`, or 0."""
+    if x.dtype.kind != "c":
+        return applied("sign", p.sign, x)
+    a, b = emit(p.real, x), emit(p.imag, x)
+    unit = emit(p.complex_, emit(p.over_hypot, a, b), emit(p.over_hypot, b, a))
+    return emit(p.where, x == 0, x.detach(), unit)
 
 
 @unary
@@ -93,12 +103,12 @@ def reciprocal(x: Tensor, /) -> Tensor:
 
 @binary
 def _pow(x1: Tensor, x2: Tensor, /) -> Tensor:
-    return emit(p.pow_, *aligned("pow", x1, x2))
+    return applied("pow", p.pow_, x1, x2)
 
 
 def _constant_power(x: Tensor, exponent: float) -> Tensor:
     x = cast(x, dtypes.with_scalar(x.dtype, type(exponent)))
-    if exponent < 0 and x.dtype.kind != "f":
+    if exponent < 0 and x.dtype.kind not in "fc":
         raise ValueError(f"pow: integers have no negative powers, got {exponent}. Use floats.")
     if exponent == 0.5:
         return sqrt(x)
@@ -133,34 +143,55 @@ def on_floats(primitive: p.Elementwise, x: Tensor) -> Tensor:
 @unary
 def exp(x: Tensor, /) -> Tensor:
     """Return e to the power `x`."""
-    return on_floats(p.exp, x)
+    return applied("exp", p.exp, x)
 
 
 @unary
 def log(x: Tensor, /) -> Tensor:
     """Return the natural logarithm of `x`."""
-    return on_floats(p.log, x)
+    return applied("log", p.log, x)
 
 
 @unary
 def sqrt(x: Tensor, /) -> Tensor:
     """Return the square root of `x`."""
-    return on_floats(p.sqrt, x)
+    return applied("sqrt", p.sqrt, x)
 
 
 @unary
 def sin(x: Tensor, /) -> Tensor:
     """Return the sine of `x`."""
-    return on_floats(p.sin, x)
+    return applied("sin", p.sin, x)
 
 
 @unary
 def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`."""
-    return on_floats(p.cos, x)
+    return applied("cos", p.cos, x)
 
 
 @unary
 def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
-    return on_floats(p.tanh, x)
+    return applied("tanh", p.tanh, x)
+
+
+@binary
+def copysign(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return the magnitude of `x1` with the sign of `x2`."""
+    x1, x2 = aligned("copysign", x1, x2, inexact=True)
+    require_kinds("copysign", x1, "f")
+    return emit(p.where, emit(p.signbit, x2), -abs(x1), abs(x1))
+
+
+@binary
+def nextafter(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return the float that follows `x1` in the direction of `x2`."""
+    return applied("nextafter", p.nextafter, x1, x2)
+
+
+@unary
+def fabs(x: Tensor, /) -> Tensor:
+    """Return the magnitude of a real `x`, as floats."""
+    require_kinds("fabs", x, "biuf")
+    return abs(cast(x, dtypes.inexact(x.dtype)))

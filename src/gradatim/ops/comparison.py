@@ -6,6 +6,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import BOOL
+from gradatim.ops.applying import applied
 from gradatim.ops.operands import (
     Operand,
     aligned,
@@ -18,12 +19,16 @@ from gradatim.ops.operands import (
 )
 
 __all__ = [
+    "allclose",
     "equal",
     "greater",
     "greater_equal",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "less",
     "less_equal",
     "logical_and",
@@ -39,37 +44,37 @@ __all__ = [
 @binary
 def equal(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 == x2`."""
-    return emit(p.equal, *aligned("equal", x1, x2))
+    return applied("equal", p.equal, x1, x2)
 
 
 @binary
 def not_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 != x2`."""
-    return emit(p.not_equal, *aligned("not_equal", x1, x2))
+    return applied("not_equal", p.not_equal, x1, x2)
 
 
 @binary
 def less(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 < x2`."""
-    return emit(p.less, *aligned("less", x1, x2))
+    return applied("less", p.less, x1, x2)
 
 
 @binary
 def less_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 <= x2`."""
-    return emit(p.less_equal, *aligned("less_equal", x1, x2))
+    return applied("less_equal", p.less_equal, x1, x2)
 
 
 @binary
 def greater(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 > x2`."""
-    return emit(p.less, *reversed(aligned("greater", x1, x2)))
+    return applied("greater", p.less, x2, x1)
 
 
 @binary
 def greater_equal(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 >= x2`."""
-    return emit(p.less_equal, *reversed(aligned("greater_equal", x1, x2)))
+    return applied("greater_equal", p.less_equal, x2, x1)
 
 
 def _truths(name: str, x1: Tensor, x2: Tensor) -> list[Tensor]:
@@ -125,7 +130,7 @@ def isfinite(x: Tensor, /) -> Tensor:
 @unary
 def signbit(x: Tensor, /) -> Tensor:
     """Return where the sign bit of `x` is set, as it is for -0.0."""
-    return _classified(p.signbit, x)
+    return applied("signbit", p.signbit, x)
 
 
 @operator
@@ -143,3 +148,37 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Tensor:
     if type(x1) is Tensor and type(x2) is Tensor:
         return _where(as_tensor(condition), x1, x2)
     return _where(as_tensor(condition), *as_operands(x1, x2))
+
+
+@unary
+def isposinf(x: Tensor, /) -> Tensor:
+    """Return where `x` is positive infinity."""
+    return isinf(x) & ~applied("isposinf", p.signbit, x)
+
+
+@unary
+def isneginf(x: Tensor, /) -> Tensor:
+    """Return where `x` is negative infinity."""
+    return isinf(x) & applied("isneginf", p.signbit, x)
+
+
+@operator
+def _isclose(a: Tensor, b: Tensor, rtol: Operand, atol: Operand, equal_nan: bool) -> Tensor:
+    a, b = aligned("isclose", a, b, inexact=True)
+    close = (a == b) | (isfinite(b) & (abs(a - b) <= abs(b) * rtol + atol))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Return where `abs(a - b) <= atol + rtol * abs(b)`."""
+    a, b = as_operands(a, b)
+    return _isclose(a, b, rtol, atol, equal_nan)
+
+
+def allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Return whether `isclose` holds everywhere, as a tensor."""
+    return isclose(a, b, rtol, atol, equal_nan).all()

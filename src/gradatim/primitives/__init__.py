@@ -13,10 +13,12 @@ from gradatim.primitives.ordering import *
 from gradatim.primitives.piecewise import *
 from gradatim.primitives.reductions import *
 from gradatim.primitives.scans import *
+from gradatim.primitives.removable import *
 from gradatim.primitives.sizes import *
 from gradatim.primitives.special import *
 from gradatim.primitives.structural import *
 from gradatim.primitives.transcendental import *
+from gradatim.primitives.trigonometric import *
 
 #: Each primitive that a program can show or a file can hold.
 BY_NAME = {op.name: op for op in list(globals().values()) if isinstance(op, Primitive)}

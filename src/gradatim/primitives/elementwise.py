@@ -46,7 +46,7 @@ class Elementwise(Primitive):
     """Apply `function` to each entry.
 
     `partials` has one function for each argument, from the arguments and the result to the
-    partial derivative. With none, the primitive is piecewise constant. `kinds` are the NumPy
+    partial derivative. With none, no derivative passes through it. `kinds` are the NumPy
     kinds of dtype that it takes. `spelling` is `spelled`, where no operator has its name.
     """
 
@@ -108,6 +108,31 @@ class Elementwise(Primitive):
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         return total(t and mul(self.partial(node, index), t) for index, t in enumerate(tangents))
+
+
+class Formula(Elementwise):
+    """Computed by `formula(xp, *args)`, which serves for NumPy, native code and other engines."""
+
+    def __init__(
+        self,
+        name: str,
+        formula: Callable[..., Any],
+        *partials: Callable[..., Node],
+        kinds: str = "fc",
+    ) -> None:
+        function = functools.partial(formula, np)
+        super().__init__(name, function, *partials, kinds=kinds, spelling=formula)
+
+
+class Step(Elementwise):
+    """Piecewise constant. Its result depends on its arguments, with a derivative of zero."""
+
+    def __init__(self, name: str, function: Callable[..., Any], *, kinds: str) -> None:
+        super().__init__(name, function, kinds=kinds)
+        self.differentiable = True
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        return None
 
 
 def total(terms: Iterable[Node | None]) -> Node | None:
@@ -227,6 +252,14 @@ class Predicate(Elementwise):
         return array_type(super().result_type(*types).shape, BOOL)
 
 
+class And(Predicate):
+    def simplify(self, type: Type, a: Node, b: Node) -> Node | None:
+        for known, other in ((a, b), (b, a)):
+            if (value := uniform_value(known)) is not None:
+                return other if value else known
+        return super().simplify(type, a, b)
+
+
 class Convert(Elementwise):
     linearity = Linearity.LINEAR
     jvp = Linear.jvp
@@ -296,7 +329,7 @@ div = Div(
     _over_divisor,
     spelling=lambda xp, a, b: xp.divide(a, b),
 )
-sign = Elementwise("sign", np.sign, kinds=REALS)
+sign = Step("sign", np.sign, kinds=REALS)
 abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds=REALS)
 where = Where("where", np.where, kinds=ANY)
 convert = Convert(
@@ -313,6 +346,6 @@ isnan = Predicate("isnan", np.isnan)
 isinf = Predicate("isinf", np.isinf)
 isfinite = Predicate("isfinite", np.isfinite)
 signbit = Predicate("signbit", np.signbit, kinds="f")
-logical_and = Predicate("logical_and", np.logical_and, kinds="b", commutative=True)
+logical_and = And("logical_and", np.logical_and, kinds="b", commutative=True)
 logical_or = Predicate("logical_or", np.logical_or, kinds="b", commutative=True)
 logical_not = Predicate("logical_not", np.logical_not, kinds="b")

@@ -10,6 +10,7 @@ from gradatim.primitives.base import Tangents
 from gradatim.primitives.elementwise import (
     REALS,
     Elementwise,
+    Step,
     div,
     equal,
     less,
@@ -37,6 +38,7 @@ __all__ = [
     "fmod",
     "maximum",
     "minimum",
+    "nextafter",
     "remainder",
     "round_",
     "trunc",
@@ -66,7 +68,7 @@ class Extremum(Elementwise):
         return total(t and where(loses, zero, mul(share, t)) for loses, t in pairs)
 
 
-class FloorDivide(Elementwise):
+class FloorDivide(Step):
     def evaluator(self, a: Type, b: Type) -> Callable[..., Array]:
         return _floor_divide_floats if a.inexact else self.function
 
@@ -78,6 +80,10 @@ def _floor_divide_floats(a: Array, b: Array) -> Array:
 
 def _one(a: Node, b: Node, y: Node) -> Node:
     return full(a.type, 1)
+
+
+def _zero(a: Node, b: Node, y: Node) -> Node:
+    return full(a.type, 0)
 
 
 def _over_fmod_divisor(a: Node, b: Node, y: Node) -> Node:
@@ -95,15 +101,16 @@ minimum = Extremum("minimum", np.minimum, commutative=True)
 at_least = Extremum("at_least", np.maximum, spelling=lambda xp, x, low: xp.clip(x, low, None))
 at_most = Extremum("at_most", np.minimum, spelling=lambda xp, x, high: xp.clip(x, None, high))
 
-floor = Elementwise("floor", np.floor, kinds="f")
-ceil = Elementwise("ceil", np.ceil, kinds="f")
-trunc = Elementwise("trunc", np.trunc, kinds="f")
-round_ = Elementwise("round", np.rint)
+floor = Step("floor", np.floor, kinds="f")
+ceil = Step("ceil", np.ceil, kinds="f")
+trunc = Step("trunc", np.trunc, kinds="f")
+round_ = Step("round", np.rint, kinds="fc")
 floor_divide = FloorDivide("floor_divide", np.floor_divide, kinds=REALS)
 remainder = Elementwise(
     "remainder", np.remainder, _one, lambda a, b, y: neg(floor_divide(a, b)), kinds=REALS
 )
 fmod = Elementwise("fmod", np.fmod, _one, _over_fmod_divisor, kinds=REALS, spelling=_spell_fmod)
+nextafter = Elementwise("nextafter", np.nextafter, _one, _zero, kinds="f")
 
 bitwise_and = Elementwise("bitwise_and", np.bitwise_and, kinds="biu", commutative=True)
 bitwise_or = Elementwise("bitwise_or", np.bitwise_or, kinds="biu", commutative=True)

@@ -1,30 +1,28 @@
-"""Powers, exponentials and trigonometry. Each rule stays accurate in the tails."""
+"""Exponentials, logarithms, roots and waves. Each rule stays accurate in the tails."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from gradatim.ir import Array, Node
-from gradatim.primitives.elementwise import (
-    NUMBERS,
-    Elementwise,
-    equals,
-    logical_and,
-    mul,
-    neg,
-    reciprocal,
-    scale,
-    shift,
-    where,
-)
-from gradatim.primitives.structural import full, uniform_value
+from gradatim.ir import Array
+from gradatim.primitives.elementwise import Elementwise, mul, neg, reciprocal, scale, shift
 
-__all__ = ["cos", "exp", "expm1", "log", "log1p", "pow_", "sech2", "sin", "sqrt", "tanh"]
-
-
-def _sech2(x: Array) -> Any:
-    # The reciprocal comes first, or the square would overflow before the result underflows.
-    return np.square(np.reciprocal(np.cosh(x)))
+__all__ = [
+    "cbrt",
+    "cos",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sech2",
+    "sin",
+    "sqrt",
+    "tanh",
+]
 
 
 def _spell_sech2(xp: Any, x: Any) -> Any:
@@ -33,25 +31,49 @@ def _spell_sech2(xp: Any, x: Any) -> Any:
     return xp.square(2 * decay / (1 + xp.square(decay)))
 
 
-def _over_base(a: Node, b: Node, y: Node) -> Node:
-    # A power of zero is constant, where b * a ** (b - 1) would be 0 * inf. If b can vary, the
-    # formula must stay as it is wherever it is finite, for the sake of the mixed derivative.
-    constant = equals(b, 0)
-    if uniform_value(b) is None:
-        constant = logical_and(constant, equals(a, 0))
-    return mul(b, pow_(a, where(constant, b, shift(b, -1))))
+def _sech2(x: Array) -> Any:
+    if x.dtype.kind == "c":
+        return _spell_sech2(np, x)
+    # The reciprocal comes first, or the square would overflow before the result underflows.
+    return np.square(np.reciprocal(np.cosh(x)))
 
 
-def _over_exponent(a: Node, b: Node, y: Node) -> Node:
-    # 0 ** b is constant for positive b.
-    return mul(y, log(where(equals(a, 0), full(a.type, 1), a)))
+def _log1p(x: Array) -> Any:
+    result = np.log1p(x)
+    if x.dtype.kind != "c":
+        return result
+    # NumPy rounds 1 + x first, if x is complex.
+    near_zero = 0.5 * np.log1p(x.real * (2 + x.real) + x.imag**2) + 1j * result.imag
+    return np.where(np.abs(x) < 0.5, near_zero, result)
+
+
+def _spell_cbrt(xp: Any, x: Any) -> Any:
+    root = xp.pow(xp.abs(x), xp.full_like(x, 1 / 3))
+    root = xp.where(x < 0, -root, root)
+    # A step of Newton's method makes up for the rounding of one third.
+    return xp.where((x == 0) | xp.isinf(x), x, root - (root - x / (root * root)) / 3)
 
 
 exp: Elementwise = Elementwise("exp", np.exp, lambda x, y: y)
-log: Elementwise = Elementwise("log", np.log, lambda x, y: reciprocal(x))
-expm1: Elementwise = Elementwise("expm1", np.expm1, lambda x, y: exp(x))
-log1p: Elementwise = Elementwise("log1p", np.log1p, lambda x, y: reciprocal(shift(x, 1)))
-sqrt: Elementwise = Elementwise("sqrt", np.sqrt, lambda x, y: scale(reciprocal(y), 0.5))
+exp2 = Elementwise(
+    "exp2",
+    np.exp2,
+    lambda x, y: scale(y, math.log(2)),
+    spelling=lambda xp, x: xp.pow(xp.full_like(x, 2), x),
+)
+expm1 = Elementwise("expm1", np.expm1, lambda x, y: exp(x))
+log = Elementwise("log", np.log, lambda x, y: reciprocal(x))
+log2 = Elementwise("log2", np.log2, lambda x, y: scale(reciprocal(x), 1 / math.log(2)))
+log10 = Elementwise("log10", np.log10, lambda x, y: scale(reciprocal(x), 1 / math.log(10)))
+log1p = Elementwise("log1p", _log1p, lambda x, y: reciprocal(shift(x, 1)))
+sqrt = Elementwise("sqrt", np.sqrt, lambda x, y: scale(reciprocal(y), 0.5))
+cbrt = Elementwise(
+    "cbrt",
+    np.cbrt,
+    lambda x, y: scale(mul(reciprocal(y), reciprocal(y)), 1 / 3),
+    kinds="f",
+    spelling=_spell_cbrt,
+)
 sin: Elementwise = Elementwise("sin", np.sin, lambda x, y: cos(x))
 cos: Elementwise = Elementwise("cos", np.cos, lambda x, y: neg(sin(x)))
 # 1 - tanh² would lose every digit in the tails.
@@ -59,4 +81,3 @@ tanh: Elementwise = Elementwise("tanh", np.tanh, lambda x, y: sech2(x))
 sech2: Elementwise = Elementwise(
     "sech2", _sech2, lambda x, y: mul(scale(tanh(x), -2), y), spelling=_spell_sech2
 )
-pow_: Elementwise = Elementwise("pow", np.power, _over_base, _over_exponent, kinds=NUMBERS)

@@ -1,0 +1,109 @@
+"""Tangents, inverse and hyperbolic functions, and lengths and angles in the plane."""
+
+import math
+
+from gradatim import primitives as p
+from gradatim.core.tensor import Tensor
+from gradatim.ops.applying import applied
+from gradatim.ops.operands import binary, unary
+
+__all__ = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cosh",
+    "deg2rad",
+    "hypot",
+    "rad2deg",
+    "sinc",
+    "sinh",
+    "tan",
+]
+
+
+@unary
+def tan(x: Tensor, /) -> Tensor:
+    """Return the tangent of `x`."""
+    return applied("tan", p.tan, x)
+
+
+@unary
+def asin(x: Tensor, /) -> Tensor:
+    """Return the inverse sine of `x`."""
+    return applied("asin", p.asin, x)
+
+
+@unary
+def acos(x: Tensor, /) -> Tensor:
+    """Return the inverse cosine of `x`."""
+    return applied("acos", p.acos, x)
+
+
+@unary
+def atan(x: Tensor, /) -> Tensor:
+    """Return the inverse tangent of `x`."""
+    return applied("atan", p.atan, x)
+
+
+@unary
+def sinh(x: Tensor, /) -> Tensor:
+    """Return the hyperbolic sine of `x`."""
+    return applied("sinh", p.sinh, x)
+
+
+@unary
+def cosh(x: Tensor, /) -> Tensor:
+    """Return the hyperbolic cosine of `x`."""
+    return applied("cosh", p.cosh, x)
+
+
+@unary
+def asinh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic sine of `x`."""
+    return applied("asinh", p.asinh, x)
+
+
+@unary
+def acosh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic cosine of `x`."""
+    return applied("acosh", p.acosh, x)
+
+
+@unary
+def atanh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic tangent of `x`."""
+    return applied("atanh", p.atanh, x)
+
+
+@binary
+def atan2(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return the angle of the point (`x2`, `x1`), from -π to π."""
+    return applied("atan2", p.atan2, x1, x2)
+
+
+@binary
+def hypot(x1: Tensor, x2: Tensor, /) -> Tensor:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow. Its derivative at the origin is zero."""
+    return applied("hypot", p.hypot, x1, x2)
+
+
+@unary
+def sinc(x: Tensor, /) -> Tensor:
+    """Return `sin(πx) / (πx)`, which is 1 at zero."""
+    return applied("sinc", p.sinc, x, order=0)
+
+
+@unary
+def deg2rad(x: Tensor, /) -> Tensor:
+    """Convert `x` from degrees to radians."""
+    return x * (math.pi / 180)
+
+
+@unary
+def rad2deg(x: Tensor, /) -> Tensor:
+    """Convert `x` from radians to degrees."""
+    return x * (180 / math.pi)
