@@ -100,6 +100,37 @@ class Value:
         instruction = f"{'f' if self.is_float else 'i'}cmp {predicate}"
         return self.builder.pure(f"{instruction} {self}, {self.like(other).name}", "i1", self.lanes)
 
+    def __radd__(self, other: float) -> Value:
+        return self + other
+
+    def __rsub__(self, other: float) -> Value:
+        return self.like(other) - self
+
+    def __rmul__(self, other: float) -> Value:
+        return self * other
+
+    def __rtruediv__(self, other: float) -> Value:
+        return self.like(other) / self
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.bits == 1 else -1)
+
+    def _order(self, relation: str, other: Value | float) -> Value:
+        """Compare as NumPy does: false for NaN, and with `False` below `True`."""
+        return self.compare(("o" if self.is_float else "us"[self.bits > 1]) + relation, other)
+
+    def __lt__(self, other: Value | float) -> Value:
+        return self._order("lt", other)
+
+    def __le__(self, other: Value | float) -> Value:
+        return self._order("le", other)
+
+    def __gt__(self, other: Value | float) -> Value:
+        return self._order("gt", other)
+
     def select(self, a: Value, b: Value | float) -> Value:
         """Return `a` where this condition holds, and `b` elsewhere."""
         return self.builder.pure(f"select {self}, {a}, {a.like(b)}", a.element, a.lanes)

@@ -1,5 +1,7 @@
 """The native form of each primitive that has one."""
 
+import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler import vector_math
+from gradatim.compiler import (
+    vector_angles,
+    vector_exponentials,
+    vector_math,
+    vector_powers,
+    vector_steps,
+)
 from gradatim.compiler.builder import Value, element_type
 from gradatim.ir import Array, DType, Node, Op, Type
 
@@ -32,24 +40,33 @@ class Instruction(NamedTuple):
     kinds: str = "bif"
 
 
-def _comparison(floats: str, integers: str, booleans: str) -> Instruction:
-    return Instruction(
-        lambda a, b: a.compare(floats if a.is_float else booleans if a.bits == 1 else integers, b)
-    )
+def _equality(floats: str, others: str) -> Instruction:
+    return Instruction(lambda a, b: a.compare(floats if a.is_float else others, b))
 
 
-def _extreme(floats: str, integers: str, booleans: str) -> Instruction:
-    wins = _comparison(floats, integers, booleans).emit
-    # A NaN on either side comes through.
-    return Instruction(
-        lambda a, b: (wins(a, b) | a.compare("uno", a) if a.is_float else wins(a, b)).select(a, b)
-    )
+def _intrinsic(name: str) -> Instruction:
+    return Instruction(lambda x: x.intrinsic(name))
 
 
-def _sign(x: Value) -> Value:
-    above, below = ("ogt", "olt") if x.is_float else ("sgt", "slt")
-    # What is left is NaN, or a zero that loses its sign as in NumPy.
-    return x.compare(above, 0).select(x.like(1), x.compare(below, 0).select(x.like(-1), x + 0))
+class _Vectors:
+    """Enough of the Array API, on vectors of real floats, to follow a primitive's formula."""
+
+    def __getattr__(self, name: str) -> Callable[..., Value]:
+        return INSTRUCTIONS[p.BY_NAME[f"{name}_p"]].emit
+
+    def real(self, x: Value) -> Value:
+        return x
+
+    def zeros_like(self, x: Value) -> Value:
+        return x.like(0)
+
+    def ones_like(self, x: Value) -> Value:
+        return x.like(1)
+
+
+def as_spelled(primitive: p.Primitive, costly: bool = True) -> Instruction:
+    """Return the instruction that follows the spelling of `primitive`."""
+    return Instruction(functools.partial(primitive.spelled, _Vectors()), costly, "f")
 
 
 def _convert(x: Value, dtype: DType) -> Value:
@@ -70,29 +87,76 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.sub: Instruction(operator.sub),
     p.mul: Instruction(operator.mul),
     p.neg: Instruction(operator.neg),
-    p.abs_: Instruction(lambda x: x.intrinsic("fabs") if x.is_float else x * _sign(x)),
-    p.sign: Instruction(_sign),
+    p.abs_: Instruction(abs),
+    p.sign: Instruction(vector_steps.sign),
     p.div: Instruction(operator.truediv, costly=True),
     p.where: Instruction(Value.select),
     p.convert: Instruction(_convert),
-    p.equal: _comparison("oeq", "eq", "eq"),
-    p.not_equal: _comparison("une", "ne", "ne"),
-    p.less: _comparison("olt", "slt", "ult"),
-    p.less_equal: _comparison("ole", "sle", "ule"),
+    p.equal: _equality("oeq", "eq"),
+    p.not_equal: _equality("une", "ne"),
+    p.less: Instruction(operator.lt),
+    p.less_equal: Instruction(operator.le),
     p.logical_and: Instruction(operator.and_),
     p.logical_or: Instruction(operator.or_),
-    p.logical_not: Instruction(lambda x: x ^ 1),
-    p.maximum: _extreme("ogt", "sgt", "ugt"),
-    p.minimum: _extreme("olt", "slt", "ult"),
+    p.logical_not: Instruction(operator.invert),
+    p.bitwise_and: Instruction(operator.and_),
+    p.bitwise_or: Instruction(operator.or_),
+    p.bitwise_xor: Instruction(operator.xor),
+    p.bitwise_invert: Instruction(operator.invert),
+    p.bitwise_left_shift: Instruction(vector_steps.left_shift),
+    p.bitwise_right_shift: Instruction(vector_steps.right_shift),
+    p.isnan: Instruction(lambda x: x.compare("uno", x)),
+    p.isinf: Instruction(lambda x: abs(x).compare("oeq", math.inf)),
+    p.isfinite: Instruction(lambda x: abs(x) < math.inf),
+    p.signbit: Instruction(lambda x: x.as_integer() < 0),
+    p.floor: _intrinsic("floor"),
+    p.ceil: _intrinsic("ceil"),
+    p.trunc: _intrinsic("trunc"),
+    p.round_: _intrinsic("rint"),
+    p.at_least: Instruction(vector_steps.maximum),
+    p.at_most: Instruction(vector_steps.minimum),
+    p.maximum: Instruction(vector_steps.maximum),
+    p.minimum: Instruction(vector_steps.minimum),
+    p.nextafter: Instruction(vector_steps.nextafter),
+    p.fmod: Instruction(vector_steps.fmod, costly=True),
+    p.remainder: Instruction(vector_steps.remainder, costly=True),
+    p.floor_divide: Instruction(vector_steps.floor_divide, costly=True),
     p.root: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
     p.sqrt: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
-    p.pow_: Instruction(lambda a, b: a.intrinsic("pow", b), costly=True, kinds="f"),
+    p.pow_: Instruction(vector_powers.power, costly=True, kinds="f"),
     p.exp: Instruction(vector_math.exp, costly=True),
     p.log: Instruction(vector_math.log, costly=True),
     p.sin: Instruction(vector_math.sin, costly=True),
     p.cos: Instruction(vector_math.cos, costly=True),
     p.tanh: Instruction(vector_math.tanh, costly=True),
     p.sech2: Instruction(vector_math.sech2, costly=True),
+    p.exp2: Instruction(vector_exponentials.exp2, costly=True),
+    p.expm1: Instruction(vector_exponentials.expm1, costly=True),
+    p.log1p: Instruction(vector_exponentials.log1p, costly=True),
+    p.sinh: Instruction(vector_exponentials.sinh, costly=True),
+    p.cosh: Instruction(vector_exponentials.cosh, costly=True),
+    p.asinh: Instruction(vector_exponentials.asinh, costly=True),
+    p.acosh: Instruction(vector_exponentials.acosh, costly=True),
+    p.atanh: Instruction(vector_exponentials.atanh, costly=True),
+    p.cbrt: Instruction(vector_exponentials.cbrt, costly=True),
+    p.logistic: Instruction(vector_exponentials.logistic, costly=True),
+    p.logistic_slope: Instruction(vector_exponentials.logistic_slope, costly=True),
+    p.tanh_half: Instruction(vector_exponentials.tanh_half, costly=True),
+    p.softplus: Instruction(vector_exponentials.softplus, costly=True),
+    p.logaddexp: Instruction(vector_exponentials.logaddexp, costly=True),
+    p.log2: Instruction(vector_powers.log2, costly=True),
+    p.log10: Instruction(vector_powers.log10, costly=True),
+    p.tan: Instruction(vector_angles.tan, costly=True),
+    p.asin: Instruction(vector_angles.asin, costly=True),
+    p.acos: Instruction(vector_angles.acos, costly=True),
+    p.atan: Instruction(vector_angles.atan, costly=True),
+    p.atan2: Instruction(vector_angles.atan2, costly=True),
+    p.hypot: Instruction(vector_angles.hypot, costly=True),
+    p.one_minus_square: as_spelled(p.one_minus_square, costly=False),
+    p.over_hypot: as_spelled(p.over_hypot),
+    p.over_squares: as_spelled(p.over_squares),
+    p.sinc: as_spelled(p.sinc),
+    p.power_term: as_spelled(p.power_term),
 }
 
 

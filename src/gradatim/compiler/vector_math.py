@@ -28,7 +28,7 @@ class _Format(NamedTuple):
 
 
 # fmt: off
-_FORMATS = {
+FORMATS = {
     "double": _Format(
         52, 1023, (-750.0, 710.0),
         ln2=(0.6931471805592082, 7.371002565167799e-13),
@@ -63,7 +63,7 @@ _LARGEST_REDUCED_ANGLE = 1e6
 _HEADROOM = 64
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     """Evaluate by Estrin's scheme, whose chains of dependent operations are short."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     while len(terms) > 1:
@@ -73,60 +73,73 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return terms[0]
 
 
-def _nearest(x: Value, factor: float) -> tuple[Value, Value]:
+def nearest(x: Value, factor: float) -> tuple[Value, Value]:
     """Return the integer nearest to `x * factor`: as a float, and in the low bits of an integer."""
-    shifter = 1.5 * 2.0 ** _FORMATS[x.element].mantissa
+    shifter = 1.5 * 2.0 ** FORMATS[x.element].mantissa
     shifted = x * factor + shifter
     return shifted - shifter, shifted.as_integer()
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
+def bounded(x: Value, low: float, high: float) -> Value:
+    """Return `x`, kept between the bounds. NaN passes both."""
+    x = (x < low).select(x.like(low), x)
+    return (x > high).select(x.like(high), x)
+
+
+def expm1_near_zero(r: Value) -> Value:
+    """Return exp(r) - 1, for |r| ≤ ln 2 / 2."""
+    return r * r * polynomial(r, FORMATS[r.element].exp) + r
+
+
+def exp_parts(x: Value) -> tuple[Value, Value]:
     """Return k (in the low bits) and q, with exp(x) = 2ᵏ (1 + q)."""
-    format = _FORMATS[x.element]
-    k, bits = _nearest(x, 1 / math.log(2))
+    format = FORMATS[x.element]
+    k, bits = nearest(x, 1 / math.log(2))
     r = k * -format.ln2[1] + (k * -format.ln2[0] + x)
-    return bits, r * r * _polynomial(r, format.exp) + r
+    return bits, expm1_near_zero(r)
 
 
-def _power_of_two(k: Value, element: str, extra: Value | int) -> Value:
-    format = _FORMATS[element]
+def power_of_two(k: Value, element: str, extra: Value | int) -> Value:
+    format = FORMATS[element]
     return ((k + (extra + format.bias)) << format.mantissa).as_float()
 
 
+def times_power_of_two(q: Value, k: Value, small: Value) -> Value:
+    """Return 2ᵏ (1 + q), which may be subnormal where `small` holds, and overflow elsewhere."""
+    scale = power_of_two(k, q.element, small.select(k.like(_HEADROOM), -_HEADROOM))
+    return (q * scale + scale) * small.select(q.like(2.0**-_HEADROOM), 2.0**_HEADROOM)
+
+
 def exp(x: Value) -> Value:
-    low, high = _FORMATS[x.element].exp_range
-    # Written so that NaN passes both bounds.
-    x = x.compare("olt", low).select(x.like(low), x)
-    x = x.compare("ogt", high).select(x.like(high), x)
-    k, q = _exp_parts(x)
-    small = x.compare("olt", 0)
-    scale = _power_of_two(k, x.element, small.select(k.like(_HEADROOM), -_HEADROOM))
-    return (q * scale + scale) * small.select(x.like(2.0**-_HEADROOM), 2.0**_HEADROOM)
+    x = bounded(x, *FORMATS[x.element].exp_range)
+    k, q = exp_parts(x)
+    return times_power_of_two(q, k, x < 0)
 
 
-def _hyperbolic_parts(x: Value) -> tuple[Value, Value, Value]:
-    """With e = exp(-2|x|), return 4e, 1 - e and 1 / (1 + e), none of which cancels."""
-    low = _FORMATS[x.element].exp_range[0]
-    exponent = x.intrinsic("fabs") * -2.0
-    k, q = _exp_parts(exponent.compare("olt", low).select(x.like(low), exponent))
-    raised = _power_of_two(k, x.element, _HEADROOM)
+def hyperbolic_parts(x: Value, rate: float = 2) -> tuple[Value, Value, Value]:
+    """With e = exp(-rate · |x|), return 4e, 1 - e and 1 / (1 + e), none of which cancels."""
+    low = FORMATS[x.element].exp_range[0]
+    exponent = abs(x) * -rate
+    k, q = exp_parts(exponent.compare("olt", low).select(x.like(low), exponent))
+    raised = power_of_two(k, x.element, _HEADROOM)
     scale = raised * 2.0**-_HEADROOM
     four_e = (q * raised + raised) * 2.0 ** (2 - _HEADROOM)
     return four_e, (x.like(1) - scale) - q * scale, x.like(1) / (four_e * 0.25 + 1)
 
 
 def tanh(x: Value) -> Value:
-    _, numerator, reciprocal = _hyperbolic_parts(x)
+    _, numerator, reciprocal = hyperbolic_parts(x)
     return (numerator * reciprocal).intrinsic("copysign", x)
 
 
 def sech2(x: Value) -> Value:
-    four_e, _, reciprocal = _hyperbolic_parts(x)
+    four_e, _, reciprocal = hyperbolic_parts(x)
     return four_e * reciprocal * reciprocal
 
 
-def log(x: Value) -> Value:
-    format = _FORMATS[x.element]
+def log_parts(x: Value) -> tuple[Value, Value]:
+    """Return k and f, with x = 2ᵏ (1 + f), for a positive, finite `x`."""
+    format = FORMATS[x.element]
     subnormal = x.compare("olt", 2.0 ** (1 - format.bias))
     bits = subnormal.select(x * 2.0**format.mantissa, x).as_integer()
     # x = 2ᵏ m with √½ ≤ m < √2: adding the gap from √½ to 1 carries into the exponent.
@@ -138,28 +151,38 @@ def log(x: Value) -> Value:
     k = (exponent | x.like(shifter).as_integer()).as_float() - subnormal.select(
         x.like(shifter + format.bias + format.mantissa), shifter + format.bias
     )
-    s = f / (f + 2)
-    half_square = f * f * 0.5
-    tail = s * (s * s * _polynomial(s * s, format.log) + half_square) + k * format.ln2[1]
-    result = k * format.ln2[0] + (f - (half_square - tail))
+    return k, f
+
+
+def log_specials(x: Value, result: Value) -> Value:
+    """Return `result` where `x` is positive and finite, and log(x) elsewhere."""
     result = x.compare("olt", math.inf).select(result, x)
     return x.compare("ole", 0).select(
         x.compare("oeq", 0).select(x.like(-math.inf), math.nan), result
     )
 
 
+def log(x: Value) -> Value:
+    format = FORMATS[x.element]
+    k, f = log_parts(x)
+    s = f / (f + 2)
+    half_square = f * f * 0.5
+    tail = s * (s * s * polynomial(s * s, format.log) + half_square) + k * format.ln2[1]
+    return log_specials(x, k * format.ln2[0] + (f - (half_square - tail)))
+
+
 def _quarter_turns(x: Value, name: str, turns: int) -> Value:
     """Return sin(x + turns · π / 2), which libm calls `name`."""
-    format = _FORMATS[x.element]
+    format = FORMATS[x.element]
     r = x if x.element == "double" else x.cast("fpext", "double")
-    k, quadrant = _nearest(r, 2 / math.pi)
+    k, quadrant = nearest(r, 2 / math.pi)
     for part in format.half_pi:
         r = r - k * part
     if x.element == "float":
         r, quadrant = r.cast("fptrunc", "float"), quadrant.cast("trunc", "i32")
     z = r * r
-    sine = (r * z * _polynomial(z, format.sin) + r).intrinsic("copysign", r)
-    cosine = (z * _polynomial(z, format.cos) - 0.5) * z + 1
+    sine = (r * z * polynomial(z, format.sin) + r).intrinsic("copysign", r)
+    cosine = (z * polynomial(z, format.cos) - 0.5) * z + 1
     quadrant = quadrant + turns
     value = (quadrant & 1).compare("eq", 0).select(sine, cosine)
     value = (value.as_integer() ^ ((quadrant & 2) << (x.bits - 2))).as_float()

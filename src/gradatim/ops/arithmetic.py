@@ -135,11 +135,6 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     return _pow(x1, x2)
 
 
-def on_floats(primitive: p.Elementwise, x: Tensor) -> Tensor:
-    """Apply `primitive`, in the body of an operator. Integers take the default dtype."""
-    return emit(primitive, cast(x, dtypes.inexact(x.dtype)))
-
-
 @unary
 def exp(x: Tensor, /) -> Tensor:
     """Return e to the power `x`."""

@@ -8,6 +8,7 @@ from gradatim.core.dtypes import float64, with_scalar
 from gradatim.core.tensor import Tensor, TracedFloat, table
 from gradatim.ir.sizes import Size
 from gradatim.ops import (
+    aliases,
     arithmetic,
     bitwise,
     comparison,
@@ -30,11 +31,13 @@ from gradatim.ops import (
     selection,
     sorting,
     statistics,
+    trigonometry,
 )
 from gradatim.ops.numpy_functions import Counterparts
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
 _FAMILIES = (
+    aliases,
     arithmetic,
     bitwise,
     comparison,
@@ -57,6 +60,7 @@ _FAMILIES = (
     selection,
     sorting,
     statistics,
+    trigonometry,
 )
 OPERATORS: dict[str, Any] = {
     name: getattr(family, name) for family in _FAMILIES for name in family.__all__

@@ -12,8 +12,8 @@ from gradatim.primitives.multilinear import *
 from gradatim.primitives.ordering import *
 from gradatim.primitives.piecewise import *
 from gradatim.primitives.reductions import *
-from gradatim.primitives.scans import *
 from gradatim.primitives.removable import *
+from gradatim.primitives.scans import *
 from gradatim.primitives.sizes import *
 from gradatim.primitives.special import *
 from gradatim.primitives.structural import *
