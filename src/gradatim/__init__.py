@@ -49,6 +49,7 @@ from gradatim.ops.einsum import *
 from gradatim.ops.elementary import *
 from gradatim.ops.extrema import *
 from gradatim.ops.indexing import *
+from gradatim.ops.interpolation import *
 from gradatim.ops.joining import *
 from gradatim.ops.manipulation import *
 from gradatim.ops.products import *

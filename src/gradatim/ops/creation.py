@@ -1,27 +1,40 @@
 """New tensors."""
 
 from collections.abc import Sequence
-from typing import Any, cast as python_cast
+from numbers import Number
+from typing import Any, Literal
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.conversion import as_tensor, from_array, scalar
+from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import Size, symbolic
 from gradatim.ops.arithmetic import positive
-from gradatim.ops.manipulation import broadcast_to, reshape
-from gradatim.ops.operands import Operand, as_scalar, normal_shape
+from gradatim.ops.manipulation import along, broadcast_arrays, broadcast_to, concat, reshape
+from gradatim.ops.operands import (
+    Operand,
+    aligned,
+    as_operands,
+    as_scalar,
+    has_negative,
+    normal_shape,
+)
 
 __all__ = [
     "arange",
     "asarray",
+    "empty",
+    "empty_like",
     "eye",
     "full",
     "full_like",
+    "identity",
     "linspace",
+    "meshgrid",
     "ones",
     "ones_like",
     "zeros",
@@ -29,8 +42,11 @@ __all__ = [
 ]
 
 
-def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tensor:
+def asarray(
+    obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Tensor:
     """Return `obj` as a tensor. A tensor keeps its gradient, even with `copy=True`."""
+    check_device("asarray", device)
     if type(obj) is Size:
         return as_scalar(obj, dtypes.int64 if dtype is None else dtypes.as_dtype(dtype))
     tensor = as_tensor(obj, dtype)
@@ -39,68 +55,162 @@ def asarray(obj: Any, /, *, dtype: Any = None, copy: bool | None = None) -> Tens
     return positive(tensor) if copy and tensor is obj else tensor
 
 
-def full(shape: int | Sequence[int], fill_value: Operand, *, dtype: Any = None) -> Tensor:
+def full(
+    shape: int | Sequence[int], fill_value: Operand, dtype: Any = None, *, device: Any = None
+) -> Tensor:
     """Return a tensor that holds `fill_value` everywhere."""
+    check_device("full", device)
     return broadcast_to(asarray(fill_value, dtype=dtype), normal_shape("full", shape))
 
 
-def zeros(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+def _filled(name: str, shape: int | Sequence[int], value: int, dtype: Any, device: Any) -> Tensor:
+    check_device(name, device)
+    sizes = normal_shape(name, shape)
+    if has_negative(sizes):
+        raise ValueError(f"{name}: the shape {sizes} has a negative size.")
+    return broadcast_to(scalar(value, dtypes.float_or_default(dtype)), sizes)
+
+
+def zeros(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None) -> Tensor:
     """Return a tensor of zeros."""
-    return full(shape, 0, dtype=dtypes.float_or_default(dtype))
+    return _filled("zeros", shape, 0, dtype, device)
 
 
-def ones(shape: int | Sequence[int], dtype: Any = None) -> Tensor:
+def ones(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None) -> Tensor:
     """Return a tensor of ones."""
-    return full(shape, 1, dtype=dtypes.float_or_default(dtype))
+    return _filled("ones", shape, 1, dtype, device)
 
 
-def full_like(x: Operand, /, fill_value: Operand, *, dtype: Any = None) -> Tensor:
-    """Return a tensor like `x` that holds `fill_value` everywhere."""
+def empty(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Return a tensor to write to. It holds zeros, which cost nothing."""
+    return _filled("empty", shape, 0, dtype, device)
+
+
+def _like(name: str, x: Operand, value: Operand, dtype: Any, device: Any) -> Tensor:
+    check_device(name, device)
     x = as_tensor(x)
-    return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype)
+    return full(x.shape, value, x.dtype if dtype is None else dtype)
 
 
-def zeros_like(x: Operand, /, *, dtype: Any = None) -> Tensor:
+def full_like(
+    x: Operand, /, fill_value: Operand, dtype: Any = None, *, device: Any = None
+) -> Tensor:
+    """Return a tensor like `x` that holds `fill_value` everywhere."""
+    return _like("full_like", x, fill_value, dtype, device)
+
+
+def zeros_like(x: Operand, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Return zeros with the shape and dtype of `x`."""
-    return full_like(x, 0, dtype=dtype)
+    return _like("zeros_like", x, 0, dtype, device)
 
 
-def ones_like(x: Operand, /, *, dtype: Any = None) -> Tensor:
+def ones_like(x: Operand, /, dtype: Any = None, *, device: Any = None) -> Tensor:
     """Return ones with the shape and dtype of `x`."""
-    return full_like(x, 1, dtype=dtype)
+    return _like("ones_like", x, 1, dtype, device)
+
+
+def empty_like(x: Operand, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+    """Return a tensor to write to, with the shape and dtype of `x`. It holds zeros."""
+    return _like("empty_like", x, 0, dtype, device)
 
 
 @operator
-def _arange(count: int) -> Tensor:
+def _arange(count: Any) -> Tensor:
     return emit(p.iota, zeros((count,), p.INDEX))
 
 
 def arange(
-    start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: Any = None,
+    *,
+    device: Any = None,
 ) -> Tensor:
     """Return the values from `start` up to `stop`, which is left out, `step` apart."""
-    if symbolic((start, stop)):
-        first, last = (0, start) if stop is None else (start, stop)
-        return asarray(
-            first + step * _arange(python_cast(int, (last - first) // step)), dtype=dtype
-        )
-    values = np.arange(start, stop, step)
-    if dtype is None and values.dtype.kind != "f":
-        dtype = values.dtype
-    return from_array(values.astype(dtypes.float_or_default(dtype)))
+    check_device("arange", device)
+    first, last = (0, start) if stop is None else (start, stop)
+    if step == 0:
+        raise ZeroDivisionError("arange: the step can't be zero.")
+    if symbolic((first, last)):
+        return asarray(first + step * _arange((last - first) // step), dtype=dtype)
+    ends = [np.asarray(x)[()] if isinstance(x, Tensor) else x for x in (first, last, step)]
+    if all(isinstance(x, int | np.integer) for x in ends):
+        # NumPy counts in floating point, and would be one out among large integers.
+        count = len(range(*map(int, ends)))
+        dtype = dtypes.as_dtype(p.INDEX if dtype is None else dtype)
+        if dtype.kind in "iu":
+            wrapped = [np.uint64(int(x) % 2**64) for x in ends]
+            values = wrapped[0] + wrapped[2] * np.arange(count, dtype=np.uint64)
+            return from_array(values.astype(dtype))
+    return from_array(np.arange(*ends, dtype=np.float64).astype(dtypes.float_or_default(dtype)))
+
+
+@operator
+def _linspace(start: Operand, stop: Operand, num: int, endpoint: bool) -> Tensor:
+    first, last = aligned("linspace", *as_operands(start, stop), inexact=True)
+    steps = num - 1 if endpoint else num
+    if steps == 0 or num == 0:
+        return broadcast_to(first, (num, *first.shape))
+    counts = reshape(arange(steps, dtype=first.dtype), (steps, *(1,) * first.ndim))
+    values = counts * ((last - first) / steps) + first
+    return concat([values, reshape(last, (1, *last.shape))]) if endpoint else values
 
 
 def linspace(
-    start: float, stop: float, /, num: int, *, dtype: Any = None, endpoint: bool = True
+    start: Operand,
+    stop: Operand,
+    /,
+    num: int = 50,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
 ) -> Tensor:
-    """Return `num` evenly spaced values from `start` to `stop`."""
-    return from_array(np.linspace(start, stop, num, endpoint, dtype=dtypes.float_or_default(dtype)))
+    """Return `num` evenly spaced values from `start` to `stop`, which keep their gradients.
+
+    If those have axes, the values lie along a new first one.
+    """
+    check_device("linspace", device)
+    (num,) = normal_shape("linspace", [num])
+    if has_negative((num,)):
+        raise ValueError(f"linspace: num can't be negative, got {num}.")
+    if symbolic(num) or not (isinstance(start, Number) and isinstance(stop, Number)):
+        return asarray(_linspace(start, stop, num, bool(endpoint)), dtype=dtype)
+    if dtype is None and np.iscomplexobj([start, stop]):
+        dtype = as_tensor(1j).dtype
+    with np.errstate(all="ignore"):
+        values = np.linspace(start, stop, num, endpoint, dtype=dtypes.float_or_default(dtype))
+    return from_array(values)
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None) -> Tensor:
+def eye(
+    n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Tensor:
     """Return a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
+    check_device("eye", device)
     if symbolic((n_rows, n_cols)):
         columns = arange(n_rows if n_cols is None else n_cols)
         ones = columns == reshape(arange(n_rows), (n_rows, 1)) + k
         return asarray(ones, dtype=dtypes.float_or_default(dtype))
     return from_array(np.eye(n_rows, n_cols, k, dtypes.float_or_default(dtype)))
+
+
+def identity(n: int, dtype: Any = None) -> Tensor:
+    """Return the identity matrix of side `n`."""
+    return eye(n, dtype=dtype)
+
+
+def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:
+    """Return each of `arrays` repeated over the grid of them all.
+
+    Array i runs along axis i, except that "xy" swaps the first two.
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    lines = [along(as_tensor(x), axis, len(axes)) for x, axis in zip(arrays, axes, strict=True)]
+    return broadcast_arrays(*lines)

@@ -1,6 +1,6 @@
-"""Reading and writing with integers, slices, `None` and the ellipsis."""
+"""Reading and writing with square brackets."""
 
-import operator as python_operator
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,110 +8,158 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core.context import grad_enabled
-from gradatim.core.conversion import scalar
+from gradatim.core.conversion import as_tensor, scalar
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import BOOL, Shape
-from gradatim.ir.sizes import symbolic
+from gradatim.ops import keys
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import asarray
-from gradatim.ops.manipulation import astype
-from gradatim.ops.operands import broadcasts, cast, repeated
+from gradatim.ops.keys import Selection
+from gradatim.ops.manipulation import along, astype, moveaxis, reshape
+from gradatim.ops.operands import broadcast_shapes, broadcasts, cast, fitted, repeated
+from gradatim.ops.selection import positions, taken
 
 __all__: list[str] = []
 
 
-def _position(index: Any, size: int) -> Any:
-    if symbolic(index):
-        return index
-    return python_operator.index(index) + (size if index < 0 else 0)
+def _read_window(x: Tensor, chosen: Selection) -> Tensor:
+    part = emit(p.reshape, emit(p.slice_, x, window=chosen.window), shape=chosen.shape)
+    return fitted(part, chosen.required)
 
 
-def _span(item: slice, size: int) -> tuple[int, int, int]:
-    if not symbolic((item.start, item.stop, size)):
-        taken = range(*item.indices(size))
-        return taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1
-    # The ends can't be clipped to a size that isn't known, so the feed has to reach them.
-    step = 1 if item.step is None else python_operator.index(item.step)
-    if step == 0:
-        raise ValueError("slice step cannot be zero")
-    first, last = (0, size) if step > 0 else (size - 1, -1)
-    start = first if item.start is None else _position(item.start, size)
-    stop = last if item.stop is None else _position(item.stop, size)
-    length = (stop - start) * (1 if step > 0 else -1)
-    count = length // abs(step) if symbolic(length) else len(range(0, length, abs(step)))
-    return start, count, step
+def _write_window(x: Tensor, chosen: Selection, value: Tensor, mask: Tensor) -> Tensor:
+    """Return `x` with `value` in the window, where `mask` holds. Both broadcast to the window."""
+
+    def placed(entries: Tensor) -> Tensor:
+        part = fitted(repeated(entries, chosen.required), chosen.shape)
+        return emit(
+            p.pad, reshape(part, p.counts(chosen.window)), window=chosen.window, shape=x.shape
+        )
+
+    return where(placed(mask), placed(value), x)
 
 
-def _window(key: Any, shape: Shape) -> tuple[p.Window, Shape]:
-    """Return the entries that `key` selects, and the shape that they have."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    used = sum(item is not None and item is not ... for item in items)
-    gaps = [position for position, item in enumerate(items) if item is ...]
-    if used > len(shape) or len(gaps) > 1:
-        raise IndexError(f"Too many indices or ellipses in {key} for the shape {shape}.")
-    gap = gaps[0] if gaps else len(items)
-    items[gap : gap + 1] = [slice(None)] * (len(shape) - used)
-    window: list[tuple[int, int, int]] = []
-    result = []
-    for item in items:
-        if item is None:
-            result.append(1)
-            continue
-        size = shape[len(window)]
-        if isinstance(item, slice):
-            window.append(_span(item, size))
-            result.append(window[-1][1])
-        elif symbolic(item):
-            window.append((item, 1, 1))
-        elif isinstance(item, int | np.integer) and not isinstance(item, bool):
-            if not symbolic(size) and not -size <= item < size:
-                raise IndexError(f"Index {item} is out of range for axis {len(window)} of {shape}.")
-            window.append((_position(item, size), 1, 1))
-        else:
-            raise IndexError(
-                f"An index must be an integer, a slice, None or ..., got {type(item).__name__}. "
-                "To select by a condition, use gd.where."
-            )
-    return tuple(window), tuple(result)
+def _flat_index(chosen: Selection) -> Tensor:
+    """Return one index, into the axes that the arrays select along, merged."""
+    shapes = [index.shape for index in chosen.arrays]
+    try:
+        shape = broadcast_shapes("", *shapes)
+    except ValueError:
+        raise IndexError(f"Index arrays of the shapes {shapes} don't broadcast.") from None
+    flat = None
+    for axis, index in zip(chosen.axes, chosen.arrays, strict=True):
+        size = chosen.required[axis]
+        part = repeated(positions(index, size), shape)
+        flat = part if flat is None else flat * size + part
+    assert flat is not None
+    return flat
+
+
+def _around(chosen: Selection) -> tuple[Shape, Shape, Shape]:
+    """Return the sizes before the selected axes in the result, their own, and those after."""
+    others = tuple(size for axis, size in enumerate(chosen.required) if axis not in chosen.axes)
+    own = tuple(chosen.required[axis] for axis in chosen.axes)
+    return others[: chosen.at], own, others[chosen.at :]
+
+
+def _together(chosen: Selection) -> range:
+    return range(chosen.at, chosen.at + len(chosen.axes))
 
 
 @operator
 def _getitem(x: Tensor, key: Any) -> Tensor:
-    window, shape = _window(key, x.shape)
-    return emit(p.reshape, emit(p.slice_, x, window=window), shape=shape)
+    chosen = keys.selection(key, x.shape)
+    part = _read_window(x, chosen)
+    if not chosen.arrays:
+        return part
+    before, own, after = _around(chosen)
+    merged = reshape(
+        moveaxis(part, chosen.axes, _together(chosen)), (*before, math.prod(own), *after)
+    )
+    return taken(merged, _flat_index(chosen), chosen.at)
 
 
-@operator
-def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
-    window, shape = _window(key, x.shape)
+def _lined_up(value: Tensor, shape: Shape) -> Tensor:
+    """Return `value` with as many axes as the entries of `shape` to which it is written."""
     sizes = value.shape
     while len(sizes) > len(shape) and sizes[0] == 1:
         sizes = sizes[1:]
     if not broadcasts(sizes, shape):
         raise ValueError(f"Can't write a value of shape {value.shape} to entries of shape {shape}.")
+    return reshape(value, p.aligned(sizes, len(shape)))
 
-    def placed(entries: Tensor) -> Tensor:
-        part = emit(p.reshape, repeated(entries, shape), shape=p.counts(window))
-        return emit(p.pad, part, window=window, shape=x.shape)
 
-    return where(placed(scalar(True, BOOL)), placed(cast(value, x.dtype).reshape(sizes)), x)
+@operator
+def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
+    chosen, value = keys.selection(key, x.shape), cast(value, x.dtype)
+    if not chosen.arrays:
+        return _write_window(x, chosen, _lined_up(value, chosen.shape), scalar(True, BOOL))
+    (before, own, after), at = _around(chosen), chosen.at
+    if chosen.arrays[0].dtype == BOOL:
+        mask, value = chosen.arrays[0], _lined_up(value, (*before, 1, *after))
+        alike = True
+    else:
+        index = _flat_index(chosen)
+        value = _lined_up(value, (*before, *index.shape, *after))
+        # Each place reads from the last entry that names it, so no other has a gradient.
+        last = emit(p.last_write, reshape(index, index.size), size=math.prod(own))
+        mask, alike = last >= 0, all(n == 1 for n in value.shape[at : at + index.ndim])
+    lead, trail = value.shape[:at], value.shape[value.ndim - len(after) :]
+    if not alike:
+        entries = reshape(
+            repeated(value, (*lead, *index.shape, *trail)), (*lead, index.size, *trail)
+        )
+        # The places that nothing names read a zero in front, which is there even with no entries.
+        shape = (*lead, index.size + 1, *trail)
+        window = p.band(shape, at, 1, index.size)
+        entries = emit(p.pad, entries, window=window, shape=shape)
+        value = emit(p.gather, entries, along(last + 1, at, len(shape)), axis=at)
+    value = reshape(value, (*lead, *((1,) * len(own) if alike else own), *trail))
+    mask = reshape(mask, (*(1,) * len(before), *own, *(1,) * len(after)))
+    value, mask = (moveaxis(y, _together(chosen), chosen.axes) for y in (value, mask))
+    return _write_window(x, chosen, value, mask)
+
+
+def _with_indices(items: list[Any]) -> tuple[Any, ...]:
+    return tuple([keys.found(item) if keys.is_mask(item) else item for item in items])
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """Return `x[key]`. A write to it goes through to `x`."""
+    """Return `x[key]`. A write to it goes through to `x`, unless it is a copy in NumPy too."""
+    if not keys.is_plain(key):
+        items = keys.items_of(key)
+        if any(keys.is_array(item) and (item.ndim or keys.is_mask(item)) for item in items):
+            return _getitem(x, _with_indices(items))
+        # A tensor with no axes is an integer. The view keeps the value that it has now.
+        key = tuple(as_tensor(i)._local()._alias() if keys.is_array(i) else i for i in items)
     result = _getitem(x, key)
     result._view = View(x, lambda x: _getitem(x, key), lambda x, new: _setitem(x, key, new))
     return result
 
 
+def _key_to_write(x: Tensor, key: Any, value: Tensor) -> tuple[Any, ...]:
+    """Keep a lone mask that gives every entry the same value: it needs no count of them."""
+    items = keys.items_of(key)
+    arrays = [item for item in items if keys.is_array(item)]
+    if len(arrays) == 1 and keys.is_mask(arrays[0]):
+        if value.ndim == 0:
+            return tuple(items)
+        if isinstance(arrays[0], Tensor):
+            after = len(_around(keys.selection(tuple(items), x.shape))[2])
+            if value.ndim <= after or value.shape[-1 - after] == 1:
+                return tuple(items)
+    return _with_indices(items)
+
+
 def assign(x: Tensor, key: Any, value: Any) -> None:
-    """Do `x[key] = value`."""
+    """Do `x[key] = value`. Where an index is repeated, the last write wins."""
     value = value if isinstance(value, Tensor) else asarray(value, dtype=x.dtype)
     if key is ... and value._type is x._type and not grad_enabled.get():
         # Values are immutable, and no history is kept, so the two can share one.
         _write(x, lambda old: value._local()._alias())
     else:
+        key = key if keys.is_plain(key) else _key_to_write(x, key, value)
         _write(x, lambda old: _setitem(old, key, value))
 
 

@@ -12,7 +12,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
-from gradatim.ops.manipulation import atleast_1d, atleast_2d, concat, flip, reshape
+from gradatim.ops.manipulation import atleast_1d, atleast_2d, concat, flip, refuses_dim, reshape
 from gradatim.ops.operands import (
     Axes,
     Operand,
@@ -46,6 +46,7 @@ def _part(x: Tensor, axis: int, key: int | slice) -> Tensor:
     return x[(slice(None),) * axis + (key,)]
 
 
+@refuses_dim
 def concatenate(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
     """Return `concat(arrays, axis)`, under NumPy's name."""
     return concat(arrays, axis)
@@ -67,6 +68,7 @@ def column_stack(arrays: Sequence[Operand], /) -> Tensor:
     return concat([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(as_tensor, arrays)], 1)
 
 
+@refuses_dim
 def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     """Return the slices of `x` along `axis`, which they don't have."""
     x = as_tensor(x)
@@ -95,11 +97,13 @@ def _split(name: str, x: Operand, where: Any, axis: int, evenly: bool) -> list[T
     return [_part(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
 
 
+@refuses_dim
 def split(x: Operand, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Return `x` cut along `axis`, into so many equal sections or before each of some indices."""
     return _split("split", x, indices_or_sections, axis, evenly=True)
 
 
+@refuses_dim
 def array_split(
     x: Operand, /, indices_or_sections: int | Sequence[int], axis: int = 0
 ) -> list[Tensor]:
@@ -149,6 +153,7 @@ def _repeat(x: Tensor, count: int, axis: int) -> Tensor:
     return _copies(x, axis, count, inner=True)
 
 
+@refuses_dim
 def repeat(x: Operand, repeats: Any, /, axis: int | None = None) -> Tensor:
     """Return each entry along `axis`, or of `x` flattened, `repeats` times in a row.
 

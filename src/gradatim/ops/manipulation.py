@@ -1,12 +1,14 @@
 """Operators that rearrange entries."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
+from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import Shape
@@ -48,10 +50,34 @@ __all__ = [
 ]
 
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def refuses_dim(function: Callable[P, R]) -> Callable[P, R]:
+    """Have a function that is no operator itself say, as operators do, that `dim` is `axis`."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if "dim" in kwargs:
+            name = function.__name__
+            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
+        return function(*args, **kwargs)
+
+    return call
+
+
 @operator
-def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:
-    """Return `x` converted to `dtype`. Between floating-point dtypes it keeps its gradient."""
+def _astype(x: Operand, dtype: Any) -> Tensor:
     return cast(x if isinstance(x, Tensor) else as_tensor(x), dtypes.as_dtype(dtype))
+
+
+def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
+    """Return `x` converted to `dtype`. Between floating-point dtypes it keeps its gradient."""
+    check_device("astype", device)
+    if not copy and type(x) is Tensor and x.dtype == dtypes.as_dtype(dtype):
+        return x
+    return _astype(x, dtype)
 
 
 @operator
@@ -83,6 +109,11 @@ def reshape(x: Operand, /, shape: int | Sequence[int], *, copy: bool | None = No
     sizes = result.shape
     result._view = View(base, lambda base: _reshape(base, sizes), _reshaped_back)
     return result
+
+
+def along(entries: Tensor, axis: int, ndim: int) -> Tensor:
+    """Return `entries` in a line along `axis`, among `ndim` axes."""
+    return reshape(entries, p.resized((1,) * ndim, axis, entries.size))
 
 
 def ravel(x: Operand, /) -> Tensor:
@@ -176,6 +207,7 @@ def _flip(x: Tensor, axis: Axes) -> Tensor:
     return emit(p.slice_, x, window=tuple(spans))
 
 
+@refuses_dim
 def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     """Return `x` with its entries reversed along `axis`, or along every axis."""
     base, axes = as_tensor(x), tuple(axis) if isinstance(axis, Sequence) else axis
@@ -184,6 +216,7 @@ def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     return result
 
 
+@refuses_dim
 def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
     """Return `x` with new axes of size one, at the positions `axis` of the result."""
     x = as_tensor(x)
@@ -192,6 +225,7 @@ def expand_dims(x: Operand, /, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(x, [1 if index in new else next(sizes) for index in range(ndim)])
 
 
+@refuses_dim
 def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     """Return `x` without the axes `axis`, or without all its axes of size one."""
     x = as_tensor(x)

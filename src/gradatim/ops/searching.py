@@ -5,18 +5,21 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.autodiff.planner import lower
+from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
 from gradatim.core.context import user_line
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Array
+from gradatim.ir import INPUT, Array, Graph, toposort
+from gradatim.ir.sizes import symbolic
 from gradatim.ops import reduction
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import reshape
+from gradatim.ops.manipulation import along, reshape
 from gradatim.ops.operands import Axes, Operand, as_operands, cast, normal_axis
-from gradatim.ops.selection import along, take, taken
+from gradatim.ops.selection import take, taken
 
 __all__ = ["argmax", "argmin", "count_nonzero", "isin", "nonzero", "searchsorted"]
 
@@ -36,13 +39,18 @@ def values_of(x: Any, use: str) -> Array:
     """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
     if not isinstance(x, Tensor):
         return np.asarray(x)
+    x = x._local()
+    if x._home:
+        nodes = toposort([x._value])
+        if not any(n.op is INPUT or symbolic((n.shape, *n.params.values())) for n in nodes):
+            return to_python(Graph((), tuple(lower([x._value])[0])))()[0]
     try:
         return x._array(use)
     except TypeError:
         raise TypeError(
-            f"{user_line()}: the shape of the result of {use} depends on the values of a traced "
-            f"tensor ({x._type}), and a compiled function's shapes are fixed. Keep the shape and "
-            "select with gd.where, or do this outside the compiled function."
+            f"{user_line()}: {use} gives a shape that depends on the values of a traced tensor "
+            f"({x._type}), and a compiled function's shapes are fixed. Keep the shape and select "
+            "with gd.where, or use a NumPy array from outside the function."
         ) from None
 
 
@@ -114,7 +122,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     entries, table = as_operands(x1, x2)
     dtype = dtypes.promote(entries.dtype, table.dtype)
     entries, table = cast(entries, dtype), cast(reshape(table, table.size), dtype)
-    if dtype.kind == "c" or type(table.size) is not int or table.size <= _LONGEST_SCANNED:
+    if dtype.kind == "c" or symbolic(table.size) or table.size <= _LONGEST_SCANNED:
         found = reduction.any(reshape(entries, (*entries.shape, 1)) == table, -1)
     else:
         table = taken(table, emit(p.argsort, table), 0)

@@ -15,7 +15,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import reshape
+from gradatim.ops.manipulation import along, reshape
 from gradatim.ops.operands import (
     Operand,
     broadcast_shapes,
@@ -62,11 +62,6 @@ def positions(index: Any, size: int) -> Tensor:
     if index.dtype.kind not in "iu":
         raise IndexError(f"Indices must be integers, got {index._type}. Convert them with astype.")
     return emit(p.position, index, size=size)
-
-
-def along(entries: Tensor, axis: int, ndim: int) -> Tensor:
-    """Return `entries` in a line along `axis`, among `ndim` axes."""
-    return reshape(entries, p.resized((1,) * ndim, axis, entries.size))
 
 
 def taken(x: Tensor, index: Tensor, axis: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from gradatim.ir.sizes import symbolic
 from gradatim.primitives.base import Labels, Primitive
 from gradatim.primitives.elementwise import Elementwise
 from gradatim.primitives.structural import Linear, broadcast, full, reshape
+from gradatim.primitives.windows import Window, slice_, whole
 
 __all__ = ["INDEX", "gather", "iota", "last_write", "position", "resized", "scatter_add"]
 
@@ -47,9 +49,31 @@ def _flat(xp: Any, index: Any, shape: Shape, axis: int) -> Any:
     return xp.reshape(flat, (math.prod(flat.shape),))
 
 
+def _scattered(
+    combine: np.ufunc, start: int, axis: int, size: int, x: Array, index: Array
+) -> Array:
+    shape = resized(x.shape, axis, size)
+    result = np.full(math.prod(shape), start, x.dtype)
+    # NumPy's `at` is many times quicker on one axis.
+    with np.errstate(all="ignore"):
+        combine.at(result, _flat(np, _from_the_front(index, size), shape, axis), x.ravel())
+    return result.reshape(shape)
+
+
 def _is_a_list(shape: Shape, axis: int) -> bool:
     """Whether an index of this shape is the same along every other axis."""
     return all(size == 1 for other, size in enumerate(shape) if other != axis)
+
+
+def _evenly_spaced(index: Node, shape: Shape, axis: int) -> Window | None:
+    """Return the window that a constant index takes, if it is one."""
+    if index.op is not CONSTANT or not _is_a_list(index.shape, axis) or symbolic(shape[axis]):
+        return None
+    entries = _from_the_front(index.params["value"].ravel(), shape[axis])
+    step = int(entries[1] - entries[0]) if entries.size > 1 else 1
+    if step == 0 or (np.diff(entries) != step).any():
+        return None
+    return (*whole(shape[:axis]), (int(entries[0]), entries.size, step), *whole(shape[axis + 1 :]))
 
 
 class Position(Elementwise):
@@ -124,7 +148,11 @@ class Gather(_Indexed):
         return lambda x, index: np.take_along_axis(x, index, axis)
 
     def simplify(self, type: Type, x: Node, index: Node, *, axis: int) -> Node | None:
-        return full(type, 0) if type.size == 0 else None
+        if type.size == 0:
+            return full(type, 0)
+        # As a slice it is only addressing, and a derivative's symbolic zeros pass through it.
+        window = _evenly_spaced(index, x.shape, axis)
+        return slice_(x, window=window) if window else None
 
     def spelled(self, xp: Any, x: Any, index: Any, *, axis: int) -> Any:
         if _is_a_list(index.shape, axis):
@@ -151,13 +179,8 @@ class ScatterAdd(_Indexed):
             raise ValueError(f"{self.name}: {index} can't put {x} in an axis of size {size}.")
         return array_type(resized(x.shape, axis, size), x.dtype)
 
-    def evaluate(self, x: Array, index: Array, *, axis: int, size: int) -> Array:
-        shape = resized(x.shape, axis, size)
-        result = np.zeros(math.prod(shape), x.dtype)
-        # NumPy's `at` is many times quicker on one axis.
-        with np.errstate(all="ignore"):
-            np.add.at(result, _flat(np, _from_the_front(index, size), shape, axis), x.ravel())
-        return result.reshape(shape)
+    def evaluator(self, x: Type, index: Type, *, axis: int, size: int) -> Callable[..., Array]:
+        return functools.partial(_scattered, np.add, 0, axis, size)
 
     def simplify(self, type: Type, x: Node, index: Node, *, axis: int, size: int) -> Node | None:
         return full(type, 0) if x.type.size == 0 else None
@@ -189,12 +212,9 @@ class LastWrite(Primitive):
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
         return _all_known(type, args)
 
-    def evaluate(self, index: Array, *, size: int) -> Array:
-        shape = (*index.shape[:-1], size)
-        result = np.full(math.prod(shape), -1, INDEX)
-        turns = np.broadcast_to(np.arange(index.shape[-1]), index.shape).ravel()
-        np.maximum.at(result, _flat(np, _from_the_front(index, size), shape, index.ndim - 1), turns)
-        return result.reshape(shape)
+    def evaluator(self, index: Type, *, size: int) -> Callable[..., Array]:
+        turns = np.broadcast_to(np.arange(index.shape[-1]), index.shape)
+        return functools.partial(_scattered, np.maximum, -1, turns.ndim - 1, size, turns)
 
     def simplify(self, type: Type, index: Node, *, size: int) -> Node | None:
         return full(type, -1) if index.type.size == 0 else None
@@ -227,8 +247,8 @@ class Iota(Primitive):
             raise ValueError(f"{self.name}: {like} has no axis to count along.")
         return array_type(like.shape, INDEX)
 
-    def evaluate(self, like: Array) -> Array:
-        return np.broadcast_to(np.arange(like.shape[-1], dtype=INDEX), like.shape)
+    def evaluator(self, like: Type) -> Callable[..., Array]:
+        return lambda like: np.broadcast_to(np.arange(like.shape[-1], dtype=INDEX), like.shape)
 
     def simplify(self, type: Type, like: Node) -> Node | None:
         if symbolic(type.shape[-1]):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
@@ -30,8 +31,8 @@ class Argsort(Primitive):
         _check_ordered(self.name, x)
         return array_type(x.shape, INDEX)
 
-    def evaluate(self, x: Array) -> Array:
-        return x.argsort(kind="stable")
+    def evaluator(self, x: Type) -> Callable[..., Array]:
+        return methodcaller("argsort", kind="stable")
 
     def simplify(self, type: Type, x: Node) -> Node | None:
         return full(type, 0) if type.size == 0 or type.shape[-1] == 1 else None
@@ -64,7 +65,10 @@ class Search(Primitive):
             raise TypeError(f"{self.name}: {table} is no table for {values}.")
         return array_type(values.shape, INDEX)
 
-    def evaluate(self, table: Array, values: Array) -> Array:
+    def evaluator(self, table: Type, values: Type) -> Callable[..., Array]:
+        return self._search
+
+    def _search(self, table: Array, values: Array) -> Array:
         result = np.empty(values.shape, INDEX)
         for at in np.ndindex(table.shape[:-1]):
             result[at] = table[at].searchsorted(values[at], self.side)
