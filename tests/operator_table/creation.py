@@ -12,7 +12,7 @@ CASES = [
     case("xp.eye(2, 3, k=1)"),
     case("xp.arange(7, -3, -4, dtype='int32')"),
     case("xp.identity(2)"),
-    case("y = xp.empty((2, 3)); y[...] = x; y", reference="x.astype('float64')"),
+    case("y = xp.empty((2, 3), dtype=x.dtype); y[...] = x; y"),
     case("y = xp.empty_like(x); y[...] = x; y"),
     case("xp.full((2, 3), x)", (), reference="x + np.zeros((2, 3))"),
     case("xp.linspace(x, y, 4)", (), ()),

@@ -1,7 +1,12 @@
 from operator_table import between, booleans, case, given, integers
 
-_KNOTS = "xp.asarray([-1.0, 0.0, 1.0], dtype=y.dtype) + y"
-_OFF_KNOTS = given([-1.5, -0.5, 0.4, 0.6, 1.5])
+
+def _interp(keywords, *inputs):
+    source = f"xp.interp(x, xp.asarray([-1.0, 0.0, 1.0], dtype=y.dtype) + y, z{keywords})"
+    between_points, shifts = given([-1.5, -0.5, 0.4, 0.6, 1.5]), between(-0.1, 0.1, (3,))
+    # Named as a reference, NumPy need not keep float32, which its interp doesn't.
+    return case(source, between_points, shifts, (3,), *inputs, reference=source)
+
 
 CASES = [
     case("xp.argmax(x), xp.argmin(x, keepdims=True)"),
@@ -17,15 +22,9 @@ CASES = [
     ),
     case("xp.isin(x, y)", integers(0, 5, (2, 3)), integers(0, 5, (2,))),
     case("xp.isin(x, y, invert=True)", integers(0, 40, (9,)), integers(0, 40, (4, 5))),
-    case(f"xp.interp(x, {_KNOTS}, z)", _OFF_KNOTS, between(-0.1, 0.1, (3,)), (3,)),
-    case(
-        f"xp.interp(x, {_KNOTS}, z, left=u, right=2.0)",
-        _OFF_KNOTS,
-        between(-0.1, 0.1, (3,)),
-        (3,),
-        (),
-    ),
-    case(f"xp.interp(x, {_KNOTS}, z, period=2.75)", _OFF_KNOTS, between(-0.1, 0.1, (3,)), (3,)),
+    _interp(""),
+    _interp(", left=u, right=2.0", ()),
+    _interp(", period=2.75"),
 ]
 
 NOTES = {"interp": "At a point, the slope of the line to its right; at the last, of the last line."}

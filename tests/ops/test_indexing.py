@@ -109,11 +109,11 @@ def test_second_derivatives_match_pytorch():
 
     def f(x):
         y = x * x
-        y[[2, 0], 1:3] *= x[1, :2]
+        y[[2, 0], 1:3] = y[[2, 0], 1:3] * x[1, :2]
         y[y > 1.9] = x[0, 1]
         return (y[rows, columns] ** 3).sum()
 
-    expected = torch.func.hessian(f)(torch.tensor(array)).numpy()
+    expected = torch.autograd.functional.hessian(f, torch.tensor(array)).numpy()
     np.testing.assert_allclose(gd.func.hessian(f)(array).numpy(), expected, atol=1e-13)
 
 

@@ -178,7 +178,7 @@ def linspace(
         raise ValueError(f"linspace: num can't be negative, got {num}.")
     if symbolic(num) or not (isinstance(start, Number) and isinstance(stop, Number)):
         return asarray(_linspace(start, stop, num, bool(endpoint)), dtype=dtype)
-    if dtype is None and np.iscomplexobj([start, stop]):
+    if dtype is None and (np.iscomplexobj(start) or np.iscomplexobj(stop)):
         dtype = as_tensor(1j).dtype
     with np.errstate(all="ignore"):
         values = np.linspace(start, stop, num, endpoint, dtype=dtypes.float_or_default(dtype))

@@ -56,6 +56,12 @@ def _flat_index(chosen: Selection) -> Tensor:
     return flat
 
 
+@operator
+def _index(key: Any, shape: Shape) -> Tensor:
+    """Check the indices of a key that selects nothing, which reading it has no need to."""
+    return _flat_index(keys.selection(key, shape))
+
+
 def _around(chosen: Selection) -> tuple[Shape, Shape, Shape]:
     """Return the sizes before the selected axes in the result, their own, and those after."""
     others = tuple(size for axis, size in enumerate(chosen.required) if axis not in chosen.axes)
@@ -130,7 +136,11 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if not keys.is_plain(key):
         items = keys.items_of(key)
         if any(keys.is_array(item) and (item.ndim or keys.is_mask(item)) for item in items):
-            return _getitem(x, _with_indices(items))
+            key = _with_indices(items)
+            result = _getitem(x, key)
+            if result.size == 0:
+                _index(key, x.shape)
+            return result
         # A tensor with no axes is an integer. The view keeps the value that it has now.
         key = tuple(as_tensor(i)._local()._alias() if keys.is_array(i) else i for i in items)
     result = _getitem(x, key)

@@ -19,7 +19,7 @@ def _wrapped(x: Tensor, xp: Tensor, fp: Tensor, period: Operand) -> tuple[Tensor
     """Bring everything into one period, and add a point beyond each of its ends."""
     if isinstance(period, int | float) and period == 0:
         raise ValueError("interp: the period can't be zero.")
-    period = abs(period)
+    period = abs(as_tensor(period, x.dtype))
     xp = remainder(xp, period)
     order = argsort(xp)
     xp, fp = take(xp, order), take(fp, order)

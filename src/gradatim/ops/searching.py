@@ -45,7 +45,7 @@ def values_of(x: Any, use: str) -> Array:
         if not any(n.op is INPUT or symbolic((n.shape, *n.params.values())) for n in nodes):
             return to_python(Graph((), tuple(lower([x._value])[0])))()[0]
     try:
-        return x._array(use)
+        return np.asarray(x._array(use))
     except TypeError:
         raise TypeError(
             f"{user_line()}: {use} gives a shape that depends on the values of a traced tensor "
