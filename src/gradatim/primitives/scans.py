@@ -13,7 +13,8 @@ from gradatim.ir.sizes import symbolic
 from gradatim.primitives.base import Labels, Primitive, Tangents
 from gradatim.primitives.elementwise import mul, total
 from gradatim.primitives.multilinear import LinearInRest
-from gradatim.primitives.structural import Linear, band, broadcast, concat, full, slice_, whole
+from gradatim.primitives.structural import Linear, broadcast, full
+from gradatim.primitives.windows import band, concat, slice_, whole
 
 __all__ = ["cumulative_prod", "cumulative_sum", "recurrence"]
 
