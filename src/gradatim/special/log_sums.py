@@ -1,0 +1,116 @@
+"""Sums of exponentials: `logsumexp` and `softmax`."""
+
+import math
+from typing import Any, NamedTuple
+
+from gradatim.core.operator import operator
+from gradatim.core.tensor import Tensor
+from gradatim.ops.arithmetic import abs, exp, log
+from gradatim.ops.comparison import where
+from gradatim.ops.elementary import log1p
+from gradatim.ops.operands import Axes, as_operands, cast, normal_axes
+from gradatim.ops.reduction import count, max, sum
+from gradatim.special.arguments import aligned_floats, real_floats
+
+
+class _Shifted(NamedTuple):
+    """Entries less the largest, which varies with them: any shift gives the same function.
+
+    An entry that dominates is then a constant zero, so no derivative has to take its share from 1.
+    """
+
+    entries: Tensor
+    largest: Tensor
+    #: Where an entry is above all the others.
+    alone: Tensor
+    #: One where no entry is, and otherwise zero.
+    tied: Tensor
+
+    def excess(self, terms: Tensor, axis: Axes) -> Tensor:
+        """Return the sum of `terms`, less the term that dominates or, in a tie, less one."""
+        return sum(where(self.alone, 0, terms), axis, keepdims=True) - self.tied
+
+
+def _shifted(x: Tensor, axis: Axes) -> _Shifted:
+    largest = max(x, axis, keepdims=True)
+    leads = x == largest
+    single = (sum(cast(leads, x.dtype), axis, keepdims=True) == 1) & (largest > -math.inf)
+    alone = leads & single
+    return _Shifted(where(alone, 0, x - largest), largest, alone, cast(~single, x.dtype))
+
+
+@operator
+def softmax(x: Tensor, axis: Axes = None) -> Tensor:
+    """Return `exp(x)`, scaled to add up to one over `axis`, or over all entries."""
+    x = real_floats("softmax", x)
+    if count("softmax", x, axis) == 0:
+        return x
+    terms = exp(_shifted(x, axis).entries)
+    return terms / sum(terms, axis, keepdims=True)
+
+
+@operator
+def log_softmax(x: Tensor, axis: Axes = None) -> Tensor:
+    """Return `log(softmax(x, axis))`, accurately where that is tiny or near one."""
+    x = real_floats("log_softmax", x)
+    if count("log_softmax", x, axis) == 0:
+        return x
+    shifted = _shifted(x, axis)
+    return shifted.entries - log1p(shifted.excess(exp(shifted.entries), axis))
+
+
+def _plain_sum(a: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
+    shifted = _shifted(a, axis)
+    largest = shifted.largest
+    rest = log1p(shifted.excess(exp(shifted.entries), axis))
+    result = where(abs(largest) == math.inf, largest, largest + rest)
+    return result, cast(largest > -math.inf, a.dtype)
+
+
+def _weighted_sum(a: Tensor, b: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
+    # With the weights' present sizes in the exponents, the largest term leads. A weight of zero
+    # leads nothing, but it still has a derivative.
+    absent = b == 0
+    size = where(absent, 1, abs(b)).detach()
+    exponents = a + log(size)
+    shifted = _shifted(where(absent, -math.inf, exponents), axis)
+    infinite = abs(shifted.largest) == math.inf
+    shift = where(infinite, 0, shifted.largest)
+    powers = exp(where(shifted.alone & ~infinite, 0, exponents - shift))
+    terms = where(absent & ~(powers < math.inf), 0, b / size * powers)
+    terms = where(infinite & (shifted.largest > 0) & (exponents < math.inf), 0, terms)
+    total = sum(terms, axis, keepdims=True)
+    lead = sum(where(shifted.alone, terms, 0), axis, keepdims=True) + shifted.tied
+    ratio = shifted.excess(terms, axis) / lead
+    near = (abs(ratio) < 0.5) & ~infinite
+    result = shift + where(near, log(abs(lead)) + log1p(ratio), log(abs(total)))
+    return result, cast(total > 0, a.dtype) - cast(total < 0, a.dtype)
+
+
+@operator
+def logsumexp(
+    a: Tensor,
+    axis: Axes = None,
+    b: Tensor | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+) -> Any:
+    """Return `log(sum(b * exp(a), axis))`, without overflow.
+
+    With `return_sign`, return the logarithm of the sum's magnitude, and its sign.
+    """
+    if b is None:
+        a = real_floats("logsumexp", a)
+    else:
+        a, b = aligned_floats("logsumexp", *as_operands(a, b))
+    if count("logsumexp", a, axis) == 0:
+        sign = sum(a, axis, keepdims=True).detach()
+        result = sign - math.inf
+    else:
+        result, sign = _plain_sum(a, axis) if b is None else _weighted_sum(a, b, axis)
+    if not keepdims:
+        axes = normal_axes("logsumexp", axis, a.ndim)
+        result, sign = result.squeeze(axes), sign.squeeze(axes)
+    if return_sign:
+        return result, where(result == result, sign, result).detach()
+    return result if b is None else where(sign < 0, result * math.nan, result)
