@@ -1,7 +1,58 @@
 """Networks."""
 
-from gradatim.nn import functional
-from gradatim.nn.layers import MLP, Linear
+from gradatim.nn import functional, init
+from gradatim.nn.convolution import Conv1d, Conv2d
+from gradatim.nn.layers import MLP, Embedding, FourierFeatures, Linear
 from gradatim.nn.module import Module, Parameter
+from gradatim.nn.normalization import BatchNorm, LayerNorm
+from gradatim.nn.sequential import Sequential
+from gradatim.nn.stateless import (
+    ELU,
+    GELU,
+    AvgPool2d,
+    Dropout,
+    Flatten,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    MaxPool2d,
+    Mish,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
 
-__all__ = ["MLP", "Linear", "Module", "Parameter", "functional"]
+__all__ = [
+    "ELU",
+    "GELU",
+    "MLP",
+    "AvgPool2d",
+    "BatchNorm",
+    "Conv1d",
+    "Conv2d",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "FourierFeatures",
+    "Identity",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSoftmax",
+    "MaxPool2d",
+    "Mish",
+    "Module",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "functional",
+    "init",
+]

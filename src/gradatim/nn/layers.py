@@ -9,36 +9,55 @@ from gradatim.core import dtypes
 from gradatim.core.context import eagerly
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
+from gradatim.ir import DType
+from gradatim.nn.functional import embedding
 from gradatim.nn.module import Module, Parameter
-from gradatim.ops.arithmetic import tanh
+from gradatim.ops.arithmetic import cos, sin, tanh
 from gradatim.ops.creation import zeros
+from gradatim.ops.manipulation import concat
 from gradatim.ops.operands import Operand
-from gradatim.random import uniform
+from gradatim.random import normal, uniform
+
+
+def check_sizes(name: str, *sizes: int) -> None:
+    if min(sizes, default=0) < 1:
+        raise ValueError(f"{name}: sizes must be at least 1, got {' and '.join(map(str, sizes))}.")
+
+
+def layer_input(layer: Module, x: Operand, dtype: DType) -> Tensor:
+    """Return `x` in the layer's `dtype`. A float of another dtype is a mistake, and raises."""
+    x = as_tensor(x)
+    if x.dtype == dtype:
+        return x
+    if x.dtype.kind in "fc":
+        raise TypeError(
+            f"{type(layer).__name__}: the input is {x.dtype} and the layer {dtype}. Convert the "
+            f"input with astype, or make the layer with dtype='{x.dtype}'."
+        )
+    return as_tensor(x, dtype)
+
+
+def _features(layer: Module, x: Operand, weight: Tensor) -> Tensor:
+    x = layer_input(layer, x, weight.dtype)
+    if x.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"{type(layer).__name__}: expected {weight.shape[1]} features, got the shape {x.shape}."
+        )
+    return x
 
 
 class Linear(Module):
     """`x @ weight.T + bias`. The weight, of shape (n_out, n_in), starts Glorot-uniform."""
 
     def __init__(self, n_in: int, n_out: int, bias: bool = True, *, dtype: Any = None) -> None:
-        if n_in < 1 or n_out < 1:
-            raise ValueError(f"Linear: sizes must be at least 1, got {n_in} and {n_out}.")
+        check_sizes("Linear", n_in, n_out)
         dtype, limit = dtypes.float_or_default(dtype), math.sqrt(6 / (n_in + n_out))
         with eagerly():
             self.weight = Parameter(uniform(-limit, limit, (n_out, n_in), dtype))
             self.bias = Parameter(zeros(n_out, dtype)) if bias else None
 
     def forward(self, x: Operand) -> Tensor:
-        x, weight = as_tensor(x), self.weight
-        if x.dtype.kind == "f" and x.dtype != weight.dtype:
-            raise TypeError(
-                f"Linear: the input is {x.dtype} and the layer {weight.dtype}. Convert the input "
-                f"with astype, or make the layer with dtype='{x.dtype}'."
-            )
-        if x.shape[-1:] != weight.shape[1:]:
-            raise ValueError(
-                f"Linear: expected {weight.shape[1]} features, got the shape {x.shape}."
-            )
-        y = as_tensor(x, weight.dtype) @ weight.T
+        y = _features(self, x, self.weight) @ self.weight.T
         return y if self.bias is None else y + self.bias
 
 
@@ -64,3 +83,60 @@ class MLP(Module):
             x = self.activation(layer(x))
         result: Tensor = self.layers[-1](x)
         return result
+
+
+class FourierFeatures(Module):
+    """The sines, then the cosines, of `2π x @ frequencies.T`: `n_out` features in all.
+
+    The `n_out / 2` frequencies are normal, with the deviation `scale`, and fixed unless `trainable`.
+    """
+
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        n_in: int,
+        n_out: int,
+        scale: float = 1.0,
+        *,
+        trainable: bool = False,
+        dtype: Any = None,
+    ) -> None:
+        check_sizes("FourierFeatures", n_in, n_out)
+        if n_out % 2:
+            raise ValueError(
+                f"FourierFeatures: sines and cosines come in pairs, so n_out must be even, not {n_out}."
+            )
+        with eagerly():
+            frequencies = normal(0, scale, (n_out // 2, n_in), dtype)
+        if trainable:
+            self.frequencies = Parameter(frequencies)
+        else:
+            self.register_buffer("frequencies", frequencies)
+
+    def forward(self, x: Operand) -> Tensor:
+        angles = _features(self, x, self.frequencies) @ (2 * math.pi * self.frequencies).T
+        return concat([sin(angles), cos(angles)], axis=-1)
+
+
+class Embedding(Module):
+    """A table of vectors, which start standard normal. Row `padding_idx` stays zero."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        check_sizes("Embedding", num_embeddings, embedding_dim)
+        with eagerly():
+            weight = normal(0, 1, (num_embeddings, embedding_dim), dtype)
+            if padding_idx is not None:
+                weight[padding_idx] = 0
+        self.weight = Parameter(weight)
+        self.padding_idx = padding_idx
+
+    def forward(self, indices: Any) -> Tensor:
+        return embedding(indices, self.weight, self.padding_idx)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -59,10 +59,7 @@ class Module(Stateful):
             seen.add(id(value))
             if isinstance(value, Module | Parameter):
                 yield name, value
-            if not isinstance(value, Parameter):
-                inside = vars(value) if isinstance(value, Module) else value
-                items = inside.items() if isinstance(inside, dict) else enumerate(inside)
-                pending += reversed([(_dotted(name, key), item) for key, item in items])
+            pending += reversed([(_dotted(name, key), item) for key, item in _inside(value)])
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Return each parameter in attributes, lists, tuples and dicts, with its name, once."""
@@ -72,12 +69,16 @@ class Module(Stateful):
         """Return the parameters, in the order of `named_parameters`."""
         return [parameter for _, parameter in self.named_parameters()]
 
+    def modules(self) -> list[Module]:
+        """Return this module and each one inside it, once."""
+        return [value for _, value in self._members() if isinstance(value, Module)]
+
     def register_buffer(self, name: str, tensor: Any) -> None:
         """Keep a copy of `tensor` as the attribute `name`: state that is saved but not trained."""
         if isinstance(tensor, Tensor) and tensor._home is not None:
             tensor = tensor._home.concrete(tensor)
         with eagerly():
-            setattr(self, name, to_tensor(tensor))
+            setattr(self, name, None if tensor is None else to_tensor(tensor))
         self._buffer_names = tuple(dict.fromkeys([*self._buffer_names, name]))
 
     def _state(self) -> dict[str, Tensor]:
@@ -85,39 +86,75 @@ class Module(Stateful):
         for name, value in self._members():
             if isinstance(value, Parameter):
                 state[name] = value
-            else:
-                state |= {_dotted(name, key): getattr(value, key) for key in value._buffer_names}
+                continue
+            for key in value._buffer_names:
+                buffer = getattr(value, key, None)
+                if isinstance(buffer, Tensor):
+                    state[_dotted(name, key)] = buffer
+                elif buffer is not None:
+                    raise TypeError(
+                        f"The buffer {_dotted(name, key)} has been replaced by a "
+                        f"{type(buffer).__name__}. Write to it with copy_, or assign a tensor."
+                    )
         return state
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return the present value of each parameter and buffer, by name."""
         return {name: tensor.detach() for name, tensor in self._state().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take the values in `state`. If any name or shape doesn't fit, nothing changes."""
+    def _reached_by(self, name: object) -> object:
+        """Return what a dotted name leads to, or `None`."""
+        value: object = self
+        for part in str(name).split("."):
+            value = {str(key): item for key, item in _inside(value)}.get(part)
+        return value
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Take the values in `state`. If any name or shape doesn't fit, nothing changes.
+
+        A shared tensor may go by any of its names. Unless `strict`, names may be missing or unknown.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict, got {type(state).__name__}.")
         own = self._state()
-        problems = [f"{name} is missing" for name in own if name not in state]
-        problems += [f"{name} is unknown" for name in state if name not in own]
-        problems += [
-            f"{name} has the shape {np.shape(state[name])}, not {tensor.shape}"
-            for name, tensor in own.items()
-            if name in state and tuple(np.shape(state[name])) != tensor.shape
-        ]
+        names = {id(tensor): name for name, tensor in own.items()}
+        targets = {
+            key: key if key in own else names.get(id(self._reached_by(key))) for key in state
+        }
+        found = set(targets.values())
+        problems = [f"{name} is missing" for name in own if strict and name not in found]
+        problems += [f"{key} is unknown" for key, name in targets.items() if strict and not name]
+        values: dict[str, Tensor] = {}
+        for key, name in targets.items():
+            if name is None:
+                continue
+            try:
+                value = as_tensor(state[key], own[name].dtype)
+            except (TypeError, ValueError):
+                problems.append(f"{key} is no array of {own[name].dtype}")
+                continue
+            if value.shape != own[name].shape:
+                problems.append(f"{key} has the shape {value.shape}, not {own[name].shape}")
+            elif values.setdefault(name, value) is not value and not _equal(values[name], value):
+                problems.append(f"{name} is shared, and has another value as {key}")
         if problems:
             raise ValueError(
                 f"load_state_dict: this is not the state of this {type(self).__name__}: "
                 f"{'; '.join(problems)}."
             )
-        values = {name: as_tensor(state[name], tensor.dtype) for name, tensor in own.items()}
         with no_grad():
-            for name, tensor in own.items():
-                tensor.copy_(values[name])
+            for name, value in values.items():
+                own[name].copy_(value)
+
+    def zero_grad(self) -> None:
+        """Set `.grad` of each parameter to `None`."""
+        for parameter in self.parameters():
+            parameter.clear_grad()
 
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all inside it."""
-        for _, member in list(self._members()):
-            if isinstance(member, Module):
-                member.training = mode
+        for module in self.modules():
+            module.training = mode
         return self
 
     def eval(self) -> Self:
@@ -127,3 +164,14 @@ class Module(Stateful):
 
 def _dotted(prefix: str, key: object) -> str:
     return f"{prefix}.{key}" if prefix else str(key)
+
+
+def _inside(value: object) -> Iterable[tuple[object, Any]]:
+    inside = vars(value) if isinstance(value, Module) else value
+    if isinstance(inside, dict):
+        return inside.items()
+    return enumerate(inside) if isinstance(inside, list | tuple) else ()
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    return np.array_equal(a.numpy(), b.numpy(), equal_nan=True)

@@ -14,15 +14,33 @@ from gradatim.nn.functional.activations import (
     softplus,
     tanh,
 )
+from gradatim.nn.functional.convolution import conv1d, conv2d
+from gradatim.nn.functional.dense import dropout, embedding, linear, scaled_dot_product_attention
+from gradatim.nn.functional.losses import cross_entropy, l1_loss, mse_loss
+from gradatim.nn.functional.normalization import batch_norm, layer_norm
+from gradatim.nn.functional.pooling import avg_pool2d, max_pool2d
 
 __all__ = [
+    "avg_pool2d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "cross_entropy",
+    "dropout",
     "elu",
+    "embedding",
     "gelu",
+    "l1_loss",
+    "layer_norm",
     "leaky_relu",
+    "linear",
     "log_softmax",
     "logsigmoid",
+    "max_pool2d",
     "mish",
+    "mse_loss",
     "relu",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 
-from gradatim import primitives as p
-from gradatim import special
+from gradatim import primitives as p, special
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
