@@ -88,7 +88,7 @@ class MLP(Module):
 class FourierFeatures(Module):
     """The sines, then the cosines, of `2π x @ frequencies.T`: `n_out` features in all.
 
-    The `n_out / 2` frequencies are normal, with the deviation `scale`, and fixed unless `trainable`.
+    The `n_out / 2` frequencies are normal, of deviation `scale`, and fixed unless `trainable`.
     """
 
     frequencies: Tensor
@@ -105,7 +105,7 @@ class FourierFeatures(Module):
         check_sizes("FourierFeatures", n_in, n_out)
         if n_out % 2:
             raise ValueError(
-                f"FourierFeatures: sines and cosines come in pairs, so n_out must be even, not {n_out}."
+                f"FourierFeatures: n_out must be even, half sines and half cosines, got {n_out}."
             )
         with eagerly():
             frequencies = normal(0, scale, (n_out // 2, n_in), dtype)

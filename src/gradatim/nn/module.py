@@ -112,7 +112,7 @@ class Module(Stateful):
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Take the values in `state`. If any name or shape doesn't fit, nothing changes.
 
-        A shared tensor may go by any of its names. Unless `strict`, names may be missing or unknown.
+        A shared tensor may go by any of its names. Unless `strict`, names need not match.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state).__name__}.")

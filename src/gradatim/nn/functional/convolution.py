@@ -44,7 +44,7 @@ def _convolve(
     if weight.ndim != axes + 2 or 0 in weight.shape[2:] or groups < 1 or len(weight) % groups:
         raise ValueError(
             f"{name}: the weight must be (out_channels, in_channels / groups) and {axes} kernel "
-            f"sizes, with out_channels a multiple of groups. Got {weight.shape} and {groups} groups."
+            f"sizes, with out_channels a multiple of groups. Got {weight.shape} and {groups}."
         )
     moves = slidings(name, weight.shape[2:], *movement)
     check_images(name, x, moves)

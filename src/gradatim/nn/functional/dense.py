@@ -121,7 +121,7 @@ def _attention_weights(
         )
     if mask.dtype.kind not in "bf":
         raise TypeError(
-            f"scaled_dot_product_attention: the mask must hold booleans or floats, not {mask.dtype}."
+            f"scaled_dot_product_attention: the mask must be boolean or float, not {mask.dtype}."
         )
     boolean = mask.dtype.kind == "b"
     scores = where(mask, scores, -math.inf) if boolean else scores + cast(mask, scores.dtype)

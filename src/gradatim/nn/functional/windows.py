@@ -19,7 +19,7 @@ def per_axis(name: str, what: str, value: Sizes, axes: int, least: int = 1) -> t
     sizes = normal_shape(name, value)
     if len(sizes) not in (1, axes) or min(sizes) < least:
         raise ValueError(
-            f"{name}: {what} must be an integer of at least {least}, or {axes} of them, got {value}."
+            f"{name}: {what} must be 1 or {axes} integers of at least {least}, got {value}."
         )
     return sizes * (axes // len(sizes))
 
