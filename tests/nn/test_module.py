@@ -100,3 +100,22 @@ def test_a_layer_made_while_tracing_has_real_parameters():
 def test_a_layer_refuses_an_input_that_does_not_fit(x, error, message):
     with pytest.raises(error, match=message):
         gd.nn.Linear(2, 3)(x)
+
+
+def test_a_shared_parameter_loads_by_any_of_its_names():
+    model = Nested()
+    state = model.state_dict() | {"more.0.weight": np.ones((3, 2))}
+    with pytest.raises(ValueError, match=r"first.weight is shared.*more.0.weight"):
+        model.load_state_dict(state)
+    del state["first.weight"]
+    model.load_state_dict(state)
+    assert model.first.weight.numpy().sum() == 6
+
+
+def test_a_part_of_a_state_loads_unless_strict():
+    model = Nested()
+    with pytest.raises(ValueError, match="shift is no array of float64"):
+        model.load_state_dict({"scale": 5.0, "shift": "text"}, strict=False)
+    assert model.scale.item() == 2
+    model.load_state_dict({"scale": 5.0, "extra": 1}, strict=False)
+    assert model.scale.item() == 5

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler import vector_math
 from gradatim.compiler.builder import Value
 from gradatim.compiler.scipy_calls import each_lane
+from gradatim.compiler.vector_exponentials import log1p
+from gradatim.compiler.vector_math import bounded, exp, hyperbolic_parts, log, polynomial, sin
 from gradatim.ir import Op
 from gradatim.primitives import closed_forms
 
@@ -56,49 +57,45 @@ _LARGEST_DIRECT = 0.875
 
 
 def _clip(x: Value, low: float, high: float | None) -> Value:
-    # Written so that NaN passes both bounds.
-    x = x.compare("olt", low).select(x.like(low), x)
-    return x if high is None else x.compare("ogt", high).select(x.like(high), x)
+    return (x < low).select(x.like(low), x) if high is None else bounded(x, low, high)
 
 
 def _tail(x: Value, rate: float) -> Value:
     """Return erfc(|x| √(rate / 2)), where `rate` is a power of two."""
     x = _clip(x, -closed_forms.GAUSSIAN_REACH, closed_forms.GAUSSIAN_REACH)
-    square, size = x * x, x.intrinsic("fabs")
+    square, size = x * x, abs(x)
     # The same exponential as in the derivatives, which share it. It would magnify the rounding
     # error of the square, so that is put back.
-    bell = vector_math.exp(square * (-rate / 2))
+    bell = exp(square * (-rate / 2))
     lost = x.intrinsic("fma", x, -square) * (rate / 2)
     fits, stretch = _FITS[x.element], math.sqrt(rate / 2)
     above = [c * stretch**k for k, c in enumerate(fits.numerator, 1)]
     below = [c * stretch**k for k, c in enumerate(fits.denominator)]
-    ratio = vector_math._polynomial(size, above) / vector_math._polynomial(size, below)
-    return (bell - bell * lost) / (
-        size * math.sqrt(math.pi * rate / 2) + (x.like(1) - size * ratio)
-    )
+    ratio = polynomial(size, above) / polynomial(size, below)
+    return (bell - bell * lost) / (size * math.sqrt(math.pi * rate / 2) + (1 - size * ratio))
 
 
 def _erf(x: Value) -> Value:
-    near = x * vector_math._polynomial(x * x, _FITS[x.element].erf) + x
-    far = (x.like(1) - _tail(x, 2.0)).intrinsic("copysign", x)
-    return x.intrinsic("fabs").compare("olt", _LARGEST_DIRECT).select(near, far)
+    near = x * polynomial(x * x, _FITS[x.element].erf) + x
+    far = (1 - _tail(x, 2.0)).intrinsic("copysign", x)
+    return (abs(x) < _LARGEST_DIRECT).select(near, far)
 
 
 def _erfc(x: Value) -> Value:
     tail = _tail(x, 2.0)
-    return x.compare("olt", 0).select(x.like(2) - tail, tail)
+    return (x < 0).select(2 - tail, tail)
 
 
 def _ndtr(x: Value) -> Value:
     tail = _tail(x, 1.0) * 0.5
-    return x.compare("olt", 0).select(tail, x.like(1) - tail)
+    return (x < 0).select(tail, 1 - tail)
 
 
 def _silu(x: Value, order: int) -> Value:
     # One exponential serves all the orders.
-    four_e, difference, reciprocal = vector_math._hyperbolic_parts(x * 0.5)
+    four_e, difference, reciprocal = hyperbolic_parts(x, 1)
     smaller, reach = four_e * 0.25 * reciprocal, closed_forms.LOGISTIC_REACH
-    logistic = x.compare("olt", 0).select(smaller, reciprocal)
+    logistic = (x < 0).select(smaller, reciprocal)
     if order == 0:
         return _clip(x, -reach, None) * logistic
     half_tanh = (difference * reciprocal).intrinsic("copysign", x)
@@ -109,13 +106,10 @@ def _silu(x: Value, order: int) -> Value:
 
 #: What the closed forms ask of a namespace.
 _VECTORS = SimpleNamespace(
-    abs=lambda x: x.intrinsic("fabs"),
     clip=_clip,
-    exp=vector_math.exp,
-    less=lambda x, y: x.compare("olt", y),
-    reciprocal=lambda x: x.like(1) / x,
+    exp=exp,
     round=lambda x: x.intrinsic("rint"),
-    sin=vector_math.sin,
+    sin=sin,
     special=SimpleNamespace(erf=_erf, ndtr=_ndtr),
     where=Value.select,
 )
@@ -143,12 +137,10 @@ def _bessel(kind: str, x: Value, order: int) -> Value:
 
 def _logit(x: Value) -> Value:
     # log(larger / smaller), where the difference of the two is exact if it is small.
-    other, difference = x.like(1) - x, x * 2 - 1
-    smaller = x.compare("olt", 0.5).select(x, other)
-    ratio = difference.intrinsic("fabs") / smaller
-    size = ratio.compare("oeq", math.inf).select(
-        -vector_math.log(smaller), vector_math.log1p(ratio)
-    )
+    other, difference = 1 - x, x * 2 - 1
+    smaller = (x < 0.5).select(x, other)
+    ratio = abs(difference) / smaller
+    size = ratio.compare("oeq", math.inf).select(-log(smaller), log1p(ratio))
     return x.compare("oeq", 0).select(x.like(-math.inf), size.intrinsic("copysign", difference))
 
 
@@ -169,6 +161,6 @@ SPECIAL_FUNCTIONS: dict[Op, Callable[..., Value]] = {
     p.bessel_j: _in_double(functools.partial(_bessel, "j")),
     p.logit: _logit,
     p.xdivy: lambda x, y: _unless_zero(x, y, x / y),
-    p.xlogy: lambda x, y: _unless_zero(x, y, x * vector_math.log(y)),
-    p.xlog1py: lambda x, y: _unless_zero(x, y, x * vector_math.log1p(y)),
+    p.xlogy: lambda x, y: _unless_zero(x, y, x * log(y)),
+    p.xlog1py: lambda x, y: _unless_zero(x, y, x * log1p(y)),
 }

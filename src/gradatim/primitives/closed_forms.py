@@ -1,6 +1,6 @@
 """Derivatives of special functions, each written once for NumPy, other engines and native code.
 
-`xp` is a namespace like `gradatim`. Numbers stand to the right of arrays, as native values need.
+`xp` is a namespace like `gradatim`.
 """
 
 import functools
@@ -101,11 +101,11 @@ def _power(x: Any, exponent: int) -> Any:
     return result
 
 
-def _hurwitz_zeta(xp: Any, s: int, x: Any) -> Any:
+def _hurwitz_zeta(s: int, x: Any) -> Any:
     """Return the sum of (x + k)⁻ˢ over k ≥ 0, for x ≥ 0, by Euler and Maclaurin's formula."""
     count = 10 + s
-    first = [_power(xp.reciprocal(x + k), s) for k in reversed(range(count))]
-    step = xp.reciprocal(x + count)
+    first = [_power(1 / (x + k), s) for k in reversed(range(count))]
+    step = 1 / (x + count)
     series = [b * math.comb(s + 2 * k - 2, 2 * k) / (s - 1) for k, b in enumerate(_BERNOULLI, 1)]
     rest = (step * _horner(step * step, series) + 0.5) * step + 1 / (s - 1)
     return sum(first, rest * _power(step, s - 1))
@@ -113,12 +113,12 @@ def _hurwitz_zeta(xp: Any, s: int, x: Any) -> Any:
 
 def polygamma(xp: Any, x: Any, order: int) -> Any:
     """Return a derivative of the digamma function, from the first on, in double precision."""
-    reflected = xp.less(x, 0)
-    near = _hurwitz_zeta(xp, order + 1, xp.where(reflected, -x + 1, x))
+    reflected = x < 0
+    near = _hurwitz_zeta(order + 1, xp.where(reflected, 1 - x, x))
     # The sum over all the integers is a derivative of the cotangent. Both of its parts are sines
     # of exact differences, so that they vanish where they should.
     offset = x - xp.round(x)
-    cotangent = xp.sin((-xp.abs(offset) + 0.5) * math.pi) / xp.sin(offset * math.pi) * math.pi
+    cotangent = xp.sin((0.5 - abs(offset)) * math.pi) / xp.sin(offset * math.pi) * math.pi
     whole = _horner(cotangent, _cotangent_coefficients(order))
     zeta = xp.where(reflected, whole - near if order % 2 else whole + near, near)
     factorial = float(math.factorial(order)) if order <= 170 else math.inf

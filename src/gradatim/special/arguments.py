@@ -3,15 +3,16 @@
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
+from gradatim.ops.applying import require_kinds
 from gradatim.ops.operands import Operand, aligned, cast
 
 
 def real_floats(name: str, x: Operand) -> Tensor:
     """Return `x` as floats, in the body of an operator. Integers take the default dtype."""
     x = as_tensor(x)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name}: expected real numbers, got {x.dtype}. Take real or abs first.")
-    return cast(x, dtypes.inexact(x.dtype))
+    x = cast(x, dtypes.inexact(x.dtype))
+    require_kinds(name, x, "f")
+    return x
 
 
 def aligned_floats(name: str, *operands: Tensor) -> list[Tensor]:
