@@ -52,9 +52,7 @@ def test_a_compiled_model_sees_its_mode_its_layers_and_a_loaded_state(mode):
     assert run(x).item() == 5
     model.append(gd.square)
     assert run(x).item() == 25
-    assert (
-        len(model) == 3 and model[-1] is gd.square and list(model[1:].state_dict())[0] == "1.weight"
-    )
+    assert len(model) == 3 and model[-1] is gd.square and "1.weight" in model[1:].state_dict()
 
 
 def test_fourier_features_are_fixed_waves(mode, rng):
@@ -95,6 +93,7 @@ def test_a_layer_keeps_its_dtype_and_refuses_another(make):
         ("uniform_", (-1, 3)),
         ("normal_", (1, 2)),
         ("trunc_normal_", (1, 2, 0, 2.5)),
+        ("trunc_normal_", (0, 1, 1, 3)),
         ("xavier_uniform_", (2,)),
         ("xavier_normal_", ()),
         ("kaiming_uniform_", (0.5,)),

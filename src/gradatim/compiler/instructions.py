@@ -17,6 +17,7 @@ from gradatim.compiler import (
     vector_steps,
 )
 from gradatim.compiler.builder import Value, element_type
+from gradatim.compiler.special_math import SPECIAL_FUNCTIONS
 from gradatim.ir import Array, DType, Node, Op, Type
 
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
@@ -157,6 +158,7 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.over_squares: as_spelled(p.over_squares),
     p.sinc: as_spelled(p.sinc),
     p.power_term: as_spelled(p.power_term),
+    **{op: Instruction(emit, costly=True) for op, emit in SPECIAL_FUNCTIONS.items()},
 }
 
 

@@ -108,6 +108,7 @@ def _silu(x: Value, order: int) -> Value:
 _VECTORS = SimpleNamespace(
     clip=_clip,
     exp=exp,
+    ones_like=lambda x: x.like(1),
     round=lambda x: x.intrinsic("rint"),
     sin=sin,
     special=SimpleNamespace(erf=_erf, ndtr=_ndtr),
@@ -160,7 +161,7 @@ SPECIAL_FUNCTIONS: dict[Op, Callable[..., Value]] = {
     p.bessel_i: _in_double(functools.partial(_bessel, "i")),
     p.bessel_j: _in_double(functools.partial(_bessel, "j")),
     p.logit: _logit,
-    p.xdivy: lambda x, y: _unless_zero(x, y, x / y),
+    p.over_power: functools.partial(closed_forms.over_power, _VECTORS),
     p.xlogy: lambda x, y: _unless_zero(x, y, x * log(y)),
     p.xlog1py: lambda x, y: _unless_zero(x, y, x * log1p(y)),
 }

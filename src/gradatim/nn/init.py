@@ -93,9 +93,8 @@ def dirac_(tensor: T, groups: int = 1) -> T:
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: {groups} groups don't divide {outputs} channels.")
     values = np.zeros(tensor.shape)
-    values[..., *[size // 2 for size in kernel]] = np.tile(
-        np.eye(outputs // groups, inputs), (groups, 1)
-    )
+    centre: tuple[Any, ...] = (..., *[size // 2 for size in kernel])
+    values[centre] = np.tile(np.eye(outputs // groups, inputs), (groups, 1))
     return _filled(tensor, lambda: values)
 
 
@@ -117,10 +116,14 @@ def trunc_normal_(
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, got {a}, {b} and {std}.")
 
     def draw() -> Any:
-        from scipy.stats import truncnorm
+        from scipy.special import log_ndtr, ndtri_exp
 
-        levels = uniform(0, 1, tensor.shape, "float64").numpy()
-        return truncnorm.ppf(levels, (a - mean) / std, (b - mean) / std, mean, std)
+        # Probabilities keep their digits in the left tail, and as logarithms.
+        unit = -std if a > mean else std
+        first, last = log_ndtr((a - mean) / unit), log_ndtr((b - mean) / unit)
+        share = uniform(2.0**-60, 1, tensor.shape, "float64").numpy()
+        level = np.logaddexp(first + np.log1p(-share), last + np.log(share))
+        return np.clip(mean + unit * ndtri_exp(level), a, b)
 
     return _filled(tensor, draw)
 

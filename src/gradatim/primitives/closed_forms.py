@@ -123,3 +123,9 @@ def polygamma(xp: Any, x: Any, order: int) -> Any:
     zeta = xp.where(reflected, whole - near if order % 2 else whole + near, near)
     factorial = float(math.factorial(order)) if order <= 170 else math.inf
     return zeta * (factorial if order % 2 else -factorial)
+
+
+def over_power(xp: Any, x: Any, y: Any, order: int) -> Any:
+    """Return x / y ** order, in which 0 / 0 is zero. The power alone might underflow."""
+    y = xp.where((abs(x) <= 0) & (y <= 0), xp.ones_like(y), y)
+    return functools.reduce(lambda quotient, _: quotient / y, range(order), x)

@@ -40,9 +40,9 @@ __all__ = [
     "gelu",
     "logit",
     "ndtr",
+    "over_power",
     "polygamma",
     "silu",
-    "xdivy",
     "xlog1py",
     "xlogy",
 ]
@@ -67,6 +67,8 @@ class _NumPy:
 
 
 _NUMPY = _NumPy()
+# The closed forms grow with the order, which may come from a file.
+_HIGHEST_ORDER = 10_000
 
 
 class _Special(Elementwise):
@@ -88,9 +90,21 @@ class _Family(_Special):
         super().__init__(name, formula, slope or (lambda x, y, order: self(x, order=order + 1)))
 
     def result_type(self, x: Type, *, order: int) -> Type:
-        if order < 0:
-            raise ValueError(f"{self.name}: the order must not be negative, got {order}.")
+        _check_order(self.name, order)
         return super().result_type(x)
+
+
+class _OverPower(_Special):
+    """x / y ** order."""
+
+    def result_type(self, x: Type, y: Type, *, order: int) -> Type:
+        _check_order(self.name, order)
+        return super().result_type(x, y)
+
+
+def _check_order(name: str, order: int) -> None:
+    if not 0 <= order <= _HIGHEST_ORDER:
+        raise ValueError(f"{name}: the order must be from 0 to {_HIGHEST_ORDER}, got {order}.")
 
 
 def _named(name: str) -> Callable[..., Any]:
@@ -150,13 +164,18 @@ bessel_i = _Family("bessel_i", _bessel("i"), _slope_of_i)
 bessel_j = _Family("bessel_j", _bessel("j"), _slope_of_j)
 
 #: These three are zero where x is, for any y but NaN, and so are their derivatives for y.
-xdivy: Elementwise = _Special(
-    "xdivy",
-    lambda xp, x, y: x / xp.where((x == 0) & (y == 0), xp.ones_like(y), y),
-    lambda x, y, z: reciprocal(y),
-    lambda x, y, z: neg(xdivy(z, y)),
+over_power: Elementwise = _OverPower(
+    "over_power",
+    closed_forms.over_power,
+    lambda x, y, z, order: over_power(full(x.type, 1), y, order=order),
+    lambda x, y, z, order: scale(over_power(x, y, order=order + 1), -order),
 )
-xlogy = _Special("xlogy", _named("xlogy"), lambda x, y, z: log(y), lambda x, y, z: xdivy(x, y))
+xlogy = _Special(
+    "xlogy", _named("xlogy"), lambda x, y, z: log(y), lambda x, y, z: over_power(x, y, order=1)
+)
 xlog1py = _Special(
-    "xlog1py", _named("xlog1py"), lambda x, y, z: log1p(y), lambda x, y, z: xdivy(x, shift(y, 1))
+    "xlog1py",
+    _named("xlog1py"),
+    lambda x, y, z: log1p(y),
+    lambda x, y, z: over_power(x, shift(y, 1), order=1),
 )

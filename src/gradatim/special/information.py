@@ -7,6 +7,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
+from gradatim.ops.arithmetic import log
 from gradatim.ops.comparison import where
 from gradatim.ops.operands import binary, unary
 from gradatim.special.arguments import aligned_floats, real_floats
@@ -56,7 +57,7 @@ def rel_entr(x: Tensor, y: Tensor, /) -> Tensor:
     ratio, limits = x / y, np.finfo(x.dtype)
     near = (ratio > 0.5) & (ratio < 2)
     representable = (ratio > float(limits.tiny)) & (ratio < math.inf)
-    apart = xlogy(x, x) - xlogy(x, y)
+    apart = where(x == 0, xlogy(x, x) - xlogy(x, y), x * (log(x) - log(y)))
     far = where(representable, xlogy(x, ratio), apart)
     value = where(near, xlog1py(x, (x - y) / y), far)
     return where(((x < 0) | (y < 0)) & (x == x) & (y == y), math.inf, value)
