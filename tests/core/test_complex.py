@@ -106,3 +106,13 @@ def test_a_traced_float_stays_a_scalar_when_it_turns_complex(mode):
 def test_large_complex_work_gives_numpys_values(mode):
     z = np.tile(Z, (4096, 1))
     assert_allclose(mode(lambda z: gd.tanh(z.real) * z + z.imag)(z), np.tanh(z.real) * z + z.imag)
+
+
+def test_polar_form_has_pytorchs_gradient_at_the_origin_too(mode):
+    def loss(xp, z):
+        return xp.sum(xp.angle(z) + xp.abs(z) ** 3)
+
+    points = np.append(Z, 0)
+    z = torch.tensor(points, requires_grad=True)
+    found = mode(gd.func.grad(lambda z: loss(gd, z)))(points)
+    assert_allclose(found, torch.autograd.grad(loss(torch, z), z)[0].resolve_conj().numpy())

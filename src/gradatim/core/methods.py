@@ -91,6 +91,12 @@ class Methods:
 
     __hash__ = object.__hash__
 
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
     abs = _method("abs")
     all = _method("all")
     any = _method("any")
@@ -98,26 +104,43 @@ class Methods:
     argmin = _method("argmin")
     argsort = _method("argsort")
     astype = _method("astype")
+    broadcast_to = _method("broadcast_to")
+    ceil = _method("ceil")
     clip = _method("clip")
     conj = conjugate = _method("conj")
     cos = _method("cos")
+    cosh = _method("cosh")
     cumprod = _method("cumprod")
     cumsum = _method("cumsum")
     detach = _method("detach")
     diagonal = _method("diagonal")
     dot = _method("dot")
     exp = _method("exp")
+    expand_dims = _method("expand_dims")
+    expm1 = _method("expm1")
+    flip = _method("flip")
+    floor = _method("floor")
+    isfinite = _method("isfinite")
+    isinf = _method("isinf")
+    isnan = _method("isnan")
     log = _method("log")
+    log1p = _method("log1p")
     matmul = _method("matmul")
     max = _method("max")
     mean = _method("mean")
     min = _method("min")
+    nonzero: Callable[..., Any] = _method("nonzero")
     pow = _method("pow")
     prod = _method("prod")
     ravel = _method("ravel")
+    reciprocal = _method("reciprocal")
     repeat = _method("repeat")
     round = _method("round")
+    searchsorted = _method("searchsorted")
+    sign = _method("sign")
     sin = _method("sin")
+    sinh = _method("sinh")
+    split: Callable[..., Any] = _method("split")
     sqrt = _method("sqrt")
     square = _method("square")
     squeeze = _method("squeeze")
@@ -125,13 +148,16 @@ class Methods:
     sum = _method("sum")
     swapaxes = _method("swapaxes")
     take = _method("take")
+    tan = _method("tan")
     tanh = _method("tanh")
+    tile = _method("tile")
     trace = _method("trace")
     var = _method("var")
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
         """Return `gd.reshape` of this tensor. The sizes may be given apart."""
-        result: Tensor = table.reshape(self, shape[0] if len(shape) == 1 else shape)
+        sizes = shape[0] if len(shape) == 1 else shape or options.pop("shape", ())
+        result: Tensor = table.reshape(self, sizes, **options)
         return result
 
     def transpose(self, *axes: Any) -> Tensor:

@@ -50,6 +50,8 @@ class Counterparts:
         for theirs, name in _MIRRORS.items():
             module = sys.modules[name]
             mirrors[theirs] = {name: getattr(module, name) for name in module.__all__}
+        # SciPy has ufuncs of its own for a few of NumPy's functions, such as log1p.
+        mirrors["scipy.special"] = {**self._operators, **mirrors["scipy.special"]}
         for theirs, ours in mirrors.items():
             members = vars(sys.modules[theirs]) if theirs in sys.modules else {}
             names = [_SYNONYMS.get(name, name) for name, f in members.items() if f is function]
@@ -66,8 +68,8 @@ class Counterparts:
                 f"np.{ufunc.__name__}.at can't write to a tensor. Assign to it instead."
             )
         ours = self._of(ufunc)
-        if ours and method == "__call__" and not kwargs:
-            return ours(*args)
+        if ours and method == "__call__" and (not kwargs or _takes(ours, args, kwargs)):
+            return ours(*args, **kwargs)
         if ours and method == "outer" and not kwargs:
             a, b = map(as_tensor, args)
             return ours(a.reshape(a.shape + (1,) * b.ndim), b)
@@ -91,32 +93,37 @@ class Counterparts:
             name = function.__name__
             raise TypeError(f"np.{name} can't write to a tensor. Assign to it instead.")
         ours = self._of(function)
-        call = ours and _translated(function, ours, args, kwargs)
-        return ours(*call[0], **call[1]) if ours and call else _on_arrays(function, args, kwargs)
+        if ours:
+            positional, named = _translated(function, ours, args, kwargs)
+            if _takes(ours, positional, named):
+                return ours(*positional, **named)
+        return _on_arrays(function, args, kwargs)
 
 
-@functools.cache
+_cached_signature = functools.cache(inspect.signature)
+
+
 def _signature(function: Function) -> inspect.Signature | None:
+    """Return the signature of a foreign function. Some of those written in C have none."""
     try:
-        return inspect.signature(function)
+        return _cached_signature(function)
     except ValueError:
         return None
 
 
-def _translated(theirs: Function, ours: Function, args: Any, kwargs: Any) -> _Call | None:
-    """Return the arguments with which `ours` means what `theirs` does, if there are any."""
-    source, target = _signature(theirs), _signature(ours)
-    assert target is not None
-    call = (list(args), kwargs) if source is None else _by_name(source, target, args, kwargs)
+def _takes(function: Function, args: Any, kwargs: dict[str, Any]) -> bool:
     try:
-        target.bind(*call[0], **call[1])
+        _cached_signature(function).bind(*args, **kwargs)
     except TypeError:
-        return None
-    return call
+        return False
+    return True
 
 
-def _by_name(source: inspect.Signature, target: inspect.Signature, args: Any, kwargs: Any) -> _Call:
+def _translated(theirs: Function, ours: Function, args: Any, kwargs: dict[str, Any]) -> _Call:
     """Keep operands in their places, whatever they are called, and name all the options."""
+    source, target = _signature(theirs), _cached_signature(ours)
+    if source is None:
+        return list(args), kwargs
     given = source.bind(*args, **kwargs).arguments
     positional: list[Any] = []
     named: dict[str, Any] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,13 +72,9 @@ class Primitive(Op):
         """Return the type of the result, or raise if the arguments don't fit."""
         raise NotImplementedError
 
-    def evaluate(self, *arrays: Any, **params: Any) -> Array:
-        """Compute the result with NumPy, without writing to the arguments."""
-        raise NotImplementedError
-
     def evaluator(self, *types: Any, **params: Any) -> Callable[..., Array]:
-        """Return `evaluate` for these types and parameters. Override it to plan ahead."""
-        return partial(self.evaluate, **params) if params else self.evaluate
+        """Return the function that computes the result with NumPy, and writes to no argument."""
+        raise NotImplementedError
 
     def spelled(self, xp: Any, *args: Any, **params: Any) -> Any:
         """Compute the result with the functions of `xp`, a namespace like `gradatim`.
