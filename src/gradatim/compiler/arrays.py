@@ -7,8 +7,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.compiler import gathering
 from gradatim.compiler.calls import Step
-from gradatim.compiler.instructions import VIEWS
+from gradatim.compiler.instructions import LOOKUPS, VIEWS
 from gradatim.compiler.layout import Buffer, Place, dense_strides
 from gradatim.compiler.loops import IDENTITY, Expression, Source, array_step
 from gradatim.compiler.partition import source_of
@@ -105,9 +106,19 @@ class Arrays:
                     Expression.of(members, inputs, outputs), outputs[0].shape, sources, places
                 )
             for node in level.others:
+                if node.op in LOOKUPS:
+                    self._look_up(node)
+                    continue
                 sources = list(map(self.source, node.args))
                 for shape, source, place in pieces(node, self.create(node), sources.__getitem__):
                     self.loop(IDENTITY, shape, [source], [place])
+
+    def _look_up(self, node: Node) -> None:
+        result = self.create(node)
+        if (start := gathering.start_of(node)) is not None:
+            self.loop(IDENTITY, node.shape, [start], [result])
+        work = gathering.lookup(node, result, list(map(self.place, node.args)), self.place)
+        self.steps.append(gathering.array_step(work, self.target.vector_bytes))
 
     def finish(self) -> None:
         """Copy each output that wasn't computed in its own array."""

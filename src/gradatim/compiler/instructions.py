@@ -185,6 +185,10 @@ COMBINERS: dict[Op, Combiner] = {
 
 #: Primitives that are only addressing.
 VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)
+#: Primitives that have the kernel of `gathering.py`.
+LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
+# A native sort compares every pair.
+_LONGEST_SORTED = 64
 
 
 def obstacle(node: Node) -> str | None:
@@ -197,6 +201,12 @@ def obstacle(node: Node) -> str | None:
             return f"it has no native code for {node.args[0].dtype}"
         if node.op is p.convert and node.args[0].dtype.kind == "f" and node.dtype.kind == "i":
             return "LLVM leaves a float that no integer holds undefined"
+        return None
+    if node.op in LOOKUPS:
+        return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
+    if node.op is p.argsort and node.shape[-1] > _LONGEST_SORTED:
+        return f"native code sorts at most {_LONGEST_SORTED} entries"
+    if node.op in (p.position, p.argsort):
         return None
     if not node.args or node.op in COMBINERS or node.op in VIEWS or node.op in (p.concat, p.pad):
         return None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Step
+from gradatim.compiler.indices import without_index_primitives
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.region import Region
 from gradatim.compiler.rewrites import copy_before_reshapes, share_accumulators
@@ -25,7 +26,7 @@ class Lowered(NamedTuple):
 
 def lower(graph: Graph, target: Target) -> Lowered:
     """Lower a graph whose nodes all have native code, and none of whose outputs is empty."""
-    outputs = copy_before_reshapes(graph.outputs)
+    outputs = copy_before_reshapes(without_index_primitives(graph.outputs))
     partition = Partition(outputs)
     shared = share_accumulators(outputs, partition)
     if shared != outputs:

@@ -11,6 +11,7 @@ import numpy as np
 from gradatim.compiler import machine
 from gradatim.compiler.arrays import ARENA
 from gradatim.compiler.calls import Call
+from gradatim.compiler.indices import IndexChecks
 from gradatim.compiler.layout import CACHE_LINE, Place, allocate, round_up
 from gradatim.compiler.lowering import lower
 from gradatim.compiler.target import Target, host
@@ -64,6 +65,8 @@ class NativeProgram:
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
         target = target or host()
+        self._checks = IndexChecks(graph)
+        graph = self._checks.graph
         filled = tuple(node for node in graph.outputs if node.type.size)
         steps, self._constants, self.report, self.row_counts = lower(
             Graph(graph.inputs, filled), target
@@ -131,4 +134,4 @@ class NativeProgram:
         workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET)
         if space.memory.size <= _LARGEST_KEPT * threads:
             _idle.append(space)
-        return results
+        return self._checks.passed(arrays, results) if self._checks.any else results

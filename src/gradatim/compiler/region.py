@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
 from gradatim import primitives as p
+from gradatim.compiler import gathering
 from gradatim.compiler.arrays import Arrays, pieces, views_of
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.instructions import COMBINERS, GATHER
+from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS
 from gradatim.compiler.layout import (
     CACHE_LINE,
     Buffer,
@@ -220,11 +221,26 @@ class Region:
             if node.op in COMBINERS:
                 self._combine(node)
                 continue
+            if node.op in LOOKUPS:
+                self._look_up(node)
+                continue
             sources = [self._operand(node, index) for index in range(len(node.args))]
             for shape, source, place in pieces(node, self._places[node], sources.__getitem__):
                 self._loop(IDENTITY, without(shape, self._label(node)), [source], [place])
         for call in self._products.take_calls():
             self._emit(call)
+
+    def _look_up(self, node: Node) -> None:
+        row, result = self._label(node), self._places[node]
+        if (start := gathering.start_of(node)) is not None:
+            self._loop(IDENTITY, without(node.shape, row), [start], [result])
+        *data, keys = range(len(node.args))
+        # Keys that all rows share stay where they are, so that whole lines move at once.
+        shared = self._operand(node, keys)
+        args = [self._tile_operand(node, index) for index in data]
+        args.append(shared if isinstance(shared, Place) else self._arrays.place(node.args[keys]))
+        work = gathering.lookup(node, result, args, self._arrays.place)
+        self._emit(gathering.tile_call(work, row, self._tile, self._target.vector_bytes))
 
     def _combine(self, node: Node) -> None:
         """Lower a reduction or a contraction."""
