@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from gradatim import primitives as p
-from gradatim.compiler.instructions import COMBINERS, GATHER, VIEWS
+from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS, VIEWS
 from gradatim.ir import Node, toposort
 
 T = TypeVar("T", bound=Hashable)
@@ -146,7 +146,7 @@ class Partition:
             # Not row-wise: joining or padding along an axis, or pairing each row with every other.
             kept = {label for labels in p.primitive_of(node).labels(node) for label in labels}
             for label, key in found.items() if node.op is not GATHER else ():
-                if label in kept and list(found.values()).count(key) == 1:
+                if label in kept and list(found.values()).count(key) == 1 and _fits(node, label):
                     members[key].append((node, label))
 
         groups = list(members.values())
@@ -190,6 +190,15 @@ class Partition:
             if rows and rows.label < 0 and node.op in (p.reduce_sum, p.contract)
             else None
         )
+
+
+def _fits(node: Node, label: int) -> bool:
+    """Whether a lookup is worth doing in tiles: they would hold a long table for each row."""
+    if node.op not in LOOKUPS:
+        return True
+    pairs = zip(node.args, p.primitive_of(node).labels(node), strict=True)
+    tiled = [node, *[arg for arg, labels in pairs if label in labels]]
+    return max(value.type.size for value in tiled) // node.shape[label] <= _MANY_FEATURES
 
 
 def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:

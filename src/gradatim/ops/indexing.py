@@ -48,8 +48,7 @@ def _flat_index(chosen: Selection) -> Tensor:
     except ValueError:
         raise IndexError(f"Index arrays of the shapes {shapes} don't broadcast.") from None
     flat = None
-    for axis, index in zip(chosen.axes, chosen.arrays, strict=True):
-        size = chosen.required[axis]
+    for index, size in zip(chosen.arrays, chosen.sizes, strict=True):
         part = repeated(positions(index, size), shape)
         flat = part if flat is None else flat * size + part
     assert flat is not None

@@ -135,22 +135,18 @@ def tile(x: Tensor, repetitions: int | Sequence[int], /) -> Tensor:
     x, counts = as_tensor(x), normal_shape("tile", repetitions)
     if has_negative(counts):
         raise ValueError(f"tile: the repetitions {counts} can't be negative.")
-    x = reshape(x, p.aligned(x.shape, len(counts)))
-    for axis, count in enumerate(p.aligned(counts, x.ndim)):
-        x = _copies(x, axis, count, inner=False)
-    return x
-
-
-def _copies(x: Tensor, axis: int, count: int, inner: bool) -> Tensor:
-    """Repeat each entry along `axis` if `inner`, and otherwise all of them together."""
-    before, after = x.shape[: axis + inner], x.shape[axis + inner :]
-    copies = repeated(reshape(x, (*before, 1, *after)), (*before, count, *after))
-    return reshape(copies, p.resized(x.shape, axis, x.shape[axis] * count))
+    sizes = p.aligned(x.shape, len(counts))
+    pairs = list(zip(p.aligned(counts, len(sizes)), sizes, strict=True))
+    apart = reshape(x, [n for _, size in pairs for n in (1, size)])
+    copies = repeated(apart, tuple(itertools.chain(*pairs)))
+    return reshape(copies, [count * size for count, size in pairs])
 
 
 @operator
 def _repeat(x: Tensor, count: int, axis: int) -> Tensor:
-    return _copies(x, axis, count, inner=True)
+    before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
+    copies = repeated(reshape(x, (*before, 1, *after)), (*before, count, *after))
+    return reshape(copies, p.resized(x.shape, axis, x.shape[axis] * count))
 
 
 @refuses_dim

@@ -1,5 +1,6 @@
 """What a key in square brackets selects, by NumPy's rules."""
 
+import math
 import operator as python_operator
 from typing import Any, NamedTuple
 
@@ -16,10 +17,10 @@ _BASIC = frozenset((int, Size, type(None), type(...)))
 
 
 class Found(NamedTuple):
-    """A boolean mask whose values are known: its shape, and the indices at which it is true."""
+    """A boolean mask whose values are known: its shape, and where it is true once flattened."""
 
     shape: Shape
-    indices: tuple[Tensor, ...]
+    places: Tensor
 
 
 def is_plain(key: Any) -> bool:
@@ -79,8 +80,7 @@ def is_mask(item: Any) -> bool:
 def found(mask: Any) -> Found:
     """Return where `mask` is true. One with no axes selects along a new axis of size one."""
     values = values_of(mask, "indexing with a boolean mask")
-    indices = np.atleast_1d(values).nonzero()
-    return Found(values.shape, tuple(from_array(np.array(index, p.INDEX)) for index in indices))
+    return Found(values.shape, from_array(np.flatnonzero(values).astype(p.INDEX, copy=False)))
 
 
 def _position(index: Any, size: int) -> Any:
@@ -114,6 +114,8 @@ class Selection(NamedTuple):
     #: The axes of that shape along which `arrays` select.
     axes: tuple[int, ...]
     arrays: tuple[Tensor, ...]
+    #: How many entries each of them chooses among.
+    sizes: Shape
     #: Where the result has the axes that the arrays give it.
     at: int
     #: `shape` as the masks have it, which a symbolic one has to turn out to be.
@@ -137,6 +139,7 @@ def selection(key: Any, shape: Shape) -> Selection:
     kept: list[int] = []
     axes: list[int] = []
     arrays: list[Tensor] = []
+    choices: list[int] = []
     masked: dict[int, int] = {}
     # Beside an index array, an integer counts as one too.
     advanced = []
@@ -162,7 +165,8 @@ def selection(key: Any, shape: Shape) -> Selection:
             window += p.whole(sizes)
             axes += range(len(kept), len(kept) + max(len(sizes), 1))
             kept += sizes or (1,)
-            arrays += item.indices if type(item) is Found else [item]
+            arrays.append(item.places if type(item) is Found else item)
+            choices.append(math.prod(mask_shape or sizes))
             advanced.append(turn)
         else:
             if not symbolic((item, *sizes)) and not -sizes[0] <= item < sizes[0]:
@@ -172,4 +176,6 @@ def selection(key: Any, shape: Shape) -> Selection:
     together = axes and advanced[-1] - advanced[0] == len(advanced) - 1
     required = tuple(masked.get(axis, size) for axis, size in enumerate(kept))
     at = axes[0] if together else 0
-    return Selection(tuple(window), tuple(kept), tuple(axes), tuple(arrays), at, required)
+    return Selection(
+        tuple(window), tuple(kept), tuple(axes), tuple(arrays), tuple(choices), at, required
+    )
