@@ -14,12 +14,12 @@ import numpy as np
 
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
-from gradatim.tracing.usage import is_users, names_in
+from gradatim.tracing.usage import is_users
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _ENDS = (Tensor, np.ndarray, np.generic, str, bytes, int, float, CodeType, random.SystemRandom)
 # The search goes outward from the function, and what lies further than this is data.
-_MOST_VISITED = 4096
+_MOST_VISITED = 1024
 _MOST_ENTRIES = 256
 
 
@@ -54,28 +54,30 @@ def _global_state() -> Any:
 
 
 def _generators(roots: Iterable[Any]) -> Iterator[Any]:
-    found = list(roots)
+    found = _onward(roots)
     seen = set(map(id, found))
     #: The attributes that the code found so far names. Only those of a module are followed.
     named: set[str] = set()
     for value in found:
-        if isinstance(value, _ENDS):
-            continue
-        if isinstance(value, _GENERATORS):
+        if issubclass(type(value), _GENERATORS):
             yield value
         elif len(found) < _MOST_VISITED:
-            new = {id(item): item for item in _inside(value, named) if id(item) not in seen}
+            new = {id(x): x for x in _onward(_inside(value, named)) if id(x) not in seen}
             seen.update(new)
             found += new.values()
+
+
+def _onward(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if not issubclass(type(value), _ENDS)]
 
 
 def _inside(value: Any, named: set[str]) -> Iterable[Any]:
     if isinstance(value, FunctionType):
         inside = [value.__closure__, value.__defaults__, value.__kwdefaults__]
         if is_users(value.__code__.co_filename, str(value.__module__)):
-            for names in map(names_in, _with_nested(value.__code__)):
-                named |= names.attributes
-                inside += map(value.__globals__.get, names.globals)
+            for code in _with_nested(value.__code__):
+                named.update(code.co_names)
+                inside += map(value.__globals__.get, code.co_names)
         return inside
     if isinstance(value, ModuleType):
         return list(map(vars(value).get, named)) if _is_users(value.__name__) else ()
@@ -98,5 +100,7 @@ def _with_nested(code: CodeType) -> list[CodeType]:
 
 
 def _is_users(module: str) -> bool:
+    """Whether to search a module and its classes. An installed package would use up the search."""
     path = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module not in sys.builtin_module_names and is_users(path, str(module))
+    installed = module in sys.builtin_module_names or "-packages" in path
+    return not installed and is_users(path, str(module))
