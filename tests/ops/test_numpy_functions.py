@@ -59,7 +59,10 @@ def test_numpy_calls_each_operator_and_keeps_the_gradient(family):
         "np.add.reduce(x)",
         "np.multiply.accumulate(x, axis=1)",
         "np.subtract.outer(x, x[0])",
+        "np.i0(x)",
+        "divmod(x, 0.4)[1] + divmod(5, x)[1]",
         "special.log1p(x * x)",
+        "special.psi(x * x)",
         "np.fft.rfft(x, 4, 0, None)",
     ],
 )

@@ -82,6 +82,8 @@ class Methods:
     __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _three_forms("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _three_forms("bitwise_right_shift")
+    __divmod__: Callable[[Any, Any], Any] = _binary("divmod")
+    __rdivmod__: Callable[[Any, Any], Any] = _binary("divmod", reflected=True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__ = _binary("equal")  # type: ignore[assignment]
@@ -90,12 +92,6 @@ class Methods:
     __invert__ = _method("bitwise_invert")
 
     __hash__ = object.__hash__
-
-    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
-        return other // self, other % self
 
     abs = _method("abs")
     all = _method("all")

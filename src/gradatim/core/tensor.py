@@ -300,7 +300,15 @@ class Tensor(Methods):
             return shared
         return np.array(array, dtype=dtype)
 
-    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
         """Export a copy. PyTorch would write even to memory that is marked read-only."""
         array = self._array("DLPack")
         if self.requires_grad:
@@ -313,7 +321,8 @@ class Tensor(Methods):
                 "A tensor's value is immutable, so DLPack gets a copy. Leave out copy=False, or "
                 "take a read-only view with np.asarray(x, copy=False)."
             )
-        return np.array(array, order="C").__dlpack__(**options)
+        exported = np.array(array, order="C")
+        return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CPU

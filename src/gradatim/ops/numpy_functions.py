@@ -50,8 +50,10 @@ class Counterparts:
         for theirs, name in _MIRRORS.items():
             module = sys.modules[name]
             mirrors[theirs] = {name: getattr(module, name) for name in module.__all__}
-        # SciPy has ufuncs of its own for a few of NumPy's functions, such as log1p.
-        mirrors["scipy.special"] = {**self._operators, **mirrors["scipy.special"]}
+        # The two have some functions under one name, such as i0 and log1p.
+        special = mirrors["scipy.special"]
+        mirrors["numpy"] = {**special, **self._operators}
+        mirrors["scipy.special"] = {**self._operators, **special}
         for theirs, ours in mirrors.items():
             members = vars(sys.modules[theirs]) if theirs in sys.modules else {}
             names = [_SYNONYMS.get(name, name) for name, f in members.items() if f is function]
@@ -139,9 +141,6 @@ def _translated(theirs: Function, ours: Function, args: Any, kwargs: dict[str, A
             positional.append(value)
         elif value is not default and not (isinstance(value, str) and value == default):
             named[name if name in target.parameters else _KEYWORDS.get(name, name)] = value
-        elif name == "axis" and name in target.parameters:
-            # The standard's default is not always NumPy's.
-            named[name] = value
     return positional, named
 
 
