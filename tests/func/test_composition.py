@@ -174,3 +174,12 @@ def test_order_twenty_matches_mpmath(mode):
 
 def test_factorials_do_not_overflow(mode):
     assert_allclose(mode(func.derivative(lambda t: 1 / t, 6))(point(4)).item(), 45 / 1024)
+
+
+def test_gradients_nested_through_lambdas_are_one_derivative():
+    f = gd.sin
+    for _ in range(12):
+        f = (lambda inner: lambda x: func.grad(inner)(x))(f)
+    compiled = gd.jit(f, backend="numpy")
+    assert_allclose(compiled(0.5).item(), np.sin(0.5))
+    assert "order 12, 12 derivatives carried" in compiled.explain(0.5)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction, Polynomial
+from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.partials import PARTIAL, Partials, Path, polynomial_of
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
@@ -30,7 +31,7 @@ _tags = itertools.count()
 def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list[str]]:
     """Return `outputs` in primitives alone, and a line on the mode of each derivative.
 
-    Unless `final`, the result can be differentiated again: it keeps its `stop_gradient`s.
+    Unless `final`, the result can be differentiated again: it keeps its cuts and custom rules.
     """
     outputs, names = _mark_variables(outputs)
     refusals: dict[Node, str] = {}
@@ -61,11 +62,32 @@ def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str
             names.update(dict.fromkeys(toposort([new], names), call.op.name))
         return p.variable(new, tag=next(_tags)) if old in named else new
 
-    return decompose(outputs, mark), names
+    marked = decompose(outputs, mark)
+    return (_merge_variables(marked) if len(named) > 1 else marked), names
+
+
+def _merge_variables(outputs: Sequence[Node]) -> list[Node]:
+    """Make one variable of two, where the first is only passed on to the second.
+
+    That is what `lambda x: grad(f)(x)` does. Nested n deep, it then asks for one derivative of
+    order n, and not for a mixed one with 2ⁿ below it.
+    """
+    nodes, results = toposort(outputs), set(outputs)
+    readers = consumers(nodes)
+    requests = [Request.of(node) for node in nodes if node.op is GRADIENT]
+    cuts = {cut for request in requests for cut in request.cuts}
+    read = results.union(cuts, *[(*request.outputs, *request.seeds) for request in requests])
+    merged = set()
+    for node in nodes:
+        if node.op is p.variable and node not in read:
+            users = [reader for reader in readers[node] if reader.op is not GRADIENT]
+            if len(users) == 1 and users[0].op is p.variable and users[0] not in cuts:
+                merged.add(users[0])
+    return rebuild(outputs, lambda node, args: args[0] if node in merged else None)
 
 
 def _drop_markers(outputs: Sequence[Node], final: bool) -> list[Node]:
-    markers = (p.variable, p.stop_gradient) if final else (p.variable,)
+    markers = MARKERS if final else (p.variable,)
     return rebuild(outputs, lambda node, args: args[0] if node.op in markers else None)
 
 

@@ -6,6 +6,7 @@ A step that cuts the cotangent's history has none, which must not pass for a der
 from collections.abc import Sequence
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import CUSTOM
 from gradatim.core.tape import RESULT
 from gradatim.core.tensor import Tensor
 from gradatim.func.subtrace import Subtrace
@@ -41,6 +42,8 @@ def check_history(trace: Subtrace, gradients: Sequence[Tensor]) -> None:
         if call and call.rule and call.rule.opaque:
             # The graph is cut inside a custom step, and the step stands in for what is missing.
             pending += [n for parent in call.parents if parent for n in trace.nodes_of(parent)]
+        elif node.op is CUSTOM:
+            pending += node.args[1:]
         elif node.op is p.stop_gradient:
             raise TypeError(
                 "Forward mode differentiates the backward step of each PyLayer and hook, but one "

@@ -5,16 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.autodiff.custom import CUSTOM, Slopes
+from gradatim.core.context import enable_grad, grad_enabled, recorder
+from gradatim.core.conversion import fresh
 from gradatim.core.tape import Masked, Rule, Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
+from gradatim.func.rules import is_sound, promised
 from gradatim.func.steps import attach, gradients, matters_outside, variable
+from gradatim.ir import INPUT, Node, dependents, toposort
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros, zeros_like
+from gradatim.tracing.trace import Trace
 from gradatim.tracing.trees import Structure
 
 
@@ -53,10 +58,22 @@ class custom_jvp:
         outputs = [tensor.detach() for tensor in made]
         hidden = [y._step for y in made if matters_outside([y], start)]
         parents = [primal._step for primal in primals] + hidden
-        if grad_enabled.get() and any(parents):
+        current = recorder.get()
+        # An operator's body has no tape, and any of its values may come to need a derivative.
+        in_operator = current is not None and not isinstance(current, Trace)
+        if grad_enabled.get() and (any(parents) or in_operator):
             fixed = [args[index] for index in self._fixed]
             rule = _Transposed(self, fixed, structure, returned, outputs)
             tracked = {index: y for index, y in enumerate(outputs) if y._type.inexact}
+            if in_operator:
+                inputs = [node for node in toposort(y._value for y in made) if node.op is INPUT]
+                if dependents([y._value for y in made], inputs):
+                    raise _closure_error(name)
+                _carry(rule.promised(primals), [x._value for x in primals], tracked)
+                return returned.unflatten(outputs)
+            if current and not hidden and is_sound(slopes := rule.promised(primals)):
+                _carry(slopes, [x._value if x._step else fresh(x._value) for x in primals], tracked)
+                rule.opaque = False
             attach(rule, parents, [primal._alias() for primal in primals], tracked)
         return returned.unflatten(outputs)
 
@@ -75,6 +92,21 @@ class custom_jvp:
                 f"have keyword-only ones, got {list(bound.kwargs)}."
             )
         return bound.args
+
+
+def _closure_error(name: str) -> TypeError:
+    return TypeError(
+        f"{name}: its rule gives derivatives for its arguments only, but one is needed for a "
+        "tensor that it closes over or has in nondiff_argnums. Pass that as an ordinary argument."
+    )
+
+
+def _carry(slopes: Slopes, primals: Sequence[Node], results: Mapping[int, Tensor]) -> None:
+    """Put the rule in the graph of the traced `results`, each of which is under its index."""
+    for index, y in results.items():
+        assert y._home is not None
+        node = Node(CUSTOM, (y._value, *primals), {"slopes": slopes, "index": index}, y._type)
+        y._value = y._home.adopt(node)._value
 
 
 class _Catcher(Rule):
@@ -110,14 +142,16 @@ class _Transposed(Rule):
         self._returned = returned
         self._types = [output._type for output in outputs]
 
+    def promised(self, primals: Sequence[Tensor]) -> Slopes:
+        """Return the rule as a graph, which is recorded when it is needed."""
+        types = tuple(primal._type for primal in primals)
+        key = (self._function, self._arguments, types, *map(_identity, self._fixed))
+        return promised(self.name, key, self._slopes, types)
+
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         primals: list[Tensor] = step.saved
         if any(wanted[len(primals) :]):
-            raise TypeError(
-                f"{self.name}: its rule gives derivatives for its arguments only, but one is "
-                "needed for a tensor that it closes over or has in nondiff_argnums. Pass that as "
-                "an ordinary argument."
-            )
+            raise _closure_error(self.name)
         tangents, catcher = [zeros_like(x) for x in primals], _Catcher()
         moving = {index: tangent for index, tangent in enumerate(tangents) if wanted[index]}
         origin = variable(zeros(()))
@@ -145,3 +179,8 @@ class _Transposed(Rule):
         return matching(
             self.name, "the tangent from its rule", pair[1], self._returned, self._types
         )
+
+
+def _identity(value: Any) -> Hashable:
+    """Return what tells one argument in `nondiff_argnums` from another, while both are alive."""
+    return (type(value), repr(value)) if isinstance(value, int | float | str) else id(value)

@@ -11,6 +11,7 @@ from gradatim.autodiff.planner import lower
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import fresh
 from gradatim.core.dispatch import Specialization, apply
+from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
@@ -37,7 +38,7 @@ class Staged:
         leaves = {input.step: input for input in trace.inputs.values() if input.step}
         walks = [Walk([r._step] if r._step else [], leaves) for r in results]
         self._reached = [[leaves[step] for step in walk.targets] for walk in walks]
-        self.opaque = any(_shows_more_than_the_graph(walk, trace) for walk in walks)
+        self.opaque = any(shows_more_than_the_graph(walk, trace) for walk in walks)
         nodes = [r._value if r._step else fresh(r._value) for r in results]
         outputs, notes = lower(nodes, final=False)
         if parent := recorder.get():
@@ -92,7 +93,8 @@ class Staged:
         return results
 
 
-def _shows_more_than_the_graph(walk: Walk, trace: Subtrace) -> bool:
+def shows_more_than_the_graph(walk: Walk, trace: Recorder) -> bool:
+    """Whether the tape has a cut, a hook or a rule of its own on the way of `walk`."""
     return bool(walk.cuts) or any(
         (step.rule and step.rule.opaque)
         or step in trace.opaque

@@ -1,14 +1,17 @@
 """What the transforms do on the tape."""
 
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gradatim.core.context import enable_grad, grad_enabled
 from gradatim.core.conversion import to_tensor
+from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Rule, Step, result_step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
 from gradatim.eager.walk import owner_of
+from gradatim.ir import Node
 from gradatim.ir.graph import BUNDLE
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.creation import zeros_like
@@ -22,6 +25,15 @@ def variable(x: Tensor) -> Tensor:
         x._step.noted().owner = None
     with enable_grad():
         return positive(x)
+
+
+def leaf_of(trace: Recorder, node: Node) -> Tensor:
+    """Return a leaf that is `node` itself, so that the graph can be differentiated for it too."""
+    leaf = trace.adopt(node)
+    leaf._step = Step(None, (), None, node.type)
+    leaf._step.noted().owner = weakref.ref(leaf)
+    trace.bind(leaf._step, node)
+    return leaf
 
 
 def matters_outside(tensors: Iterable[Tensor], start: int) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.planner import lower
 from gradatim.backends.numpy import to_python
 from gradatim.core.context import Setting, recorder, user_line
@@ -19,6 +19,7 @@ from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk
+from gradatim.func.steps import leaf_of
 from gradatim.ir import CONSTANT, INPUT, Array, Graph, Node, Type, array_type, placeholder, toposort
 from gradatim.ops.creation import zeros
 from gradatim.tracing.trace import Trace
@@ -72,11 +73,7 @@ class Subtrace(Trace):
     def take(self, outer: Tensor, tracked: bool, batched: bool = False) -> tuple[Input, Tensor]:
         """Return a new input for a tensor of the surroundings, and its local tensor."""
         node = placeholder(array_type(outer.shape[batched:], outer.dtype))
-        local = self.adopt(node)
-        if tracked:
-            local._step = Step(None, (), None, node.type)
-            local._step.noted().owner = weakref.ref(local)
-            self.bind(local._step, node)
+        local = leaf_of(self, node) if tracked else self.adopt(node)
         input = Input(outer._alias(), node, local._step, batched, varies=batched)
         self.inputs[node] = input
         return input, local
@@ -129,7 +126,7 @@ class Subtrace(Trace):
             elif all(arg in self._values for arg in node.args):
                 # Keeping what is simple to work out makes a long loop of branches cheap.
                 args = [self._values[arg] for arg in node.args]
-                if node.op is p.stop_gradient:
+                if node.op in MARKERS:
                     self._values[node] = args[0]
                 elif isinstance(node.op, Specialization) and node.op.single:
                     self._values[node] = node.op.run(*args)[0]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import CUSTOM
 from gradatim.core import dtypes
 from gradatim.core.context import eagerly
 from gradatim.core.conversion import to_tensor
@@ -27,6 +28,7 @@ from gradatim.ir import (
     constant,
     pick,
     placeholder,
+    rebuild,
     toposort,
 )
 from gradatim.ir.graph import BUNDLE, PICK
@@ -116,14 +118,19 @@ class _Writer:
 
     def _operator(self, function: Function) -> int:
         if function not in self._numbers:
-            nodes, at = self.nodes(function.graph)
+            graph = Graph(function.graph.inputs, tuple(_without_rules(function.graph.outputs)))
+            nodes, at = self.nodes(graph)
             inputs = [self.type(node.type) for node in function.graph.inputs]
-            outputs = [at[node] for node in function.graph.outputs]
+            outputs = [at[node] for node in graph.outputs]
             self._numbers[function] = len(self.operators)
             self.operators.append(
                 {"name": function.name, "inputs": inputs, "nodes": nodes, "outputs": outputs}
             )
         return self._numbers[function]
+
+
+def _without_rules(outputs: Sequence[Node]) -> list[Node]:
+    return rebuild(outputs, lambda node, args: args[0] if node.op is CUSTOM else None)
 
 
 def _entry(items: Sequence[Any], index: Any) -> Any:

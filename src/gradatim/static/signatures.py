@@ -28,22 +28,22 @@ _KINDS: dict[Any, tuple[Any, str]] = {
 
 
 @functools.cache
-def signature(primitive: p.Primitive) -> tuple[int | None, dict[str, Any]]:
-    """Return the number of operands, or `None` if any will do, and each parameter's annotation."""
+def _signature(primitive: p.Primitive) -> tuple[int, bool, dict[str, Any]]:
+    """Return the number of operands, whether more will do, and each parameter's annotation."""
     declared = inspect.signature(primitive.result_type, eval_str=True).parameters.values()
     keywords = {item.name: item.annotation for item in declared if item.kind is item.KEYWORD_ONLY}
     arity = sum(item.kind is item.POSITIONAL_OR_KEYWORD for item in declared)
     if not arity and isinstance(primitive, p.Elementwise):
         arity = getattr(primitive.function, "nin", len(primitive.partials) or 1)
     elif any(item.kind is item.VAR_POSITIONAL for item in declared):
-        return None, keywords
-    return arity, keywords
+        return max(arity, 1), True, keywords
+    return arity, False, keywords
 
 
 def checked_params(primitive: p.Primitive, count: int, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return `params` as `primitive` takes them, for a call with `count` arguments."""
-    arity, keywords = signature(primitive)
-    arity = max(count, 1) if arity is None else arity
+    arity, more, keywords = _signature(primitive)
+    arity = max(count, arity) if more else arity
     if count != arity or set(params) != set(keywords):
         raise TypeError(
             f"{primitive.name} takes {arity} operands and the keywords {list(keywords)}, got "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.ir import Function, Graph, Node, Op, array_type, rebuild, toposort
 from gradatim.ir.sizes import Size, Symbol, substitute, symbolic, symbols
 from gradatim.static.tangents import without_tangents
@@ -53,6 +54,7 @@ class Sizing:
     def __init__(self, known: Mapping[Symbol, int]) -> None:
         self._known = known
         self._functions: dict[Function, Function] = {}
+        self._rules: dict[Slopes, Slopes] = {}
         #: The copy of each node.
         self.copies: dict[Node, Node] = {}
 
@@ -71,6 +73,8 @@ class Sizing:
         type = array_type(substitute(node.shape, self._known), node.dtype)
         if min(type.shape, default=0) < 0:
             raise ValueError(f"{op.name}: its result would be {type}.")
+        if op is CUSTOM:
+            params["slopes"] = self._sized_rule(params["slopes"])
         if op is p.size:
             return p.size(**params)
         copy = Node(op, tuple(args), params, type)
@@ -79,11 +83,15 @@ class Sizing:
 
     def _function(self, function: Function) -> Function:
         if function not in self._functions:
-            count = len(function.graph.inputs)
             try:
-                nodes = self([*function.graph.inputs, *function.graph.outputs])
+                graph = self._graph(function.graph)
             except ValueError as error:
                 raise ValueError(f"{function.name} fails, since {error}") from None
-            graph = Graph(tuple(nodes[:count]), tuple(nodes[count:]))
             self._functions[function] = Function(function.name, graph)
         return self._functions[function]
+
+    def _sized_rule(self, slopes: Slopes) -> Slopes:
+        return self._rules.setdefault(slopes, Slopes(lambda: self._graph(slopes.graph)))
+
+    def _graph(self, graph: Graph) -> Graph:
+        return Graph(tuple(self(graph.inputs)), tuple(self(graph.outputs)))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import MARKERS
 from gradatim.ir import Function, Node, Op, rebuild, toposort
 from gradatim.ir.graph import PICK, reapply
 from gradatim.static.tangents import DERIVATIVES, expand, without_markers
@@ -88,7 +89,7 @@ def _spell(nodes: Sequence[Node], forms: dict[Node, Node], values: Mapping[Node,
     }
     for node in nodes:
         args = tuple(forms[arg] for arg in node.args)
-        if node.op is p.stop_gradient:
+        if node.op in MARKERS:
             forms[node] = args[0]
         elif not isinstance(node.op, Function):
             forms[node] = reapply(node, args)

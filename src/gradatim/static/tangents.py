@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Sequence
 
 from gradatim import primitives as p
+from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
@@ -14,7 +15,6 @@ from gradatim.ir.graph import BUNDLE, PICK
 #: each input.
 TANGENT = Op("tangent")
 DERIVATIVES = (GRADIENT, TANGENT)
-_MARKERS = (p.variable, p.stop_gradient)
 
 
 def record_tangents(request: Request) -> list[Node]:
@@ -75,4 +75,4 @@ def without_tangents(outputs: Sequence[Node]) -> Sequence[Node]:
 
 def without_markers(outputs: Sequence[Node]) -> list[Node]:
     """Drop what only matters to derivatives that are still to be taken."""
-    return rebuild(outputs, lambda node, args: args[0] if node.op in _MARKERS else None)
+    return rebuild(outputs, lambda node, args: args[0] if node.op in MARKERS else None)

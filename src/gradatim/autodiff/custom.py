@@ -1,0 +1,127 @@
+"""A value that carries a user's first-order rule in the graph, as a primitive carries its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradatim import primitives as p
+from gradatim.autodiff.batching import batch
+from gradatim.autodiff.linearize import linearize
+from gradatim.autodiff.rows import row_axes
+from gradatim.ir import Array, Graph, Node, Type, dependents, placeholder, rebuild, toposort
+
+# Rules that go on making new rules never close.
+_MOST_RULES = 16
+
+
+class Slopes:
+    """A rule, as a graph from the primals and then their tangents to each result's tangent.
+
+    The graph is made when it is first needed, since it usually holds the rule itself.
+    """
+
+    def __init__(self, make: Callable[[], Graph]) -> None:
+        self._make = make
+        self._batched: dict[Any, Slopes] = {}
+        #: For each result, the labels of each primal.
+        self._labels: list[list[p.Labels]] | None = None
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        return self._make()
+
+    def _halves(self) -> tuple[Sequence[Node], Sequence[Node]]:
+        inputs = self.graph.inputs
+        return inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+
+    def family(self) -> list[Slopes]:
+        """Return this rule and all that its higher orders need. Raise if there is no end."""
+        found = [self]
+        for rule in found:
+            called = [n.params["slopes"] for n in toposort(rule.graph.outputs) if n.op is CUSTOM]
+            found += [other for other in dict.fromkeys(called) if other not in found]
+            if len(found) > _MOST_RULES:
+                raise TypeError(f"A custom rule leads to more than {_MOST_RULES} others.")
+        return found
+
+    def tangent(self, index: int, primals: Sequence[Node], tangents: p.Tangents) -> Node | None:
+        """Apply the rule. It is linear, so its own derivative is itself with symbolic zeros."""
+        own_primals, own_tangents = self._halves()
+        moving = {own: given for own, given in zip(own_tangents, tangents, strict=True) if given}
+        seeds = {own: placeholder(own.type) for own in moving}
+        (linear,) = linearize([self.graph.outputs[index]], seeds)
+        known = dict(zip(own_primals, primals, strict=True))
+        known |= {own: p.full(own.type, 0) for own in own_tangents}
+        known |= {seeds[own]: given for own, given in moving.items()}
+        return linear and rebuild([linear], known=known)[0]
+
+    def batched(self, flags: tuple[bool, ...], size: int) -> Slopes:
+        made = Slopes(lambda: batch(self.graph, flags * 2, size))
+        return self._batched.setdefault((flags, size), made)
+
+    def labels(self, index: int) -> list[p.Labels]:
+        """Return where each axis of each primal goes, at every order.
+
+        The tangents' ways are the first guess. An axis is struck out once the way of the primal
+        itself, which may lead through these very rules, disagrees.
+        """
+        if self._labels is None:
+            rules = [rule for rule in self.family() if rule._labels is None]
+            for rule in rules:
+                rule._labels = rule._followed(first=True)
+            while changed := [(r, new) for r in rules if (new := r._followed(False)) != r._labels]:
+                for rule, new in changed:
+                    rule._labels = new
+        assert self._labels is not None
+        return self._labels[index]
+
+    def _followed(self, first: bool) -> list[list[p.Labels]]:
+        primals, tangents = self._halves()
+        outputs = self.graph.outputs
+        if first:
+            return [[_ways(t, y, (None,) * t.ndim) for t in tangents] for y in outputs]
+        return [
+            [
+                tuple(a if a == b else None for a, b in zip(old, _ways(x, y, old), strict=True))
+                for x, old in zip(primals, labels, strict=True)
+            ]
+            for y, labels in zip(outputs, self._labels or (), strict=True)
+        ]
+
+
+def _ways(x: Node, y: Node, unreached: p.Labels) -> p.Labels:
+    path = dependents([y], [x])
+    if not path:
+        return unreached
+    apart = row_axes(x, path).apart
+    return tuple(apart[axis][y] if axis in apart else None for axis in range(x.ndim))
+
+
+class Custom(p.Primitive):
+    """Its first argument, with the derivative for the others that `slopes` gives at `index`."""
+
+    def result_type(self, value: Type, *primals: Type, slopes: Slopes, index: int) -> Type:
+        return value
+
+    def evaluate(self, value: Array, *primals: Array, **params: Any) -> Array:
+        return value
+
+    def labels(self, node: Node) -> list[p.Labels]:
+        return [tuple(range(node.ndim)), *node.params["slopes"].labels(node.params["index"])]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        flags = tuple(new.ndim > old.ndim for new, old in zip(args, node.args, strict=True))
+        slopes = node.params["slopes"].batched(flags[1:], size)
+        value = p.broadcast(args[0], shape=(size, *node.shape))
+        return self(value, *args[1:], slopes=slopes, index=node.params["index"])
+
+    def jvp(self, node: Node, tangents: p.Tangents) -> Node | None:
+        slopes: Slopes = node.params["slopes"]
+        return slopes.tangent(node.params["index"], node.args[1:], tangents[1:])
+
+
+CUSTOM = Custom("custom")
+#: The primitives that give their first argument, and matter only to derivatives.
+MARKERS = (p.variable, p.stop_gradient, CUSTOM)
