@@ -100,6 +100,8 @@ def centred(x):
         lambda x: gd.concat([x[1:], x[:1]]),
         lambda x: x @ x.T,
         lambda x: x.T,
+        lambda x: x.T.reshape(-1).reshape(x.shape),
+        lambda x: x + 1e-200 * x.sum(axis=0),
         custom(centred, lambda x, t: centred(t)),
         gd.jit(centred, backend="numpy"),
     ],
@@ -119,6 +121,8 @@ def test_rows_that_interact_raise(f, mode, rng):
         custom(gd.sin, lambda x, t: gd.cos(x) * t),
         gd.jit(gd.sin, backend="numpy"),
         lambda x: gd.sin(x.T).T,
+        lambda x: gd.sin(x.reshape(-1)).reshape(x.shape),
+        lambda x: gd.sin(x.T.reshape(-1, 1)).reshape(2, -1).T,
         lambda x: gd.func.vmap(gd.sin)(x),
         lambda x: -gd.grad(gd.cos(x).sum(), x, create_graph=True)[0],
     ],
@@ -131,6 +135,44 @@ def test_rows_that_stay_apart_pass(f, mode, rng):
         return calculus.laplacian(f(x), x)
 
     assert_allclose(mode(run)(points).numpy(), -np.sin(points))
+
+
+def test_one_pair_of_rows_that_interact_is_found_among_many():
+    x = leaf(np.ones((150, 1)))
+    for source in range(1, 150):
+        leak = np.arange(150)[:, None] == 0
+        with pytest.raises(ValueError, match="rows interact"):
+            calculus.gradient(x + leak * x[np.array(source)], x)
+
+
+def test_rows_that_are_moved_and_put_back_pass_eagerly():
+    x = leaf(np.arange(70.0)[:, None])
+    u = gd.concat([x[:30] ** 2, x[30:] ** 3])
+    assert calculus.laplacian(u, x)[:, 0].tolist() == [2] * 30 + [6 * k for k in range(30, 70)]
+
+
+def test_the_eager_proof_takes_no_backward_pass(monkeypatch):
+    monkeypatch.delattr("gradatim.calculus.independence._backward")
+    x = leaf(np.ones((70, 2)))
+    assert calculus.divergence(calculus.gradient((x**3).sum(axis=1), x), x).tolist() == [12] * 70
+
+
+def test_a_complex_field_has_complex_derivatives(mode, rng):
+    points, k = rng.normal(size=(4, 2)), np.array([2.0, 3.0])
+
+    def wave(x):
+        return gd.exp(1j * (x * k).sum(axis=-1))
+
+    def run(points):
+        x = leaf(points)
+        per_point = [gd.func.vmap(t(wave))(points) for t in (gd.func.laplacian, gd.func.hessian)]
+        return calculus.laplacian(wave(x), x), per_point[0], per_point[1][:, 0, 1]
+
+    for result, factor in zip(mode(run)(points), [-13, -13, -6], strict=True):
+        assert_allclose(result.numpy(), factor * np.exp(1j * points @ k))
+    for transform in (gd.func.grad, gd.func.jacrev, gd.func.jacfwd, gd.func.laplacian):
+        with pytest.raises(TypeError, match="real"):
+            transform(wave)(1j * k)
 
 
 def test_a_static_program_may_leave_the_rows_open(rng):

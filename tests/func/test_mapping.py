@@ -146,3 +146,17 @@ def test_effects_on_the_outside_raise_and_change_nothing():
             vmap(f)(np.ones(2))
     assert total.item() == 0
     assert w.grad is None
+
+
+def test_a_repeated_call_shares_its_plan_but_none_of_its_values(monkeypatch):
+    def run(x, w, power, cut):
+        def f(point):
+            return (point * (w.detach() if cut else w)) ** power * w
+
+        return gd.grad(func.vmap(func.grad(f))(x).sum(), w)[0].item()
+
+    x = np.array([1.0, 2.0])
+    two, three = (gd.to_tensor(w, stop_gradient=False) for w in (2.0, 3.0))
+    assert [run(x, two, 2, False), run(x, two, 3, False), run(x, two, 2, True)] == [72, 480, 24]
+    monkeypatch.delattr("gradatim.func.plans.lower")
+    assert run(2 * x, three, 2, False) == 324

@@ -5,12 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradatim.calculus.independence import measures_apart, proves_apart
+from gradatim.calculus.independence import Verdict, measures_apart, verdict_on
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
 from gradatim.eager.walk import Walk
 from gradatim.func.arguments import describe
 from gradatim.ops.comparison import where
+from gradatim.ops.complex_parts import imag, real
 from gradatim.ops.creation import zeros
 from gradatim.ops.manipulation import concat
 
@@ -41,16 +42,18 @@ class Field:
                 f"{name}: u ({u._type}) is not computed from x. Compute it from these very "
                 "tensors, outside no_grad, after setting their stop_gradient to False."
             )
-        if u._home and self.rows != 1 and not self._empty and not proves_apart(u, self._xs):
+        trivial = self.rows == 1 or self._empty
+        self._verdict = Verdict.APART if trivial else verdict_on(u, self._xs)
+        if self._verdict is Verdict.MIXED:
             raise self._interacting()
         matrix = u if u.ndim == 2 else u[:, None]
         self.columns = [matrix[:, i : i + 1] for i in range(matrix.shape[1])]
 
     def _coordinates(self, xs: Sequence[Any]) -> list[Tensor]:
         for x in xs:
-            if not isinstance(x, Tensor) or not x._type.inexact:
+            if not isinstance(x, Tensor) or x.dtype.kind != "f":
                 raise TypeError(
-                    f"{self.name}: x must be floating-point tensors, got {describe(x)}."
+                    f"{self.name}: x must be real floating-point tensors, got {describe(x)}."
                 )
         shapes = [x.shape for x in xs]
         if len(set(shapes)) != 1 or len(shapes[0]) != 2 or not (self._joined or shapes[0][1] == 1):
@@ -92,10 +95,15 @@ class Field:
         """Return the derivative of `column` along each of `axes`, from one backward pass."""
         if not axes or self._empty:
             return [self.zero(column) for _ in axes]
+        if column.dtype.kind == "c":
+            parts = zip(
+                self.slopes(real(column), axes), self.slopes(imag(column), axes), strict=True
+            )
+            return [a + 1j * b for a, b in parts]
         sources = [0] if self._joined else list(dict.fromkeys(axes))
         xs = [self._xs[source] for source in sources]
         found = grad(column, xs, create_graph=True, allow_unused=True)
-        if not column._home and self.rows > 1 and not measures_apart(column, xs, found):
+        if self._verdict is Verdict.UNKNOWN and not measures_apart(column, xs):
             raise self._interacting()
         if self._joined:
             return [found[0][:, axis : axis + 1] for axis in axes]

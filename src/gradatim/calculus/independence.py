@@ -1,70 +1,167 @@
 """Check that each row of a result depends on the same row of its inputs alone.
 
-It does just when the same holds from the seed of a backward pass to its gradients. Asking that
-sees through custom rules and compiled functions too.
+The primitives' axis labels prove it. Eagerly, a step that moves rows or has no graph, such as a
+`PyLayer`, leaves it to a measurement.
 """
 
+import enum
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gradatim import primitives as p
 from gradatim.autodiff.planner import lower
-from gradatim.autodiff.rows import row_axes
 from gradatim.core.conversion import from_array
-from gradatim.core.tape import Step
+from gradatim.core.dispatch import OperatorRule
+from gradatim.core.tape import RESULT, Step
 from gradatim.core.tensor import Tensor
-from gradatim.eager.engine import Pass
-from gradatim.ir import dependents, placeholder
+from gradatim.eager.engine import _DEPENDS_ON, Pass
+from gradatim.eager.walk import Walk
+from gradatim.ir import Array, Function, Node, dependents, placeholder
 from gradatim.static.sizing import example_of
 
-_POWERS = np.arange(-12, 13)
+_WEIGHTS = np.concatenate([sign * 2.0 ** np.arange(-12, 13) for sign in (1, -1)])
 
 
-def proves_apart(u: Tensor, xs: Sequence[Tensor]) -> bool:
-    """Whether the primitives of a traced `u` show that its rows stay apart."""
+class Verdict(enum.Enum):
+    APART = enum.auto()
+    MIXED = enum.auto()
+    #: The labels settle nothing, so each gradient must pass `measures_apart`.
+    UNKNOWN = enum.auto()
+
+
+class _Place(NamedTuple):
+    """Entry i along `axis` belongs to the row (i // run) % rows, as it does after a reshape."""
+
+    axis: int
+    run: int = 1
+
+
+#: Where a value has the rows. `None` is a value that doesn't depend on them.
+_State: TypeAlias = _Place | Verdict | None
+_States: TypeAlias = tuple[_State, ...]
+
+_FIRST = _Place(0)
+_through: WeakKeyDictionary[Function, dict[tuple[_States, int], _States]] = WeakKeyDictionary()
+
+
+def verdict_on(u: Tensor, xs: Sequence[Tensor]) -> Verdict:
+    """Say whether the rows of `u` provably stay apart."""
+    states = _in_the_graph(u, xs) if u._home else [_on_the_tape(u, xs)]
+    state = _joined([_FIRST, *states])
+    if u._home and state is Verdict.UNKNOWN:
+        return Verdict.MIXED
+    return state if isinstance(state, Verdict) else Verdict.APART
+
+
+def _joined(states: Sequence[_State]) -> _State:
+    """Return the state of a value that has the rows from each of `states`."""
+    found = set(states) - {None}
+    if Verdict.UNKNOWN in found:
+        found.remove(Verdict.UNKNOWN)
+        return Verdict.MIXED if _joined([*found]) is Verdict.MIXED else Verdict.UNKNOWN
+    return Verdict.MIXED if len(found) > 1 else next(iter(found), None)
+
+
+def _follow(outputs: Sequence[Node], known: dict[Node, _State], rows: int) -> _States:
+    for node in dependents(outputs, known):
+        if node not in known:
+            pairs = zip(node.args, p.primitive_of(node).labels(node), strict=True)
+            known[node] = _joined([_moved(known.get(a), node, ls, rows) for a, ls in pairs])
+    return tuple(map(known.get, outputs))
+
+
+def _moved(state: _State, node: Node, labels: p.Labels, rows: int) -> _State:
+    if not isinstance(state, _Place):
+        return state
+    label = labels[state.axis]
+    if label is not None and label >= 0:
+        return _Place(label, state.run)
+    if node.op is p.reshape and node.type.size:
+        stride = state.run * math.prod(node.args[0].shape[state.axis + 1 :])
+        for axis, size in enumerate(node.shape):
+            run, rest = divmod(stride, math.prod(node.shape[axis + 1 :]))
+            if not rest and size % (run * rows) == 0:
+                return _Place(axis, run)
+    # Rows that are moved may yet be put back, as in `u[inside] = f(x[inside])`.
+    return Verdict.UNKNOWN if label is None else Verdict.MIXED
+
+
+def _in_the_graph(u: Tensor, xs: Sequence[Tensor]) -> _States:
+    """Follow the rows from the seed of a backward pass, which sees through any rule."""
     assert u._home is not None
     seed = placeholder(u._type)
     nodes = [seed, *[g._value for g in _backward(u, u._home.adopt(seed), xs).values()]]
     (seed, *gradients), _ = lower(example_of(nodes))
-    path = dependents(gradients, [seed])
-    found = row_axes(seed, path).apart.get(0)
-    return found is not None and all(found.get(gradient, 0) == 0 for gradient in gradients)
+    return _follow(gradients, {seed: _FIRST}, seed.shape[0])
 
 
-def measures_apart(u: Tensor, xs: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> bool:
-    """Whether weighting the rows of the eager column `u` weights those of its `gradients` alike.
+def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
+    assert u._step is not None
+    walk = Walk([u._step], [x._step for x in xs if x._step])
+    results: dict[Step | None, _States] = {}
+    for step, wanted in walk.order.items():
+        rule = step.rule
+        given = tuple(results.get(parent, (None,))[0] for parent in step.parents)
+        if not wanted or rule is None:
+            found: _States = (None,)
+        elif isinstance(rule, OperatorRule):
+            found = _through_operator(rule.function, given, u.shape[0])
+        elif rule is RESULT:
+            (call,) = step.parents
+            assert call is not None
+            found = (results[call][step.saved if isinstance(call.rule, OperatorRule) else 0],)
+        elif rule is _DEPENDS_ON:
+            # A gradient's first parent is its value. It only counts as depending on the rest.
+            found = given[:1]
+        else:
+            found = (Verdict.MIXED if Verdict.MIXED in given else Verdict.UNKNOWN,)
+        results[step] = (_joined([_FIRST, *found]),) if step in walk.targets else found
+    return results[u._step][0]
+
+
+def _through_operator(function: Function, given: _States, rows: int) -> _States:
+    known, key = _through.setdefault(function, {}), (given, rows)
+    if key not in known:
+        graph = function.graph
+        sources = {node: state for node, state in zip(graph.inputs, given, strict=True) if state}
+        known[key] = _follow(graph.outputs, dict(sources), rows)
+    return known[key]
+
+
+def measures_apart(u: Tensor, xs: Sequence[Tensor]) -> bool:
+    """Whether weighting the rows of the eager column `u` weights those of its gradients alike.
 
     The weights are powers of two, so that the two agree to the last bit unless rows interact.
+    There is a pass for each digit of a row's number, so every two rows differ in some pass.
     """
-    choices = np.concatenate([2.0**_POWERS, -(2.0**_POWERS)])
+    plain = _backward(u, from_array(np.ones(u.shape, u.dtype)), xs)
     generator = np.random.default_rng(0)
-    drawn = generator.choice(choices, u.shape, replace=u.size > len(choices))
-    weighted = _backward(u, from_array(drawn.astype(u.dtype)), xs)
-    if _has_hooks(u, xs):
-        plain = _backward(u, from_array(np.ones(u.shape, u.dtype)), xs)
-        gradients = [plain.get(x._step) if x._step else None for x in xs]
-    for x, gradient in zip(xs, gradients, strict=True):
-        if gradient is not None and x._step:
-            limits = min(np.finfo(x.dtype), np.finfo(u.dtype), key=lambda found: found.bits)
-            with np.errstate(all="ignore"):
-                expected, actual = gradient._value, weighted[x._step]._value / drawn
-                slack = 8 * limits.eps * np.abs(expected) + np.sqrt(limits.tiny)
-                if np.any((np.abs(actual - expected) > slack) & np.isfinite(actual)):
-                    return False
+    numbers = generator.permutation(u.size).reshape(u.shape)
+    while numbers.any():
+        numbers, digits = np.divmod(numbers, len(_WEIGHTS))
+        weights = generator.permutation(_WEIGHTS)[digits]
+        weighted = _backward(u, from_array(weights.astype(u.dtype)), xs)
+        for step, gradient in plain.items():
+            if not _agree(weighted[step]._value, weights, gradient._value, u.dtype):
+                return False
     return True
 
 
-def _pass(u: Tensor, seed: Tensor, xs: Sequence[Tensor]) -> Pass:
-    return Pass([u], [seed], [x._step for x in xs if x._step], retain_graph=True)
-
-
-def _has_hooks(u: Tensor, xs: Sequence[Tensor]) -> bool:
-    return any(step.notes and step.notes.hooks for step in _pass(u, u, xs).walk().order)
+def _agree(weighted: Array, weights: Array, expected: Array, dtype: np.dtype) -> bool:
+    limits = min(np.finfo(expected.dtype), np.finfo(dtype), key=lambda found: found.bits)
+    with np.errstate(all="ignore"):
+        actual = weighted / weights
+        slack = 8 * limits.eps * np.abs(expected) + np.sqrt(limits.tiny)
+        return not np.any((np.abs(actual - expected) > slack) & np.isfinite(actual))
 
 
 def _backward(u: Tensor, seed: Tensor, xs: Sequence[Tensor]) -> dict[Step, Tensor]:
     """Run a pass that no hook sees, and that frees nothing."""
-    plan = _pass(u, seed, xs)
+    plan = Pass([u], [seed], [x._step for x in xs if x._step], retain_graph=True)
     walk = plan.walk()
     return replace(plan, muted=walk.order).run(walk) if walk.targets else {}

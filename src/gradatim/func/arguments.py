@@ -14,7 +14,7 @@ Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
 
 ARRAYS = (Tensor, np.ndarray, np.generic)
-NUMBERS = (*ARRAYS, float, int)
+NUMBERS = (*ARRAYS, float, int, complex)
 
 
 def check_function(name: str, f: object) -> None:
@@ -52,6 +52,15 @@ def floats_of(name: str, what: str, tree: Any) -> tuple[list[Tensor], Structure]
     return tensors, structure
 
 
+def check_real(name: str, tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.dtype.kind == "c":
+            raise TypeError(
+                f"{name}: an argument to differentiate for must be real, got {tensor._type}. Pass "
+                "its real and imaginary parts apart, or use jvp or vjp."
+            )
+
+
 def matching(
     name: str, what: str, tree: Any, structure: Structure, types: Sequence[Type]
 ) -> list[Tensor]:
@@ -67,7 +76,7 @@ def matching(
     for leaf, expected in zip(leaves, types, strict=True):
         if not isinstance(leaf, NUMBERS):
             raise TypeError(f"{name}: {what} must hold {expected}, got {type(leaf).__name__}.")
-        adapts = type(leaf) in (int, float, TracedFloat)
+        adapts = type(leaf) in (int, float, complex, TracedFloat)
         tensor = as_tensor(leaf, expected.dtype if adapts else None)._local()
         if tensor.shape != expected.shape:
             raise ValueError(f"{name}: {what} must hold {expected}, got {tensor._type}.")

@@ -183,4 +183,4 @@ class _Transposed(Rule):
 
 def _identity(value: Any) -> Hashable:
     """Return what tells one argument in `nondiff_argnums` from another, while both are alive."""
-    return (type(value), repr(value)) if isinstance(value, int | float | str) else id(value)
+    return repr(value) if isinstance(value, int | float | str) else id(value)

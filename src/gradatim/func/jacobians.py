@@ -7,7 +7,15 @@ import numpy as np
 
 from gradatim.core.context import enable_grad
 from gradatim.core.tensor import Tensor
-from gradatim.func.arguments import Argnums, Chosen, Function, Returned, check_count, floats_of
+from gradatim.func.arguments import (
+    Argnums,
+    Chosen,
+    Function,
+    Returned,
+    check_count,
+    check_real,
+    floats_of,
+)
 from gradatim.func.mapping import move_axis, vmap
 from gradatim.func.recording import Recording
 from gradatim.func.reverse import Call, Derived, Taped
@@ -35,19 +43,7 @@ def jacfwd(
     def run(call: Call) -> Any:
         chosen = Chosen("jacfwd", argnums, call.args)
         recording = _record("jacfwd", fun, call, chosen, has_aux)
-        outputs = recording.returned.outputs
-        columns = _on_the_basis(
-            lambda tangents: recording.along(tangents, 1)[1][: len(outputs)],
-            [x._type for x in chosen.leaves],
-            chunk_size,
-        )
-        blocks = [
-            [
-                move_axis(column[index], 0, -1).reshape(y.shape + x.shape)
-                for column, x in zip(columns, chosen.leaves, strict=True)
-            ]
-            for index, y in enumerate(outputs)
-        ]
+        blocks = _by_columns("jacfwd", recording, chosen, chunk_size)
         return _nest(blocks, chosen, recording.returned, recording.values if has_aux else None)
 
     return Derived("jacfwd", fun, run)
@@ -68,16 +64,20 @@ def jacrev(
         if _is_small(chosen.leaves):
             taped = Taped("jacrev", fun, call, chosen, has_aux)
             outputs = floats_of("jacrev", "the function's output", taped.returned.outputs)[0]
-            if _is_small(outputs):
+            if _is_small(outputs) and _are_real(outputs):
                 blocks = [_row_by_row(taped, y) for y in outputs]
                 return _nest(blocks, chosen, taped.returned, taped.values if has_aux else None)
         recording = _record("jacrev", fun, call, chosen, has_aux)
         outputs = recording.returned.outputs
-        rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
-        blocks = [
-            [part.reshape(y.shape + part.shape[1:]) for part in row]
-            for row, y in zip(rows, outputs, strict=True)
-        ]
+        if _are_real(outputs):
+            rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
+            blocks = [
+                [part.reshape(y.shape + part.shape[1:]) for part in row]
+                for row, y in zip(rows, outputs, strict=True)
+            ]
+        else:
+            # A backward pass gives the gradient of one real quantity.
+            blocks = _by_columns("jacrev of a complex function", recording, chosen, chunk_size)
         return _nest(blocks, chosen, recording.returned, recording.values if has_aux else None)
 
     return Derived("jacrev", fun, run)
@@ -109,6 +109,27 @@ def _check_chunk(name: str, chunk_size: int | None) -> None:
 
 def _is_small(tensors: Sequence[Tensor]) -> bool:
     return sum(tensor.size for tensor in tensors) <= _MOST_SEPARATE
+
+
+def _are_real(tensors: Sequence[Tensor]) -> bool:
+    return all(tensor.dtype.kind == "f" for tensor in tensors)
+
+
+def _by_columns(name: str, recording: Recording, chosen: Chosen, chunk_size: int | None) -> _Blocks:
+    check_real(name, chosen.leaves)
+    outputs = recording.returned.outputs
+    columns = _on_the_basis(
+        lambda tangents: recording.along(tangents, 1)[1][: len(outputs)],
+        [x._type for x in chosen.leaves],
+        chunk_size,
+    )
+    return [
+        [
+            move_axis(column[index], 0, -1).reshape(y.shape + x.shape)
+            for column, x in zip(columns, chosen.leaves, strict=True)
+        ]
+        for index, y in enumerate(outputs)
+    ]
 
 
 def _record(name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool) -> Recording:

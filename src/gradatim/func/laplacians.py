@@ -6,11 +6,12 @@ import numpy as np
 
 from gradatim.core.context import enable_grad, recorder
 from gradatim.core.tensor import Tensor
-from gradatim.func.arguments import Argnums, Chosen, Function
+from gradatim.func.arguments import Argnums, Chosen, Function, check_real
 from gradatim.func.reverse import Call, Derived, Taped
 from gradatim.func.staged import Staged
 from gradatim.func.steps import gradients
 from gradatim.func.subtrace import Subtrace
+from gradatim.ops.complex_parts import imag, real
 from gradatim.ops.creation import zeros_like
 
 
@@ -44,14 +45,23 @@ def _derivatives(
     name: str, f: Function, argnums: Argnums, call: Call
 ) -> tuple[Chosen, list[Tensor]]:
     chosen = Chosen(name, argnums, call.args)
+    check_real(name, chosen.leaves)
     taped = Taped(name, f, call, chosen, has_aux=False)
     value = taped.returned.scalar(name)
     with enable_grad():
-        slopes = gradients([value], [None], taped.variables, create_graph=True)
-        terms = [
-            gradients([slope[index]], [None], [x], create_graph=True)[0][index]
-            for slope, x in zip(slopes, taped.variables, strict=True)
-            for index in np.ndindex(x.shape)
-        ]
-        total = sum(terms[1:], terms[0]) if terms else zeros_like(value)
-    return chosen, taped.released([value, *slopes, total])
+        if value.dtype.kind == "c":
+            parts = [_slopes_and_sum(part(value), taped.variables) for part in (real, imag)]
+            found = [a + 1j * b for a, b in zip(*parts, strict=True)]
+        else:
+            found = _slopes_and_sum(value, taped.variables)
+    return chosen, taped.released([value, *found])
+
+
+def _slopes_and_sum(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
+    slopes = gradients([value], [None], variables, create_graph=True)
+    terms = [
+        gradients([slope[index]], [None], [x], create_graph=True)[0][index]
+        for slope, x in zip(slopes, variables, strict=True)
+        for index in np.ndindex(x.shape)
+    ]
+    return [*slopes, sum(terms[1:], terms[0]) if terms else zeros_like(value)]

@@ -63,7 +63,8 @@ class Recording:
         (input,), outputs = self._inputs, self._staged.graph.outputs
         if self._staged.opaque or not self.returned.structure.is_leaf():
             return False
-        rows = row_axes(input.node, dependents(outputs, [input.node]))
+        x = self._staged.nodes.get(input, input.node)
+        rows = row_axes(x, dependents(outputs, [x]))
         in_place = all(at.get(outputs[0], axis) == axis for axis, at in rows.apart.items())
         return outputs[0].shape == input.node.shape and not rows.mixed and in_place
 

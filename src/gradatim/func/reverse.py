@@ -78,7 +78,13 @@ class Taped:
 def _value_and_grad(name: str, f: Function, argnums: Argnums, has_aux: bool, call: Call) -> Any:
     chosen = Chosen(name, argnums, call.args)
     taped = Taped(name, f, call, chosen, has_aux)
-    gradient = chosen.nest(taped.gradients(taped.returned.scalar(name)))
+    value = taped.returned.scalar(name)
+    if value.dtype.kind == "c":
+        raise TypeError(
+            f"{name}: the function must return a real scalar, got {value._type}. Take its real or "
+            "imaginary part, or use jacobian."
+        )
+    gradient = chosen.nest(taped.gradients(value))
     values = taped.values()
     return ((values[0], taped.returned.aux(values)) if has_aux else values[0]), gradient
 

@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from gradatim.autodiff.batching import batch
 from gradatim.autodiff.directional import along_a_line
-from gradatim.autodiff.planner import lower
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import fresh
 from gradatim.core.dispatch import Specialization, apply
@@ -17,9 +16,10 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
 from gradatim.eager.walk import Walk
 from gradatim.func.cotangents import carries_cotangent, check_history
+from gradatim.func.plans import plan_for
 from gradatim.func.steps import attach
 from gradatim.func.subtrace import Input, Subtrace
-from gradatim.ir import Graph, Node, toposort
+from gradatim.ir import Node, toposort
 from gradatim.ops.comparison import where
 
 Given: TypeAlias = Mapping[Input, Tensor]
@@ -40,25 +40,26 @@ class Staged:
         self._reached = [[leaves[step] for step in walk.targets] for walk in walks]
         self.opaque = any(shows_more_than_the_graph(walk, trace) for walk in walks)
         nodes = [r._value if r._step else fresh(r._value) for r in results]
-        outputs, notes = lower(nodes, final=False)
+        inputs, tracked = list(trace.inputs.values()), {i for found in self._reached for i in found}
+        self._plan = plan = plan_for(trace.name, nodes, inputs, tracked)
         if parent := recorder.get():
-            parent.notes += [*trace.notes, *notes]
-        read, tracked = set(toposort(outputs)), {i for found in self._reached for i in found}
-        self.inputs = [i for i in trace.inputs.values() if i.node in read or i in tracked]
-        self.graph = Graph(tuple(input.node for input in self.inputs), tuple(outputs))
-        self._functions: dict[object, Specialization] = {}
+            parent.notes += [*trace.notes, *plan.notes]
+        self.inputs = [inputs[index] for index in plan.kept]
+        self.graph = plan.graph
+        #: What stands for each input in the graph, which an earlier call may have recorded.
+        self.nodes = dict(zip(self.inputs, plan.graph.inputs, strict=True))
 
     def __call__(self, given: Given | None = None, size: int | None = None) -> list[Tensor]:
         """Run with the `given` values in place of the recorded ones, on `size` examples if any."""
         values = self._values(given or {})
-        if size not in self._functions:
-            flags = [input.batched for input in self.inputs]
-            graph = self.graph if size is None else batch(self.graph, flags, size)
-            self._functions[size] = Specialization(self.trace.name, graph)
+        flags = [input.batched for input in self.inputs]
+        function = self._plan.function(
+            size, lambda: self.graph if size is None else batch(self.graph, flags, size)
+        )
         if not self.opaque:
-            return self._apply(self._functions[size], values, [])
+            return self._apply(function, values, [])
         with no_grad():
-            results = apply(self._functions[size], list(values.values()))
+            results = apply(function, list(values.values()))
         parents = [value._step if input.step else None for input, value in values.items()]
         if grad_enabled.get() and any(parents):
             tracked = {index: results[index] for index, found in enumerate(self._reached) if found}
@@ -68,16 +69,16 @@ class Staged:
     def along(self, velocities: Given, order: int) -> list[Tensor]:
         """Return the results, then their derivatives of each order. It must not be opaque."""
         moving = [input for input in self.inputs if input in velocities]
-        key = (order, *moving)
-        if key not in self._functions:
-            graph = along_a_line(self.graph, [input.node for input in moving], order)
-            self._functions[key] = Specialization(self.trace.name, graph)
-        return self._apply(self._functions[key], self._values({}), [velocities[i] for i in moving])
+        nodes = [self.nodes[input] for input in moving]
+        function = self._plan.function(
+            (order, *nodes), lambda: along_a_line(self.graph, nodes, order)
+        )
+        return self._apply(function, self._values({}), [velocities[i] for i in moving])
 
     def varies(self, index: int) -> bool:
         """Whether a result differs between examples."""
         read: set[Node] = set(toposort([self.graph.outputs[index]]))
-        return any(input.batched and input.node in read for input in self.inputs)
+        return any(input.batched and node in read for input, node in self.nodes.items())
 
     def _values(self, given: Given) -> dict[Input, Tensor]:
         return {input: given.get(input, input.outer)._local()._alias() for input in self.inputs}

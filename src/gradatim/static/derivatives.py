@@ -45,7 +45,7 @@ def gradients(
         stops = _listed(() if no_grad_set is None else no_grad_set)
         stops = _variables(recording, "gradients: no_grad_set", stops) if stops else []
         _require_history("gradients: inputs", xs)
-        seeds = _seeds("gradients: target_gradients", target_gradients, ys)
+        seeds = _seeds("gradients: target_gradients", target_gradients, ys, weights=True)
         pairs = zip(seeds, ys, strict=True)
         seeds = [s if s.shape == y.shape else broadcast_to(s, y.shape) for s, y in pairs]
         stopped = set(stops)
@@ -154,7 +154,7 @@ def _require_history(what: str, xs: Sequence[Tensor], exempt: Iterable[Node] = (
             )
 
 
-def _seeds(what: str, given: Any, likes: Sequence[Tensor]) -> list[Tensor]:
+def _seeds(what: str, given: Any, likes: Sequence[Tensor], weights: bool = False) -> list[Tensor]:
     items = [None] * len(likes) if given is None else _listed(given)
     if len(items) != len(likes):
         raise ValueError(
@@ -163,6 +163,11 @@ def _seeds(what: str, given: Any, likes: Sequence[Tensor]) -> list[Tensor]:
         )
     seeds = []
     for index, (item, like) in enumerate(zip(items, likes, strict=True)):
+        if weights and item is None and like.dtype.kind == "c":
+            raise TypeError(
+                f"{what}[{index}] is needed, as the target is complex ({like._type}). Give it, or "
+                "differentiate the real and imaginary parts apart."
+            )
         seed = ones_like(like) if item is None else as_tensor(item, like.dtype)._local()
         if seed.ndim != like.ndim or not all(map(may_equal, seed.shape, like.shape)):
             raise ValueError(f"{what}[{index}] must have the shape {like.shape}, got {seed.shape}.")

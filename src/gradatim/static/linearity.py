@@ -46,4 +46,6 @@ def _keeps_linear(node: Node, linear: set[Node], zeros: set[Node], squares: bool
         return all(arg in linear or arg in zeros for arg in node.args if arg.type.inexact)
     if op.linearity is p.Linearity.BILINEAR:
         return squares or not all(varies)
+    if isinstance(op, p.LinearInRest):
+        return any(varies[1:]) if squares else not varies[0] and sum(varies) == 1
     return op is p.div and not varies[1]

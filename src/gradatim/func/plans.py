@@ -1,0 +1,70 @@
+"""The planned graph of a subtrace. A later call that records the same operations shares it."""
+
+from collections.abc import Callable, Hashable, Sequence, Set
+
+from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.planner import lower
+from gradatim.core.dispatch import Specialization, remember
+from gradatim.func.subtrace import Input
+from gradatim.ir import CONSTANT, INPUT, Graph, Node, toposort
+
+_MOST_PLANS = 128
+#: A plan keeps its graphs alive, so a long record, which is seldom repeated, is not kept.
+_MOST_NODES = 2000
+
+
+class Plan:
+    """`outputs` in primitives, with their gradients worked out, and the functions made of that."""
+
+    def __init__(
+        self, name: str, outputs: Sequence[Node], inputs: Sequence[Input], tracked: Set[Input]
+    ) -> None:
+        lowered, self.notes = lower(outputs, final=False)
+        read = set(toposort(lowered))
+        #: The positions of the inputs that the graph takes: all that it reads, and the `tracked`.
+        self.kept = [index for index, i in enumerate(inputs) if i.node in read or i in tracked]
+        self.graph = Graph(tuple(inputs[index].node for index in self.kept), tuple(lowered))
+        self._name = name
+        self._functions: dict[Hashable, Specialization] = {}
+
+    def function(self, key: Hashable, make: Callable[[], Graph]) -> Specialization:
+        """Return the operator for the graph that `make` derives, and that `key` names."""
+        found: Specialization = self._functions.get(key) or remember(
+            self._functions, key, Specialization(self._name, make())
+        )
+        return found
+
+
+_plans: dict[Hashable, Plan] = {}
+
+
+def plan_for(
+    name: str, outputs: Sequence[Node], inputs: Sequence[Input], tracked: Set[Input]
+) -> Plan:
+    key = _fingerprint(outputs, inputs, tracked)
+    if key is None:
+        return Plan(name, outputs, inputs, tracked)
+    plan: Plan = _plans.get((name, key)) or remember(
+        _plans, (name, key), Plan(name, outputs, inputs, tracked), _MOST_PLANS
+    )
+    return plan
+
+
+def _fingerprint(
+    outputs: Sequence[Node], inputs: Sequence[Input], tracked: Set[Input]
+) -> Hashable | None:
+    """Return what is equal for two records just when one can stand for the other."""
+    numbers = {input.node: number for number, input in enumerate(inputs)}
+    parts: list[Hashable] = [tuple((i.node.type, i.batched, i in tracked) for i in inputs)]
+    for node in toposort(outputs, numbers):
+        # A custom rule is recorded anew on each call.
+        if node.op is INPUT or len(numbers) > _MOST_NODES or node.op is CUSTOM:
+            return None
+        if node.op is CONSTANT:
+            if node.type.size > _MOST_NODES:
+                return None
+            parts.append((node.type, node.params["value"].tobytes()))
+        else:
+            parts.append((node.op, node.type, *node.params.items(), *map(numbers.get, node.args)))
+        numbers[node] = len(numbers)
+    return *parts, tuple(map(numbers.get, outputs))
