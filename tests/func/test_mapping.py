@@ -153,7 +153,7 @@ def test_a_repeated_call_shares_its_plan_but_none_of_its_values(monkeypatch):
         def f(point):
             return (point * (w.detach() if cut else w)) ** power * w
 
-        return gd.grad(func.vmap(func.grad(f))(x).sum(), w)[0].item()
+        return gd.grad(gd.func.vmap(gd.func.grad(f))(x).sum(), w)[0].item()
 
     x = np.array([1.0, 2.0])
     two, three = (gd.to_tensor(w, stop_gradient=False) for w in (2.0, 3.0))
