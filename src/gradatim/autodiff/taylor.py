@@ -77,7 +77,7 @@ class Taylor:
 
     def _by_rule(self, node: Node, component: Component) -> _Derivation:
         op = p.primitive_of(node)
-        if op.linearity is p.Linearity.LINEAR:
+        if op.linearity is p.Linearity.LINEAR or isinstance(op, p.Extremum):
             return self._linear(node, component)
         if op.linearity is p.Linearity.BILINEAR:
             return self._product(node, component)
@@ -258,7 +258,8 @@ def _linear_tangent(node: Node, tangents: list[Node | None]) -> Node | None:
         return None if misses else result
     present = [tangent for tangent in tangents if tangent]
     padded_alike = all(t.op is p.pad and t.params == present[0].params for t in present)
-    if padded_alike and isinstance(node.op, p.Elementwise) and node.op is not p.where:
+    selects = node.op is p.where or isinstance(node.op, p.Extremum)
+    if padded_alike and isinstance(node.op, p.Elementwise) and not selects:
         inner = node.op.jvp(node, [t and t.args[0] for t in tangents])
         return inner and p.pad(inner, **present[0].params)
     return result
