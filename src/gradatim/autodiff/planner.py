@@ -12,6 +12,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction, Polynomial
 from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.partials import PARTIAL, Partials, Path, polynomial_of
+from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
 from gradatim.autodiff.taylor import Taylor
@@ -40,7 +41,8 @@ def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list
         plan = _Plan(outputs, names, refusals)
         bases = plan.bases_if_cheaper()
         if bases is not None:
-            return _drop_markers(_expand(plan.outputs, bases), final), plan.report(bases)
+            planned = take_ranges_first(plan.outputs) if names else plan.outputs
+            return _drop_markers(_expand(planned, bases), final), plan.report(bases)
         attempts += 1
         if attempts > _PATIENT_ATTEMPTS:
             # In a time-stepping loop, each refusal would otherwise free just the next step to try.

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.autodiff.late_factors import transpose_with_late_factors
 from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.transpose import Cotangent, pull_back
 from gradatim.ir import Node, Op, pick, rebuild
@@ -52,7 +53,9 @@ class Request(NamedTuple):
     def in_reverse(self, shortcuts: Mapping[Node, Shortcut] | None = None) -> list[Node]:
         """Return the gradients by reverse mode."""
         seeds = [Cotangent(seed) for seed in self.seeds]
-        found = pull_back(self.outputs, seeds, self.inputs, set(self.cuts), shortcuts)
+        found = pull_back(
+            self.outputs, seeds, self.inputs, set(self.cuts), shortcuts, transpose_with_late_factors
+        )
         return [
             cotangent.dense() if cotangent else p.full(node.type, 0)
             for cotangent, node in zip(found, self.inputs, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
@@ -80,11 +80,12 @@ def pull_back(
     inputs: Sequence[Node],
     cuts: Container[Node] = (),
     shortcuts: Mapping[Node, Shortcut] | None = None,
+    transposer: Callable[..., list[Cotangent | None]] = transpose,
 ) -> list[Cotangent | None]:
     """Return the cotangents of `inputs`: linearize, then transpose."""
     tangents = {node: placeholder(node.type) for node in inputs}
     # Rules are complex-linear. Conjugating on both sides gives PyTorch's convention.
-    found = transpose(
+    found = transposer(
         linearize(outputs, tangents, cuts, shortcuts),
         [seed and seed.conjugated() for seed in seeds],
         [tangents[x] for x in inputs],
