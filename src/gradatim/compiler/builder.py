@@ -252,6 +252,9 @@ class Builder:
         name = text if lanes == 1 else f"<{', '.join([f'{element} {text}'] * lanes)}>"
         return Value(self, name, element, lanes)
 
+    def lane_numbers(self, lanes: int) -> Value:
+        return Value(self, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", "i64", lanes)
+
     def load(self, pointer: Value, element: str = "i64", lanes: int = 1) -> Value:
         if element == "i1":
             return self.load(pointer, "i8", lanes).compare("ne", 0)

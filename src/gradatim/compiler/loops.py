@@ -21,6 +21,8 @@ from gradatim.ir import Array, DType, Node, Op, Shape
 #: Where an operand comes from. A constant travels in the call, so no kernel depends on its value.
 Source: TypeAlias = Place | Array
 
+#: How many vectors of rows a sum takes at a time. A tile is a whole number of runs, or less than one.
+RUN = 4
 _ENTRIES_PER_CHUNK = 16384
 _MOST_CHUNKS = 256
 # A short expression with a long chain of dependent operations runs two vectors side by side.
@@ -162,20 +164,21 @@ class TileLoop:
                 return known or f.load(address(x, row), element_type(x.dtype), self.lanes)
 
             if self.over_rows:
-                total = self._over_tile(f, read)
-                self.expression.store(f, total, address(self.outputs[0], f.constant(0)))
+                with f.loop(f.count, RUN * self.lanes) as run:
+                    total = self._over_run(run.index, read)
+                    self.expression.store(f, total, address(self.outputs[0], f.constant(0)))
                 return
-            with f.loop(self.tile, self.lanes) as rows:
+            with f.loop(f.count if self.tile > self.lanes else 1, self.lanes) as rows:
                 targets = [address(x, rows.index) for x in self.outputs]
                 self.expression.emit(f, len(self.inputs), partial(read, rows.index), targets)
 
-    def _over_tile(self, f: Builder, read: Callable[[Value, int], Value]) -> Value:
-        """Combine the tile's vectors in pairs, so that no sum waits for the one before."""
+    def _over_run(self, first: Value, read: Callable[[Value, int], Value]) -> Value:
+        """Combine a run's vectors in pairs, so that no sum waits for the one before."""
         assert self.expression.combine
         terms: list[Value] = []
-        for row in map(f.constant, range(0, self.tile, self.lanes)):
+        for row in range(0, min(self.tile, RUN * self.lanes), self.lanes):
             self.expression.evaluate(
-                len(self.inputs), partial(read, row), lambda _, term: terms.append(term)
+                len(self.inputs), partial(read, first + row), lambda _, term: terms.append(term)
             )
         while len(terms) > 1:
             terms = [*terms[2:], INSTRUCTIONS[self.expression.combine].emit(*terms[:2])]

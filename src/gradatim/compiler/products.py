@@ -12,7 +12,7 @@ from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Call
 from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
-from gradatim.compiler.loops import IDENTITY
+from gradatim.compiler.loops import IDENTITY, RUN
 from gradatim.compiler.matmul import (
     Blocks,
     FeaturesToLanes,
@@ -23,7 +23,6 @@ from gradatim.compiler.matmul import (
 )
 
 _TALLEST_BLOCK = 6
-_LONGEST_RUN = 4
 
 
 class Operand(NamedTuple):
@@ -71,10 +70,11 @@ class _Stack(NamedTuple):
 class Products:
     """Collects products. Those whose axes don't reduce to matrices are refused, for plain loops."""
 
-    def __init__(self, arrays: Arrays, tile: int) -> None:
+    def __init__(self, arrays: Arrays, tile: int, filled: int) -> None:
         self._arrays = arrays
         self._target = arrays.target
         self._tile = tile
+        self._filled = filled
         self._widest = 2 if self._target.registers == 16 else 4
         self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
@@ -117,15 +117,16 @@ class Products:
     def _columns(
         self, pairs: Sequence[tuple[Place, Place]], run: int = 1
     ) -> list[tuple[Place, Place]]:
-        offsets = range(0, self._tile * pairs[0][0].dtype.itemsize, run * self._target.vector_bytes)
+        offsets = range(
+            0, self._filled * pairs[0][0].dtype.itemsize, run * self._target.vector_bytes
+        )
         return [(a.with_strides((), o), b.with_strides((), o)) for a, b in pairs for o in offsets]
 
     def _product_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
         weights, down, across = stack
-        columns = self._columns(pairs)
-        width = min(len(columns), self._widest)
+        columns, lanes = self._columns(pairs), self._target.vector_bytes // weights.dtype.itemsize
+        width = min(len(pairs) * self._tile // lanes, self._widest)
         columns += columns[-1:] * (-len(columns) % width)
-        lanes = self._target.vector_bytes // weights.dtype.itemsize
         for blocks in even_blocks(across.size, _TALLEST_BLOCK):
             skip = blocks.start * across.second_stride
             table = [place for x, out in columns for place in (x, out.with_strides((), skip))]
@@ -155,7 +156,7 @@ class Products:
     ) -> Iterator[Call]:
         sums, down, across = stack
         lanes = self._target.vector_bytes // sums.dtype.itemsize
-        run = min(self._tile // lanes, _LONGEST_RUN)
+        run = min(self._tile // lanes, RUN)
         runs = self._columns(pairs, run)
         tallest = 3 if self._target.registers == 16 else 6
         for m, n in itertools.product(even_blocks(down.size, tallest), even_blocks(across.size, 4)):
@@ -190,7 +191,7 @@ class Products:
         for (n, last), m in itertools.product(spans, even_blocks(down.size, _TALLEST_BLOCK)):
             corner = sums.with_strides((), m.start * down.first_stride + n.start * vector)
             panel = turned.with_strides((), n.start * pitch)
-            sizes = [m.repeats, n.repeats, down.second_stride, self._tile, len(pairs)]
+            sizes = [m.repeats, n.repeats, down.second_stride, self._filled, len(pairs)]
             table = [a.with_strides((), m.start * down.second_stride) for a, _ in pairs]
             kernel = WideRowProduct(sums.dtype, lanes, m.size, n.size, last)
             yield Call(kernel, [corner, down.first_stride, panel, pitch, *sizes, *table])

@@ -24,9 +24,11 @@ from gradatim.compiler.layout import (
 from gradatim.compiler.loops import (
     IDENTITY,
     PRODUCT,
+    RUN,
     Expression,
     Source,
     bits_of,
+    lanes_for,
     tile_loop,
 )
 from gradatim.compiler.partition import Partition, sizes_by_label, source_of
@@ -40,7 +42,8 @@ _MOST_CHUNKS = 64
 _SMALL_TILE_VECTORS = 256
 # Multiply-adds in a chunk: enough to be worth handing to a thread.
 _LEAST_WORK = 100_000
-_LEAST_ROWS_PER_SUM = 256
+# Multiply-adds in a chunk for each sum, which it must clear and fold.
+_LEAST_WORK_PER_SUM = 2048
 
 
 class Region:
@@ -57,19 +60,22 @@ class Region:
         self._inside = set(nodes)
         self._rows = partition.rows[nodes[0]].size
         self._work = sum(math.prod(sizes_by_label(node).values()) for node in self._nodes)
-        self._tile = self._choose_tile()
+        self._tile, lanes = self._choose_tile()
+        # Few rows fill half of each tile, so that two threads can share them.
+        halved = self._rows <= self._tile and self._tile >= 2 * RUN * lanes
+        self._filled = self._tile // 2 if halved else self._tile
         self._sums = RowSums(partition, arrays, nodes, self._tile)
         self._places: dict[Node, Place] = {}
         self._imported: dict[Hashable, Place] = {}
         self._body: list[Call] = []
         self._ragged: list[Call] = []
-        self._products = Products(arrays, self._tile)
+        self._products = Products(arrays, self._tile, self._filled)
 
     def _label(self, node: Node) -> int:
         return self._partition.rows[node].label
 
-    def _choose_tile(self) -> int:
-        """Return the rows in a tile. It doesn't depend on their count, and so no kernel does."""
+    def _choose_tile(self) -> tuple[int, int]:
+        """Return the rows in a tile and in a vector. Like kernels, they ignore the count of rows."""
         values = [value for node in self._nodes for value in (node, *node.args)]
         narrowest = min([v.dtype.itemsize for v in values if v.type.inexact], default=4)
         lanes = self._target.vector_bytes // narrowest
@@ -85,7 +91,7 @@ class Region:
         everything = self._work // self._rows
         while 8 <= vectors < 64 and vectors * everything <= _SMALL_TILE_VECTORS:
             vectors *= 2
-        return vectors * lanes
+        return vectors * lanes, lanes
 
     def lower(self) -> str:
         """Add the region's steps to the program, and return a line about it."""
@@ -101,17 +107,15 @@ class Region:
                     self._transfer(
                         node.shape, self._label(node), self._places[node], self._arrays.create(node)
                     )
-        tiles = -(-self._rows // self._tile)
-        most = max(2, self._rows // _LEAST_ROWS_PER_SUM) if self._sums.any else tiles
+        tiles = -(-self._rows // self._filled)
+        most = max(2, self._work // (_LEAST_WORK_PER_SUM * max(1, self._sums.count)))
         chunks = max(1, min(self._work // _LEAST_WORK, most, tiles, _MOST_CHUNKS))
         # A power of two divides evenly among the usual numbers of cores.
         step = Step(
-            self._rows, self._tile, 1 << (chunks.bit_length() - 1), self._body, self._ragged
+            self._rows, self._filled, 1 << (chunks.bit_length() - 1), self._body, self._ragged
         )
         self._sums.add(step)
-        return (
-            f"native: {len(self._nodes)} operations on {self._rows} rows, in tiles of {self._tile}"
-        )
+        return f"native: {len(self._nodes)} operations on {self._rows} rows, in tiles of {self._filled}"
 
     def _emit(self, call: Call) -> None:
         self._body.append(call)
@@ -285,5 +289,7 @@ class Region:
                 bits_of(value),
                 math.prod(merged[-1:]),
                 sum(strides[-1:]),
+                self._filled,
             ]
-            self._ragged.append(Call(ClearPadding(place.dtype, self._tile), args))
+            lanes = min(self._tile, lanes_for([place.dtype], self._target.vector_bytes))
+            self._ragged.append(Call(ClearPadding(place.dtype, lanes), args))

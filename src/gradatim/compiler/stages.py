@@ -72,11 +72,19 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
         if costly or depth[node] > _DEEPEST_RECOMPUTED:
             dear.add(node)
 
+    # Functions of one argument, such as tanh and sech², share most of their work.
+    twins: dict[tuple[Node, ...], list[Node]] = defaultdict(list)
+    for node in filter(_is_costly, reads):
+        twins[node.args].append(node)
+
     wanted_at: dict[Node, set[int]] = defaultdict(set)
     for node in reversed(list(reads)):
-        if node in dear and node not in stored and len(wanted_at[node]) > 1:
-            stored.add(node)
-            level[node] = min(wanted_at[node])
+        if node in dear and node not in stored:
+            beside = {level[twin] for twin in twins.get(node.args, ()) if twin in stored}
+            levels = wanted_at[node] | {at for at in beside if at >= level[node]}
+            if len(levels) > 1:
+                stored.add(node)
+                level[node] = min(levels)
         for source in fuses[node]:
             wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
 
@@ -84,13 +92,13 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
     for node in reads:
         if node in stored:
             by_level[level[node]].append(node)
-    levels = []
+    result = []
     inlined = {node for node in reads if node not in stored}
     for index in sorted(by_level):
         roots = [node for node in by_level[index] if node.op in INSTRUCTIONS]
         others = [node for node in by_level[index] if node.op not in INSTRUCTIONS]
-        levels.append(Level(_kernels(roots, inlined, reads), others))
-    return levels
+        result.append(Level(_kernels(roots, inlined, reads), others))
+    return result
 
 
 def _is_costly(node: Node) -> bool:

@@ -40,11 +40,9 @@ class RowSums:
         self._arrays = arrays
         terms = {arg for node in nodes if node.op is GATHER for arg in node.args}
         totals = [node for node in nodes if partition.rows[node].label < 0 and node not in terms]
-        self.any = bool(totals)
+        self.count = sum(node.type.size for node in totals)
         vector_bytes = arrays.target.vector_bytes
-        crowded = (
-            sum(node.type.size for node in totals) * vector_bytes > arrays.target.l2_bytes // 2
-        )
+        crowded = self.count * vector_bytes > arrays.target.l2_bytes // 2
         self._kinds: dict[_Kind, list[Node]] = defaultdict(list)
         for node in totals:
             wide = min(node.shape, default=0) >= (
@@ -144,15 +142,20 @@ class Fold:
 class ClearPadding:
     """Overwrite the lanes past the last row, so that they add nothing to a sum, not even NaN.
 
-    Arguments: the place, the value, the number of features and their stride.
+    Arguments: the place, the value, the number of features and their stride, the rows in a full tile.
     """
 
     dtype: DType
-    tile: int
+    lanes: int
 
     def emit(self, f: Builder) -> None:
         start, value = f.pointer(in_scratch=True), f.word(element_type(self.dtype))
-        features, stride = f.word(), f.word()
-        with f.loop(features) as feature, f.loop(f.constant(self.tile) - f.count) as lane:
-            offset = feature.index * stride + (lane.index + f.count) * self.dtype.itemsize
-            f.store(value, start.at(offset))
+        features, stride, rows = f.word(), f.word(), f.word()
+        first = f.count & -self.lanes
+        with f.loop(rows - first, self.lanes) as vector:
+            row = first + vector.index
+            kept = f.lane_numbers(self.lanes).compare("slt", (f.count - row).splat(self.lanes))
+            with f.loop(features) as feature:
+                home = start.at(feature.index * stride + row * self.dtype.itemsize)
+                old = f.load(home, value.element, self.lanes)
+                f.store(kept.select(old, value.splat(self.lanes)), home)
