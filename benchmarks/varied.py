@@ -64,7 +64,10 @@ def in_peers(loss, *args):
     jax.config.update("jax_enable_x64", True)
     xp = namespace(jax.numpy, jax.jvp, erf=jax.lax.erf, detach=jax.lax.stop_gradient)
     reverse = by_columns(lambda f: jax.grad(lambda x: f(x).sum()))
-    modes = {"reverse": reverse, "forward": lambda f, k=None: reverse(f) if k is None else xp.forward(f, k)}
+    modes = {
+        "reverse": reverse,
+        "forward": lambda f, k=None: reverse(f) if k is None else xp.forward(f, k),
+    }
     on_device = jax.device_put(args)
     for mode, d in modes.items():
         step = jax.jit(jax.grad(lambda weights, points, d=d: loss(xp, d, weights, *points)))
@@ -76,7 +79,9 @@ def in_peers(loss, *args):
 
 def flat(gradients, weights):
     pairs = zip(weights, gradients, strict=True)
-    return np.concatenate([np.zeros(w.size) if g is None else np.ravel(g.tolist()) for w, g in pairs])
+    return np.concatenate(
+        [np.zeros(w.size) if g is None else np.ravel(g.tolist()) for w, g in pairs]
+    )
 
 
 def main():
