@@ -21,7 +21,7 @@ from gradatim.ir import Array, DType, Node, Op, Shape
 #: Where an operand comes from. A constant travels in the call, so no kernel depends on its value.
 Source: TypeAlias = Place | Array
 
-#: How many vectors of rows a sum takes at a time. A tile is a whole number of runs, or less than one.
+#: How many vectors of rows a sum takes at a time, unless the tile is shorter.
 RUN = 4
 _ENTRIES_PER_CHUNK = 16384
 _MOST_CHUNKS = 256

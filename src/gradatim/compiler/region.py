@@ -75,7 +75,7 @@ class Region:
         return self._partition.rows[node].label
 
     def _choose_tile(self) -> tuple[int, int]:
-        """Return the rows in a tile and in a vector. Like kernels, they ignore the count of rows."""
+        """Return the rows in a tile and in a vector. Like kernels, they suit any row count."""
         values = [value for node in self._nodes for value in (node, *node.args)]
         narrowest = min([v.dtype.itemsize for v in values if v.type.inexact], default=4)
         lanes = self._target.vector_bytes // narrowest
@@ -115,7 +115,8 @@ class Region:
             self._rows, self._filled, 1 << (chunks.bit_length() - 1), self._body, self._ragged
         )
         self._sums.add(step)
-        return f"native: {len(self._nodes)} operations on {self._rows} rows, in tiles of {self._filled}"
+        size = f"{len(self._nodes)} operations on {self._rows} rows"
+        return f"native: {size}, in tiles of {self._filled}"
 
     def _emit(self, call: Call) -> None:
         self._body.append(call)

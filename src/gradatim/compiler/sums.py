@@ -142,7 +142,7 @@ class Fold:
 class ClearPadding:
     """Overwrite the lanes past the last row, so that they add nothing to a sum, not even NaN.
 
-    Arguments: the place, the value, the number of features and their stride, the rows in a full tile.
+    Arguments: the place, the value, the number of features, their stride, the rows in a tile.
     """
 
     dtype: DType
