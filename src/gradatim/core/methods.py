@@ -65,7 +65,7 @@ def _method(name: str) -> Callable[..., Tensor]:
 
 
 class Methods:
-    """The base of `Tensor`."""
+    """A base of `Tensor`."""
 
     __slots__ = ()
 
@@ -89,7 +89,7 @@ class Methods:
     __eq__ = _binary("equal")  # type: ignore[assignment]
     __ne__ = _binary("not_equal")  # type: ignore[assignment]
     __neg__, __pos__, __abs__ = _method("negative"), _method("positive"), _method("abs")
-    __invert__ = _method("bitwise_invert")
+    __invert__, __round__ = _method("bitwise_invert"), _method("round")
 
     __hash__ = object.__hash__
 

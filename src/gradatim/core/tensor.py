@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gradatim.core.context import grad_enabled, recorder, user_line
-from gradatim.core.devices import CPU, DLPACK_CPU, check_device
+from gradatim.core.devices import CPU, check_device
+from gradatim.core.exits import Exits
 from gradatim.core.methods import Methods, table as table
 from gradatim.core.tape import Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
@@ -48,7 +49,7 @@ class HookHandle:
         self._hooks.pop(self._key, None)
 
 
-class Tensor(Methods):
+class Tensor(Methods, Exits):
     """An array that can keep its history. Make one with `gd.to_tensor`.
 
     Values are immutable: a write gives the tensor a new value, and leaves the old one whole for
@@ -112,6 +113,14 @@ class Tensor(Methods):
     @property
     def size(self) -> int:
         return self._type.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._type.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._type.size * self.itemsize
 
     @property
     def T(self) -> Tensor:
@@ -253,79 +262,6 @@ class Tensor(Methods):
             )
         array: Array = tensor._value
         return array
-
-    def numpy(self) -> Array:
-        """Return a copy of the value, without its history."""
-        return np.array(self._array("numpy()"), order="C")
-
-    def tolist(self) -> Any:
-        """Return the value as nested lists."""
-        return self._array("tolist()").tolist()
-
-    def item(self) -> Any:
-        """Return the only entry, as a Python number."""
-        return self._only_entry("item()")
-
-    def _only_entry(self, use: str) -> Any:
-        array = self._array(use)
-        if array.size != 1:
-            raise ValueError(f"{use} needs a tensor with one entry, got {self._type}.")
-        return array.item()
-
-    def __bool__(self) -> bool:
-        return bool(self._only_entry("a branch"))
-
-    def __float__(self) -> float:
-        return float(self._only_entry("float()"))
-
-    def __complex__(self) -> complex:
-        return complex(self._only_entry("complex()"))
-
-    def __int__(self) -> int:
-        return int(self._only_entry("int()"))
-
-    def __index__(self) -> int:
-        return int(self._array("an index").__index__())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        array = self._array("conversion to a NumPy array")
-        if self.requires_grad:
-            raise TypeError(
-                f"Converting this tensor ({self._type}) to a NumPy array would drop its gradient. "
-                "Call .numpy() if that is meant."
-            )
-        if copy is False:
-            shared = np.asarray(array, dtype=dtype, copy=False).view()
-            shared.flags.writeable = False
-            return shared
-        return np.array(array, dtype=dtype)
-
-    def __dlpack__(
-        self,
-        /,
-        *,
-        stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
-    ) -> Any:
-        """Export a copy. PyTorch would write even to memory that is marked read-only."""
-        array = self._array("DLPack")
-        if self.requires_grad:
-            raise BufferError(
-                f"Exporting this tensor ({self._type}) would drop its gradient. "
-                "Call .detach() if that is meant."
-            )
-        if copy is False:
-            raise BufferError(
-                "A tensor's value is immutable, so DLPack gets a copy. Leave out copy=False, or "
-                "take a read-only view with np.asarray(x, copy=False)."
-            )
-        exported = np.array(array, order="C")
-        return exported.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CPU
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in _API_VERSIONS:
