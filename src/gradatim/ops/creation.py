@@ -12,6 +12,7 @@ from gradatim.core.conversion import as_tensor, from_array, scalar
 from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir import Shape
 from gradatim.ir.sizes import Size, symbolic
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.manipulation import along, broadcast_arrays, broadcast_to, concat, reshape
@@ -55,20 +56,24 @@ def asarray(
     return positive(tensor) if copy and tensor is obj else tensor
 
 
+def _sizes(name: str, shape: int | Sequence[int]) -> Shape:
+    sizes = normal_shape(name, shape)
+    if has_negative(sizes):
+        raise ValueError(f"{name}: the shape {sizes} has a negative size.")
+    return sizes
+
+
 def full(
     shape: int | Sequence[int], fill_value: Operand, dtype: Any = None, *, device: Any = None
 ) -> Tensor:
     """Return a tensor that holds `fill_value` everywhere."""
     check_device("full", device)
-    return broadcast_to(asarray(fill_value, dtype=dtype), normal_shape("full", shape))
+    return broadcast_to(asarray(fill_value, dtype=dtype), _sizes("full", shape))
 
 
 def _filled(name: str, shape: int | Sequence[int], value: int, dtype: Any, device: Any) -> Tensor:
     check_device(name, device)
-    sizes = normal_shape(name, shape)
-    if has_negative(sizes):
-        raise ValueError(f"{name}: the shape {sizes} has a negative size.")
-    return broadcast_to(scalar(value, dtypes.float_or_default(dtype)), sizes)
+    return broadcast_to(scalar(value, dtypes.float_or_default(dtype)), _sizes(name, shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -173,9 +178,7 @@ def linspace(
     If those have axes, the values lie along a new first one.
     """
     check_device("linspace", device)
-    (num,) = normal_shape("linspace", [num])
-    if has_negative((num,)):
-        raise ValueError(f"linspace: num can't be negative, got {num}.")
+    (num,) = _sizes("linspace", [num])
     if symbolic(num) or not (isinstance(start, Number) and isinstance(stop, Number)):
         return asarray(_linspace(start, stop, num, bool(endpoint)), dtype=dtype)
     if dtype is None and (np.iscomplexobj(start) or np.iscomplexobj(stop)):
@@ -190,11 +193,11 @@ def eye(
 ) -> Tensor:
     """Return a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
     check_device("eye", device)
-    if symbolic((n_rows, n_cols)):
-        columns = arange(n_rows if n_cols is None else n_cols)
-        ones = columns == reshape(arange(n_rows), (n_rows, 1)) + k
+    rows, columns = _sizes("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    if symbolic((rows, columns)):
+        ones = along(arange(columns), 1, 2) == along(arange(rows), 0, 2) + k
         return asarray(ones, dtype=dtypes.float_or_default(dtype))
-    return from_array(np.eye(n_rows, n_cols, k, dtypes.float_or_default(dtype)))
+    return from_array(np.eye(rows, columns, k, dtypes.float_or_default(dtype)))
 
 
 def identity(n: int, dtype: Any = None) -> Tensor:

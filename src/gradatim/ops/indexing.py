@@ -151,7 +151,7 @@ def _key_to_write(x: Tensor, key: Any, value: Tensor) -> tuple[Any, ...]:
     """Keep a lone mask that gives every entry the same value: it needs no count of them."""
     items = keys.items_of(key)
     arrays = [item for item in items if keys.is_array(item)]
-    if len(arrays) == 1 and keys.is_mask(arrays[0]):
+    if len(arrays) == 1 and keys.is_mask(arrays[0]) and arrays[0].size != 0:
         if value.ndim == 0:
             return tuple(items)
         if isinstance(arrays[0], Tensor):

@@ -12,6 +12,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
+from gradatim.ops.creation import arange
 from gradatim.ops.manipulation import atleast_1d, atleast_2d, concat, flip, refuses_dim, reshape
 from gradatim.ops.operands import (
     Axes,
@@ -22,6 +23,7 @@ from gradatim.ops.operands import (
     normal_shape,
     repeated,
 )
+from gradatim.ops.rounding import remainder
 from gradatim.ops.searching import values_of
 from gradatim.ops.selection import take
 
@@ -46,26 +48,36 @@ def _part(x: Tensor, axis: int, key: int | slice) -> Tensor:
     return x[(slice(None),) * axis + (key,)]
 
 
+def _joined(name: str, pieces: Sequence[Operand], axis: int | None) -> Tensor:
+    try:
+        return concat(pieces, axis)
+    except ValueError as error:
+        if type(error) is not ValueError:
+            raise
+        raise ValueError(name + str(error).removeprefix("concat")) from None
+
+
 @refuses_dim
 def concatenate(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
     """Return `concat(arrays, axis)`, under NumPy's name."""
-    return concat(arrays, axis)
+    return _joined("concatenate", arrays, axis)
 
 
 def hstack(arrays: Sequence[Operand], /) -> Tensor:
     """Return `arrays` joined along their second axis, or their only one."""
     pieces = [atleast_1d(x) for x in arrays]
-    return concat(pieces, 1 if pieces and pieces[0].ndim > 1 else 0)
+    return _joined("hstack", pieces, 1 if pieces and pieces[0].ndim > 1 else 0)
 
 
 def vstack(arrays: Sequence[Operand], /) -> Tensor:
     """Return `arrays` joined along their first axis. A vector is one row."""
-    return concat([atleast_2d(x) for x in arrays], 0)
+    return _joined("vstack", [atleast_2d(x) for x in arrays], 0)
 
 
 def column_stack(arrays: Sequence[Operand], /) -> Tensor:
     """Return `arrays` joined along their second axis. A vector is one column."""
-    return concat([x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(as_tensor, arrays)], 1)
+    pieces = [x if x.ndim > 1 else reshape(x, (x.size, 1)) for x in map(as_tensor, arrays)]
+    return _joined("column_stack", pieces, 1)
 
 
 @refuses_dim
@@ -124,8 +136,11 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     for distance, named in pairs:
         index = normal_axis("roll", named, x.ndim)
         size, cut = x.shape[index], -python_operator.index(distance)
-        cut = cut if symbolic(size) else cut % max(size, 1)
-        x = concat([_part(x, index, slice(cut, None)), _part(x, index, slice(cut))], index)
+        if symbolic(size):
+            x = take(x, remainder(arange(size) + cut, size), index)
+        else:
+            cut %= max(size, 1)
+            x = concat([_part(x, index, slice(cut, None)), _part(x, index, slice(cut))], index)
     return x
 
 

@@ -156,12 +156,12 @@ def selection(key: Any, shape: Shape) -> Selection:
             kept.append(window[-1][1])
         elif type(item) is Found or is_array(item):
             mask_shape = item.shape if type(item) is Found or is_mask(item) else ()
-            if not all(map(may_equal, mask_shape, sizes)):
+            if not all(m == 0 or may_equal(m, n) for m, n in zip(mask_shape, sizes, strict=False)):
                 raise IndexError(
                     f"A boolean mask of shape {item.shape} doesn't match the sizes {sizes}, from "
                     f"axis {axis} of the shape {shape}."
                 )
-            masked.update(enumerate(mask_shape, len(kept)))
+            masked |= {at: size for at, size in enumerate(mask_shape, len(kept)) if size != 0}
             window += p.whole(sizes)
             axes += range(len(kept), len(kept) + max(len(sizes), 1))
             kept += sizes or (1,)

@@ -22,6 +22,7 @@ from gradatim.ops.operands import (
     broadcasts,
     cast,
     normal_axis,
+    normal_shape,
     repeated,
 )
 
@@ -156,14 +157,19 @@ def triu(x: Tensor, /, k: int = 0) -> Tensor:
     return where(_diagonals("triu", x.shape) >= python_operator.index(k), x, scalar(0, x.dtype))
 
 
+def _triangle(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Tensor, ...]:
+    rows, columns = normal_shape(find.__name__, (n, n if m is None else m))
+    return tuple(from_array(np.array(index, p.INDEX)) for index in find(rows, k, columns))
+
+
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """Return the rows and columns, up to the `k`-th diagonal, of a matrix of shape (n, m)."""
-    return tuple(from_array(np.array(index, p.INDEX)) for index in np.tril_indices(n, k, m))
+    return _triangle(np.tril_indices, n, k, m)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
     """Return the rows and columns, from the `k`-th diagonal on, of a matrix of shape (n, m)."""
-    return tuple(from_array(np.array(index, p.INDEX)) for index in np.triu_indices(n, k, m))
+    return _triangle(np.triu_indices, n, k, m)
 
 
 @operator
