@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-full docs lint
 
 demo: .venv/with-examples
 	$(BIN)/python -m gradatim.examples.burgers --out out
@@ -16,6 +16,10 @@ test: .venv/with-test
 # Each operator with every combination of mode, precision, frozen inputs and shapes.
 test-full: .venv/with-test
 	$(PYTEST) --full
+
+# The tables in docs/operators.md.
+docs: .venv/with-test
+	PYTHONPATH=tests $(BIN)/python -m operator_table._manual
 
 lint: .venv/with-test .venv/with-lint
 	$(BIN)/ruff check .

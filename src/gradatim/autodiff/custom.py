@@ -105,8 +105,8 @@ class Custom(p.Primitive):
     def result_type(self, value: Type, *primals: Type, slopes: Slopes, index: int) -> Type:
         return value
 
-    def evaluate(self, value: Array, *primals: Array, **params: Any) -> Array:
-        return value
+    def evaluator(self, *types: Type, **params: Any) -> Callable[..., Array]:
+        return lambda value, *primals: value
 
     def labels(self, node: Node) -> list[p.Labels]:
         return [tuple(range(node.ndim)), *node.params["slopes"].labels(node.params["index"])]
