@@ -71,7 +71,9 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
     if op.transposes_masks:
         return Cotangent(op.transpose(node, value, index), op.transpose(node, mask, index))
     summed = op.transpose(node, cotangent.dense(), index)
-    return Cotangent(summed, op.transpose(node, mask, index) if op is p.broadcast else None)
+    # These only copy entries, and adding up booleans gives where any of the copies counts.
+    copies = op in (p.broadcast, p.gather)
+    return Cotangent(summed, op.transpose(node, mask, index) if copies else None)
 
 
 def pull_back(

@@ -131,6 +131,7 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.cos: Instruction(vector_math.cos, costly=True),
     p.tanh: Instruction(vector_math.tanh, costly=True),
     p.sech2: Instruction(vector_math.sech2, costly=True),
+    p.power_of_two: Instruction(vector_exponentials.exp2, costly=True),
     p.exp2: Instruction(vector_exponentials.exp2, costly=True),
     p.expm1: Instruction(vector_exponentials.expm1, costly=True),
     p.log1p: Instruction(vector_exponentials.log1p, costly=True),

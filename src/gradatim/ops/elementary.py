@@ -93,7 +93,7 @@ def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     limits, factors = np.finfo(dtype), []
     for _ in range(3):
         part = clip(rest, limits.minexp, limits.maxexp - 1)
-        factors.append(exp2(part))
+        factors.append(applied("ldexp", p.power_of_two, part))
         rest = rest - part
     return x * factors[2] * factors[1] * factors[0]
 

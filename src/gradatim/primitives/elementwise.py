@@ -127,8 +127,8 @@ class Formula(Elementwise):
 class Step(Elementwise):
     """Piecewise constant. Its result depends on its arguments, with a derivative of zero."""
 
-    def __init__(self, name: str, function: Callable[..., Any], *, kinds: str) -> None:
-        super().__init__(name, function, kinds=kinds)
+    def __init__(self, name: str, function: Callable[..., Any], **options: Any) -> None:
+        super().__init__(name, function, **options)
         self.differentiable = True
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:

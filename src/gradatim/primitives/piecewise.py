@@ -39,6 +39,7 @@ __all__ = [
     "maximum",
     "minimum",
     "nextafter",
+    "power_of_two",
     "remainder",
     "round_",
     "trunc",
@@ -105,6 +106,13 @@ floor = Step("floor", np.floor, kinds="f")
 ceil = Step("ceil", np.ceil, kinds="f")
 trunc = Step("trunc", np.trunc, kinds="f")
 round_ = Step("round", np.rint, kinds="fc")
+#: For whole exponents, at some of which NumPy's exp2 is not exact.
+power_of_two = Step(
+    "power_of_two",
+    lambda n: np.ldexp(n.dtype.type(1), n.astype(np.int32)),
+    kinds="f",
+    spelling=lambda xp, n: xp.pow(xp.full_like(n, 2), n),
+)
 floor_divide = FloorDivide("floor_divide", np.floor_divide, kinds=REALS)
 remainder = Elementwise(
     "remainder", np.remainder, _one, lambda a, b, y: neg(floor_divide(a, b)), kinds=REALS

@@ -38,6 +38,13 @@ def _sech2(x: Array) -> Any:
     return np.square(np.reciprocal(np.cosh(x)))
 
 
+def _expm1(x: Array) -> Any:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    # NumPy's special cases for complex numbers are not the Array API's.
+    return np.where(np.isfinite(x), np.expm1(x), np.exp(x) - 1)
+
+
 def _log1p(x: Array) -> Any:
     result = np.log1p(x)
     if x.dtype.kind != "c":
@@ -61,7 +68,7 @@ exp2 = Elementwise(
     lambda x, y: scale(y, math.log(2)),
     spelling=lambda xp, x: xp.pow(xp.full_like(x, 2), x),
 )
-expm1 = Elementwise("expm1", np.expm1, lambda x, y: exp(x))
+expm1 = Elementwise("expm1", _expm1, lambda x, y: exp(x))
 log = Elementwise("log", np.log, lambda x, y: reciprocal(x))
 log2 = Elementwise("log2", np.log2, lambda x, y: scale(reciprocal(x), 1 / math.log(2)))
 log10 = Elementwise("log10", np.log10, lambda x, y: scale(reciprocal(x), 1 / math.log(10)))
