@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -74,8 +76,84 @@ def test_float32_parameters_stay_float32(mode):
         (lambda x: gd.optim.Adam([x], lr=-1), ValueError, "lr"),
         (lambda x: gd.optim.Adam([x], betas=(1, 0.5)), ValueError, "betas"),
         (lambda x: gd.optim.Adam([x]).minimize(gd.sum(x.detach())), ValueError, "depends on none"),
+        (lambda x: gd.optim.Adam({x}), TypeError, "no fixed order"),
+        (lambda x: gd.optim.Adam([{"params": [x], "momentum": 1}]), ValueError, "momentum"),
+        (lambda x: gd.optim.Adam([{"params": [x]}, {"params": x}]), ValueError, "two groups"),
+        (lambda x: gd.optim.Adam([{"lr": 1}]), TypeError, "'params'"),
+        (lambda x: gd.optim.SGD([x], nesterov=True), ValueError, "nesterov"),
+        (lambda x: gd.optim.SGD([x], lr="0.1"), TypeError, "lr must be a number"),
+        (lambda x: gd.optim.SGD([x], clip_norm=-1), ValueError, "clip_norm"),
+        (lambda x: gd.optim.SGD([x], schedule=0.9), TypeError, "schedule"),
+        (lambda x: gd.optim.schedules.cosine(0), ValueError, "steps must be above 0"),
+        (lambda x: gd.optim.clip_grad_norm_([x], np.nan), ValueError, "max_norm"),
     ],
 )
 def test_bad_input_is_named(make, error, message):
     with pytest.raises(error, match=message):
         make(gd.nn.Parameter(START))
+
+
+def test_rates_limits_and_a_loaded_state_need_no_new_trace_and_the_step_is_all_native():
+    x, y, traces = gd.nn.Parameter([3.0]), gd.nn.Parameter([4.0]), []
+    schedule = gd.optim.schedules.warmup(2, gd.optim.schedules.staircase(0.5, 1))
+    groups = [{"params": [x]}, {"params": [y], "lr": 2}]
+    optimizer = gd.optim.SGD(groups, lr=1, schedule=schedule, clip_norm=1, clip_value=100)
+    first = optimizer.state_dict()
+
+    @gd.jit
+    def step():
+        traces.append(None)
+        optimizer.minimize(gd.sum(3 * x + 4 * y))
+
+    def moves():
+        before = np.array([x.item(), y.item()])
+        step()
+        return pytest.approx(before - [x.item(), y.item()], rel=1e-6)
+
+    assert moves() == [0.3, 0.8]
+    optimizer.clip_norm, optimizer.clip_value, optimizer.param_groups[1]["lr"] = 10, 3.5, 0.1
+    assert optimizer.scheduled_lr == 1 and moves() == [3, 0.35]
+    optimizer.load_state_dict(first)
+    assert moves() == [0.3, 0.8]
+    assert len(traces) == 1 and "NumPy" not in step.explain()
+    optimizer.clip_norm, optimizer.param_groups[0]["maximize"] = None, True
+    assert moves() == [-3, 8]
+    with pytest.raises(ValueError, match=r"groups differ in lr.*param_groups"):
+        optimizer.lr *= 0.5
+
+
+def test_a_closure_runs_first_and_gradients_can_be_cleared_to_zeros():
+    x = gd.nn.Parameter(2.0)
+    optimizer = pickle.loads(
+        pickle.dumps(gd.optim.SGD(x, 0.25, schedule=gd.optim.schedules.cosine(9)))
+    )
+    (x,) = optimizer.params
+    assert optimizer.step(lambda: (x * x).backward() or "done") == "done" and x.item() == 1
+    optimizer.zero_grad(set_to_none=False)
+    assert x.grad.item() == 0 and optimizer.minimize(3 * x).item() == 3
+
+
+def test_a_state_that_does_not_fit_changes_nothing():
+    def stepped(*shapes, kind=gd.optim.Adam, **options):
+        params = [gd.nn.Parameter(np.ones(shape)) for shape in shapes]
+        optimizer = kind(params, **options)
+        optimizer.minimize(sum(gd.sum(p**3) for p in params))
+        return optimizer
+
+    def plain(optimizer):
+        return gd.tree.map(np.asarray, optimizer.state_dict())
+
+    optimizer = gd.optim.Adam(stepped(2, 3).params, lr=0.5)
+    before, fitting = plain(optimizer), stepped(2, 3).state_dict()
+    for state, message in [
+        (stepped(2, 4).state_dict(), r"state.1.mean has the shape \(4,\), not \(3,\)"),
+        (stepped(2).state_dict(), "state.1 is missing"),
+        (stepped(2, 3, amsgrad=True).state_dict(), "largest_square is unknown"),
+        (stepped(2, 3, kind=gd.optim.AdamW).state_dict(), "saved by AdamW"),
+        (fitting | {"param_groups": [fitting["param_groups"][0] | {"eps": -1}]}, "eps"),
+        (fitting | {"steps": "one"}, "steps is str"),
+        ({"weight": np.ones(2)}, r"keys \['weight'\]"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            optimizer.load_state_dict(state)
+        np.testing.assert_equal(plain(optimizer), before)

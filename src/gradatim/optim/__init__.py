@@ -1,6 +1,18 @@
-"""Optimisers."""
+"""Optimisers, learning-rate schedules and gradient clipping."""
 
-from gradatim.optim.first_order import SGD, Adam
-from gradatim.optim.quasi_newton import Result, SSBroyden
+from gradatim.optim import schedules
+from gradatim.optim.clipping import clip_grad_norm_, clip_grad_value_
+from gradatim.optim.first_order import SGD, Adam, AdamW
+from gradatim.optim.quasi_newton import LBFGS, Result, SSBroyden
 
-__all__ = ["SGD", "Adam", "Result", "SSBroyden"]
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Result",
+    "SSBroyden",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "schedules",
+]

@@ -1,20 +1,25 @@
-"""Gradient descent and Adam, with PyTorch's arguments and arithmetic."""
-
-from collections.abc import Iterable
+"""Gradient descent, Adam and AdamW, with PyTorch's arguments and arithmetic."""
 
 from gradatim.core.tensor import Tensor
-from gradatim.ops.arithmetic import sqrt
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros, zeros_like
-from gradatim.optim.optimizer import Optimizer, check_range
+from gradatim.ops.extrema import maximum
+from gradatim.optim.groups import Group, Setting
+from gradatim.optim.optimizer import Optimizer, Params, State
+from gradatim.optim.schedules import Schedule
 
 
 class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
+    _kind = "SGD"
+    momentum = Setting()
+    dampening = Setting()
+    nesterov = Setting()
+
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         momentum: float = 0.0,
         dampening: float = 0.0,
@@ -22,37 +27,47 @@ class SGD(Optimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        schedule: Schedule | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
     ) -> None:
-        check_range("SGD", "momentum", momentum)
-        check_range("SGD", "weight_decay", weight_decay)
-        if nesterov and (not momentum or dampening):
-            raise ValueError("SGD: nesterov needs some momentum and no dampening.")
-        self.momentum = momentum
-        self.dampening = dampening
-        self.weight_decay = weight_decay
-        self.nesterov = nesterov
-        self.maximize = maximize
-        super().__init__(params, lr)
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+        }
+        super().__init__(params, defaults, schedule, clip_norm, clip_value)
 
-    def _initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
+    def _initial_state(self, parameter: Tensor, group: Group) -> State:
         return {"started": zeros((), bool), "velocity": zeros_like(parameter)}
 
-    def _update(self, value: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        gradient = _descent(value, gradient, self.weight_decay, self.maximize)
-        if self.momentum:
-            carried = self.momentum * state["velocity"] + (1 - self.dampening) * gradient
+    def _update(
+        self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        gradient = _descent(value, gradient, group["weight_decay"], group["maximize"])
+        if momentum := group["momentum"]:
+            carried = momentum * state["velocity"] + (1 - group["dampening"]) * gradient
             velocity = where(state["started"], carried, gradient)
             state.update(velocity=velocity, started=state["started"] | True)
-            gradient = gradient + self.momentum * velocity if self.nesterov else velocity
-        return value - self._lr.astype(value.dtype) * gradient
+            gradient = gradient + momentum * velocity if group["nesterov"] else velocity
+        return value - rate.astype(value.dtype) * gradient
 
 
 class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015)."""
 
+    _kind = "Adam"
+    betas = Setting()
+    eps = Setting()
+    amsgrad = Setting()
+    decoupled_weight_decay = Setting()
+
     def __init__(
         self,
-        params: Iterable[Tensor],
+        params: Params,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -60,36 +75,74 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+        schedule: Schedule | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
     ) -> None:
-        check_range("Adam", "betas[0]", betas[0], 1)
-        check_range("Adam", "betas[1]", betas[1], 1)
-        check_range("Adam", "eps", eps)
-        check_range("Adam", "weight_decay", weight_decay)
-        self.betas = betas
-        self.eps = eps
-        self.weight_decay = weight_decay
-        self.maximize = maximize
-        self._amsgrad = amsgrad
-        super().__init__(params, lr)
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults, schedule, clip_norm, clip_value)
 
-    def _initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
-        moments = ["mean", "square"] + ["largest_square"] * self._amsgrad
+    def _initial_state(self, parameter: Tensor, group: Group) -> State:
+        moments = ["mean", "square"] + ["largest_square"] * group["amsgrad"]
         return {"steps": zeros((), "float64")} | {name: zeros_like(parameter) for name in moments}
 
-    def _update(self, value: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        first, second = map(float, self.betas)
-        gradient = _descent(value, gradient, self.weight_decay, self.maximize)
+    def _update(
+        self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
+        (first, second), decay = group["betas"], group["weight_decay"]
+        if decay and group["decoupled_weight_decay"]:
+            value, decay = value * (1 - rate * decay).astype(value.dtype), 0
+        gradient = _descent(value, gradient, decay, group["maximize"])
         steps = state["steps"] + 1
         mean = first * state["mean"] + (1 - first) * gradient
         square = second * state["square"] + (1 - second) * gradient * gradient
         state.update(steps=steps, mean=mean, square=square)
-        if self._amsgrad:
-            square = state["largest_square"] = where(
-                square < state["largest_square"], state["largest_square"], square
-            )
-        rate = (self._lr / (1 - first**steps)).astype(value.dtype)
-        correction = (1 / sqrt(1 - second**steps)).astype(value.dtype)
-        return value - rate * mean / (sqrt(square) * correction + self.eps)
+        if group["amsgrad"]:
+            if "largest_square" not in state:
+                raise ValueError("Adam: amsgrad needs state of its own. Set it in the constructor.")
+            square = state["largest_square"] = maximum(square, state["largest_square"])
+        rate = (rate / (1 - first**steps)).astype(value.dtype)
+        correction = (1 / (1 - second**steps).sqrt()).astype(value.dtype)
+        result: Tensor = value - rate * mean / (square.sqrt() * correction + group["eps"])
+        return result
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly (Loshchilov and Hutter, 2019)."""
+
+    _kind = "AdamW"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        schedule: Schedule | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+    ) -> None:
+        super().__init__(
+            *(params, lr, betas, eps, weight_decay, amsgrad),
+            maximize=maximize,
+            decoupled_weight_decay=True,
+            schedule=schedule,
+            clip_norm=clip_norm,
+            clip_value=clip_value,
+        )
 
 
 def _descent(value: Tensor, gradient: Tensor, weight_decay: float, maximize: bool) -> Tensor:

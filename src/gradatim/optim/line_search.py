@@ -21,6 +21,10 @@ class Trial(NamedTuple):
     slope: float
     gradient: Array
 
+    @property
+    def finite(self) -> bool:
+        return math.isfinite(self.loss) and math.isfinite(self.slope)
+
 
 def strong_wolfe(
     evaluate: Callable[[float], Trial], start: Trial, first_step: float
@@ -33,8 +37,11 @@ def strong_wolfe(
     for _ in range(_MOST_TRIALS):
         trial = evaluate(step)
         enough = start.loss + _SUFFICIENT_DECREASE * step * start.slope
-        finite = math.isfinite(trial.loss) and math.isfinite(trial.slope)
-        if not finite or trial.loss > enough or trial.loss >= low.loss:
+        if high is None and trial.loss == low.loss and trial.slope < _CURVATURE * start.slope:
+            # The step is too short for the loss to show it, and the line goes on down.
+            step *= 16
+            continue
+        if not trial.finite or trial.loss > enough or trial.loss >= low.loss:
             high = trial
         elif abs(trial.slope) <= -_CURVATURE * start.slope:
             return trial
@@ -43,15 +50,20 @@ def strong_wolfe(
                 high = low
             low = trial
         step = _between(low, high) if high else 4 * step
-        if high and step in (low.step, high.step):
+        if high and (step in (low.step, high.step) or _lost_in_rounding(start, low, high)):
             break
     return None if low is start else low
+
+
+def _lost_in_rounding(start: Trial, low: Trial, high: Trial) -> bool:
+    """Whether the most that the loss could fall between two points is too little to show."""
+    return high.finite and abs((high.step - low.step) * start.slope) < math.ulp(start.loss) / 4
 
 
 def _between(low: Trial, high: Trial) -> float:
     """Return the minimum of the cubic through two points, kept well inside them."""
     width = high.step - low.step
-    if not (math.isfinite(high.loss) and math.isfinite(high.slope)):
+    if not high.finite:
         return low.step + 0.1 * width
     bend = low.slope + high.slope - 3 * (high.loss - low.loss) / width
     root = math.copysign(math.sqrt(max(bend * bend - low.slope * high.slope, 0)), width)

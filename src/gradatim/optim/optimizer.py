@@ -1,75 +1,149 @@
-"""What optimisers share."""
+"""What the optimisers that take one gradient for each step share."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
 
-from gradatim.core.context import eagerly, no_grad, recorder
-from gradatim.core.conversion import to_tensor
+from gradatim.core.context import eagerly, enable_grad, no_grad, recorder
+from gradatim.core.conversion import as_tensor, to_tensor
+from gradatim.core.dtypes import real_of
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
+from gradatim.ops.comparison import where
+from gradatim.ops.creation import full, zeros, zeros_like
+from gradatim.optim import clipping, saved
+from gradatim.optim.groups import (
+    Group,
+    Setting,
+    checked_parameters,
+    checked_settings,
+    in_range,
+    new_dial,
+    read_dial,
+    turn_dial,
+)
+from gradatim.optim.parts import as_reals, from_reals
+from gradatim.optim.peers import Peers
+from gradatim.optim.schedules import Schedule
+
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+State: TypeAlias = dict[str, Tensor]
 
 
-def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
-    """Return `params` as a list of leaves, each once."""
-    items = [params] if isinstance(params, Tensor) else list(params)
-    if not items:
-        raise ValueError(f"{name}: there are no parameters. Pass module.parameters().")
-    for index, item in enumerate(items):
-        if not isinstance(item, Tensor) or not item._type.inexact:
-            raise TypeError(
-                f"{name}: params[{index}] must be a floating-point tensor, got {item!r}."
-            )
-        if item._step is not None and item._step.rule is not None:
-            raise ValueError(
-                f"{name}: params[{index}] is computed from other tensors. Pass the leaves."
-            )
-    return list(dict.fromkeys(items))
+class _Limit:
+    """An attribute that is `None`, or a number that a compiled step reads on every call."""
 
+    def __set_name__(self, owner: type, key: str) -> None:
+        self._key = key
 
-def check_range(name: str, argument: str, value: float, below: float = math.inf) -> None:
-    if not 0 <= value < below:
-        raise ValueError(f"{name}: {argument} must be at least 0 and below {below}, got {value}.")
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        if optimizer is None:
+            return self
+        dial = optimizer._limits.get(self._key)
+        return None if dial is None else read_dial(dial)
+
+    def __set__(self, optimizer: Any, value: Any) -> None:
+        name, limits = type(optimizer).__name__, optimizer._limits
+        if value is None:
+            limits.pop(self._key, None)
+        elif self._key in limits:
+            turn_dial(name, self._key, limits[self._key], value)
+        else:
+            limits[self._key] = new_dial(name, self._key, value)
 
 
 class Optimizer(Stateful):
     """Steps each parameter from its gradient. Its state is tensors, so `gd.jit` compiles it too."""
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
-        self.params = checked_parameters(type(self).__name__, params)
-        with eagerly():
-            self._lr = to_tensor(0.0, "float64")
-            self.lr = lr
-            self._states = [self._initial_state(parameter) for parameter in self.params]
+    #: Names its saved state, which a subclass can load too.
+    _kind: ClassVar[str]
 
-    def _initial_state(self, parameter: Tensor) -> dict[str, Tensor]:
+    lr = Setting()
+    weight_decay = Setting()
+    maximize = Setting()
+    clip_norm = _Limit()
+    clip_value = _Limit()
+
+    def __init__(
+        self,
+        params: Params,
+        defaults: Mapping[str, Any],
+        schedule: Schedule | None,
+        clip_norm: float | None,
+        clip_value: float | None,
+    ) -> None:
+        name = type(self).__name__
+        if schedule is not None and not callable(schedule):
+            raise TypeError(f"{name}: schedule must be a function of the step, got {schedule!r}.")
+        self.schedule = schedule
+        self.params: list[Tensor] = []
+        self.param_groups: list[Group] = []
+        self._defaults = checked_settings(name, defaults)
+        self._states: list[State] = []
+        self._limits: dict[str, Tensor] = {}
+        self._peers: Peers | None = None
+        self.clip_norm, self.clip_value = clip_norm, clip_value
+        with eagerly():
+            self._steps = zeros((), "float64")
+        items: Any = params if isinstance(params, Tensor | set | frozenset) else list(params)
+        grouped = isinstance(items, list) and items and isinstance(items[0], Mapping)
+        for group in items if grouped else [{"params": items}]:
+            self.add_param_group(group)
+
+    def _initial_state(self, parameter: Tensor, group: Group) -> State:
         raise NotImplementedError
 
-    def _update(self, value: Tensor, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    def _update(
+        self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
+    ) -> Tensor:
         """Return a parameter's next value, and replace the entries of `state` with theirs."""
         raise NotImplementedError
 
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Add a dict with "params", and with the settings in which they differ from the rest."""
+        name = type(self).__name__
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError(f"{name}: each group must be a dict with the key 'params'.")
+        settings = {**self._defaults, **param_group}
+        params = checked_parameters(name, settings.pop("params"))
+        if unknown := [key for key in settings if key not in self._defaults]:
+            raise ValueError(f"{name}: {unknown} are not among the settings {[*self._defaults]}.")
+        if not set(self.params).isdisjoint(params):
+            raise ValueError(f"{name}: a parameter is in two groups. Put it in one.")
+        group = Group(name, params, settings)
+        with eagerly():
+            self._states += [self._initial_state(as_reals(p.detach()), group) for p in params]
+        self.params += params
+        self.param_groups.append(group)
+
     @property
-    def lr(self) -> Any:
-        """The learning rate. A compiled step reads it on every call."""
-        return self._lr.detach() if recorder.get() else self._lr.item()
+    def scheduled_lr(self) -> Any:
+        """The first group's rate for the next step: `lr` times the schedule's factor."""
+        return read_dial(self._rates()[0])
 
-    @lr.setter
-    def lr(self, rate: Any) -> None:
-        if not (recorder.get() and isinstance(rate, Tensor)):
-            check_range(type(self).__name__, "lr", float(rate))
-        with no_grad():
-            self._lr.copy_(rate)
+    def _rates(self) -> list[Tensor]:
+        rates = [group._lr for group in self.param_groups]
+        if self.schedule is None:
+            return rates
+        factor = as_tensor(self.schedule(self._steps.detach()), "float64")
+        if factor.shape:
+            raise ValueError(f"schedule: it must return one number, got {factor._type}.")
+        return [rate * factor for rate in rates]
 
-    def step(self) -> None:
-        """Update each parameter that has a `.grad`."""
-        self._apply([parameter.grad for parameter in self.params])
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a `.grad`. Return what `closure`, run first, gives."""
+        with enable_grad():
+            result = closure() if closure else None
+        self._apply([parameter.grad for parameter in self.params], None)
+        return result
 
-    def minimize(self, loss: Tensor) -> None:
-        """Differentiate `loss` for the parameters and update them. No `.grad` changes."""
+    def minimize(self, loss: Tensor) -> Tensor:
+        """Differentiate `loss` for the parameters and update them. No `.grad` changes.
+
+        Return the loss without its history: under `DataParallel`, its mean over the ranks.
+        """
         free = [parameter for parameter in self.params if parameter.requires_grad]
         gradients = dict(
             zip(free, grad(loss, free, allow_unused=True) if free else [], strict=True)
@@ -79,27 +153,108 @@ class Optimizer(Stateful):
                 "minimize: the loss depends on none of this optimiser's parameters. Compute it "
                 "from them, outside no_grad."
             )
-        self._apply([gradients.get(parameter) for parameter in self.params])
+        mean = self._apply([gradients.get(parameter) for parameter in self.params], loss)
+        return (loss if mean is None else mean).detach()
 
-    def _apply(self, gradients: Sequence[Tensor | None]) -> None:
+    @no_grad
+    def _apply(self, given: Sequence[Tensor | None], loss: Tensor | None) -> Tensor | None:
+        """Take a step. Return the mean loss, if there are peers."""
         if current := recorder.get():
             current.uses(self)
-        writes = []
-        with no_grad():
-            for parameter, gradient, state in zip(
-                self.params, gradients, self._states, strict=True
-            ):
-                if gradient is not None:
-                    following = dict(state)
-                    writes.append((parameter, self._update(parameter, gradient, following)))
-                    writes += [(state[key], following[key]) for key in state]
-            # Nothing is written until all is computed, so an error leaves the model whole.
-            for tensor, value in writes:
-                tensor.copy_(value)
+        gradients = {
+            p: as_reals(g) for p, g in zip(self.params, given, strict=True) if g is not None
+        }
+        mean, wanted = None, dict[Tensor, Tensor]()
+        if self._peers:
+            mean, gradients, wanted = self._exchange(self._peers, loss, gradients)
+        gradients = dict(zip(gradients, self._clipped(list(gradients.values())), strict=True))
+        states = dict(zip(self.params, self._states, strict=True))
+        writes = [(self._steps, self._steps + 1)]
+        for group, rate in zip(self.param_groups, self._rates(), strict=True):
+            for parameter in filter(gradients.__contains__, group._params):
+                state, following = states[parameter], dict(states[parameter])
+                value = self._update(
+                    as_reals(parameter), gradients[parameter], following, rate, group
+                )
+                value = from_reals(value, parameter)
+                for old, new in [(parameter, value), *[(state[k], following[k]) for k in state]]:
+                    if new is not old:
+                        writes.append((old, where(wanted[parameter], new, old) if wanted else new))
+        # Nothing is written until all is computed, so an error leaves the model whole.
+        for tensor, value in writes:
+            tensor.copy_(value)
+        return mean
 
-    def clear_grad(self) -> None:
-        """Set `.grad` of each parameter to `None`."""
+    def _exchange(
+        self, peers: Peers, loss: Tensor | None, own: Mapping[Tensor, Tensor]
+    ) -> tuple[Tensor, dict[Tensor, Tensor], dict[Tensor, Tensor]]:
+        """Return the mean loss, each mean gradient, and whether any process had that gradient."""
+        params = [p for p in self.params if p.requires_grad or p in own]
+        dtype = real_of(self.params[0].dtype)
+        if loss is not None and loss.size != 1:
+            raise ValueError(f"DataParallel: the loss must have one entry, got {loss._type}.")
+        mean, *means = peers.averaged(
+            [
+                zeros((), dtype) if loss is None else loss,
+                *[own[p] if p in own else zeros_like(as_reals(p)) for p in params],
+                *[full((), p in own, dtype=dtype) for p in params],
+            ]
+        )
+        shares = zip(params, means[len(params) :], strict=True)
+        return mean, dict(zip(params, means, strict=False)), {p: s != 0 for p, s in shares}
+
+    def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
+        if (limit := self._limits.get("clip_value")) is not None:
+            gradients = [clipping.clamped(gradient, limit) for gradient in gradients]
+        if (limit := self._limits.get("clip_norm")) is not None:
+            gradients = clipping.scaled_to(gradients, clipping.norm_of(gradients), limit)
+        return gradients
+
+    def clear_grad(self, set_to_none: bool = True) -> None:
+        """Set `.grad` of each parameter to `None`, or else those that there are to zeros."""
         for parameter in self.params:
-            parameter.clear_grad()
+            if set_to_none:
+                parameter.clear_grad()
+            elif parameter.grad is not None:
+                parameter.grad = zeros_like(parameter)
 
     zero_grad = clear_grad
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return all that later steps depend on, but for the parameters and the schedule."""
+        return saved.heading(self._kind) | {
+            "steps": self._steps.detach(),
+            "clip_norm": self.clip_norm,
+            "clip_value": self.clip_value,
+            "param_groups": [
+                {**group, "params": len(group._params)} for group in self.param_groups
+            ],
+            "state": [{key: x.detach() for key, x in state.items()} for state in self._states],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take a saved state, settings included. If any of it doesn't fit, nothing changes."""
+        kind = self._kind
+        saved.check_heading(kind, state)
+        saved.check_layout(kind, state, self.state_dict())
+        settings = []
+        for index, group in enumerate(self.param_groups):
+            entries = dict(state["param_groups"][index])
+            if (count := entries.pop("params")) != len(group._params):
+                problem = f"group {index} has {count} parameters, not {len(group._params)}"
+                raise saved.refusal(kind, problem)
+            settings.append(checked_settings("load_state_dict", entries))
+        limits = [state[key] for key in ("clip_norm", "clip_value")]
+        limits = [x if x is None else in_range("load_state_dict", "a limit", x) for x in limits]
+        pairs = [(self._steps, state["steps"])]
+        for own, given in zip(self._states, state["state"], strict=True):
+            pairs += [(own[key], given[key]) for key in own]
+        writes = [(tensor, to_tensor(value, tensor.dtype)) for tensor, value in pairs]
+
+        self.clip_norm, self.clip_value = limits
+        for group, entries in zip(self.param_groups, settings, strict=True):
+            group["lr"] = entries.pop("lr")
+            group._settings.update(entries)
+        with no_grad():
+            for tensor, value in writes:
+                tensor.copy_(value)

@@ -1,28 +1,35 @@
-"""The self-scaled Broyden method, for small models and losses that must get very small."""
+"""Quasi-Newton methods, for smooth losses that must get very small."""
 
 from __future__ import annotations
 
-import functools
 import math
-import os
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gradatim.core.context import enable_grad, no_grad, recorder
-from gradatim.core.conversion import from_array
+from gradatim.core.context import recorder
 from gradatim.core.tensor import Tensor
-from gradatim.eager.grad import grad
 from gradatim.ir import Array
-from gradatim.ops.creation import eye, zeros_like
-from gradatim.ops.manipulation import concat
+from gradatim.optim import saved
+from gradatim.optim.curvature import Curvature, Dense, History, dot
+from gradatim.optim.groups import checked_parameters, in_range
 from gradatim.optim.line_search import Trial, strong_wolfe
-from gradatim.optim.optimizer import checked_parameters
-from gradatim.tracing.jit import jit
+from gradatim.optim.objective import Objective
+from gradatim.optim.parts import count
+from gradatim.optim.peers import Peers
 
+_MAX_ITER = "It reached max_iter."
+_BAD_START = "The loss or its gradient is not finite (NaN or infinite) at the start."
+_NOT_FINITE = (
+    "The loss or its gradient is not finite (NaN or infinite) however short the step. "
+    "The parameters are the last good ones."
+)
 _NO_PROGRESS = "Rounding prevents further progress."
+_SMALL_GRADIENT = "No entry of the gradient is above tolerance_grad."
+_SMALL_CHANGE = "The loss fell by less than tolerance_change."
 
 
 @dataclass(frozen=True)
@@ -35,82 +42,75 @@ class Result:
     message: str = ""
 
 
-def _dot(a: Array, b: Array) -> float:
-    # BLAS would wake its threads, which then spin on the cores that the next step needs.
-    return float(np.einsum("i,i", a, b))
+class _Descent:
+    """One run: the best point so far, and the searches that lead on from it."""
 
+    def __init__(self, objective: Objective, args: Sequence[Any], peers: Peers | None) -> None:
+        self._objective, self._args, self._peers = objective, args, peers
+        self.x = objective.position()
+        self.loss, self.gradient = objective(args, peers)
+        self.iterations, self.evaluations = 0, 1
+        #: Whether the latest trial that changed the loss at all was not finite.
+        self.blocked = False
 
-def _outer_update(matrix: Tensor, scale: float, vectors: Tensor, weights: Tensor) -> Tensor:
-    matrix = scale * matrix
-    for vector, weight in zip(vectors, weights, strict=True):
-        matrix = matrix + weight * (vector[:, None] * vector[None, :])
-    return matrix
+    def result(self, message: str = "") -> Result:
+        return Result(self.loss, self.iterations, self.evaluations, message)
 
-
-class _InverseHessian:
-    """The dense estimate H of the inverse Hessian, in float64."""
-
-    def __init__(self, size: int) -> None:
-        self.is_new = True
-        self._matrix = eye(size, dtype="float64")
-        self._outer_update = jit(_outer_update)
-
-    def times(self, vector: Array) -> Array:
-        product: Array = np.einsum("ij,j", np.asarray(self._matrix, copy=False), vector)
-        return product
-
-    def update(self, s: Array, y: Array, s_b_s: float) -> None:
-        """Take in a step `s` and the change `y` in the gradient. `s_b_s` is sᵀH⁻¹s."""
-        h_y = self.times(y)
-        y_s, y_h_y = _dot(y, s), _dot(y, h_y)
-        if not (y_s > 0 and y_h_y > 0 and s_b_s > 0):
-            return
+    def _move(self, direction: Array, step: float) -> None:
         with np.errstate(all="ignore"):
-            tau, phi = _self_scaling(np.float64(s_b_s) / y_s, np.float64(y_h_y) / y_s, len(s))
-            vectors = np.stack(
-                [
-                    h_y / math.sqrt(y_h_y),
-                    (s / y_s - h_y / y_h_y) * math.sqrt(y_h_y),
-                    s / math.sqrt(y_s),
-                ]
-            )
-            weights = np.array([-1 / tau, phi / tau, 1])
-        if tau > 0 and np.isfinite(weights).all() and np.isfinite(vectors).all():
-            self._matrix = self._outer_update(self._matrix, float(1 / tau), vectors, weights)
-            self.is_new = False
+            self._objective.move_to(self.x + step * direction)
+
+    def advance(self, direction: Array, curvature: Curvature) -> Array | None:
+        """Go to a lower point along `direction`, if there is one, and return the next direction."""
+
+        def evaluate(step: float) -> Trial:
+            self._move(direction, step)
+            loss, gradient = self._objective(self._args, self._peers)
+            self.evaluations += 1
+            trial = Trial(step, loss, dot(gradient, direction), gradient)
+            if loss != self.loss:
+                self.blocked = not trial.finite
+            return trial
+
+        slope = dot(self.gradient, direction)
+        if not -math.inf < slope < 0:
+            return None
+        # With no curvature to go by, the first trial has length one, whatever the loss's scale.
+        first = 1 / math.sqrt(-slope) if curvature.is_new else 1
+        found = strong_wolfe(evaluate, Trial(0, self.loss, slope, self.gradient), first)
+        if found is None:
+            return None
+        with np.errstate(all="ignore"):
+            s, y = found.step * direction, found.gradient - self.gradient
+            product = curvature.update(s, y, -found.step * found.step * slope, found.gradient)
+        # The point is read back as the parameters round it, which is where a later run starts.
+        self._move(direction, found.step)
+        self.x, self.loss, self.gradient = self._objective.position(), found.loss, found.gradient
+        self.iterations += 1
+        return -product
 
 
-def _self_scaling(b: Any, h: Any, size: int) -> tuple[Any, Any]:
-    """Return the scale τ of the old matrix, and the weight φ of the Broyden family's free term."""
-    a = h * b - 1
-    if not a > 1e-12:
-        # The step is parallel to Hy, so the free term vanishes.
-        return min(1, 1 / b), 1.0
-    rho = min(1, h * (1 - np.sqrt(a / (1 + a))))
-    theta = max((rho - 1) / a, min(1 / rho, (1 - b) / b))
-    sigma = 1 + a * theta
-    root, tau = sigma ** (1 / (1 - max(size, 2))), min(1, 1 / b)
-    tau = tau * min(root, 1 / theta) if theta > 0 else min(tau * root, sigma)
-    return tau, (1 - theta) / sigma
+class QuasiNewton:
+    """Searches along the direction that an estimate of the curvature gives, and improves that."""
 
-
-def _check_memory(size: int) -> None:
-    needed = 2 * 8 * size * size
-    if hasattr(os, "sysconf") and needed > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise MemoryError(
-            f"SSBroyden: {size} parameters need {needed / 2**30:.0f} GiB for the matrix, which is "
-            "more than this machine has. Use a smaller model, or Adam."
-        )
-
-
-class SSBroyden:
-    """A quasi-Newton method with a dense matrix, whose memory is the parameter count squared."""
+    _kind: ClassVar[str]
 
     def __init__(self, params: Iterable[Tensor]) -> None:
-        self.params = checked_parameters("SSBroyden", params)
-        self._free: list[Tensor] = []
-        self._inverse: _InverseHessian | None = None
-        self._compiled: tuple[Any, Callable[..., Any]] | None = None
+        self.params = checked_parameters(self._kind, params)
+        #: The positions of the parameters that the curvature is for.
+        self._free: list[int] = []
+        self._curvature: Curvature | None = None
+        self._objective: Objective | None = None
+        self._peers: Peers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_objective": None}
+
+    def _new_curvature(self, size: int) -> Curvature:
+        raise NotImplementedError
+
+    def _curvature_for(self, free: Sequence[int]) -> Curvature:
+        return self._new_curvature(sum(count(self.params[index]) for index in free))
 
     def run(
         self,
@@ -118,88 +118,107 @@ class SSBroyden:
         *args: Any,
         max_iter: int = 1000,
         callback: Callable[[Result], Any] | None = None,
+        tolerance_grad: float = 0.0,
+        tolerance_change: float = 0.0,
     ) -> Result:
         """Minimise `loss_fn(*args)`, which is compiled, and keep the curvature for the next run.
 
         `callback` gets a `Result` after each iteration. However the run ends, the parameters
         are those of the last iteration that was completed.
         """
+        name = self._kind
         if recorder.get():
-            raise RuntimeError("SSBroyden.run compiles the loss itself. Call it outside gd.jit.")
-        if max_iter < 0:
-            raise ValueError(f"SSBroyden: max_iter must be at least 0, got {max_iter}.")
-        self._prepare(loss_fn)
-        assert self._compiled is not None and self._inverse is not None
-        compiled, inverse, evaluations = self._compiled[1], self._inverse, 0
-        x = np.concatenate([p.numpy().ravel() for p in self._free], dtype=np.float64)
-
-        def evaluate(origin: Array, direction: Array, step: float) -> Trial:
-            nonlocal evaluations
-            evaluations += 1
-            self._assign(origin + step * direction)
-            with enable_grad():
-                loss, flat = compiled(*args)
-            gradient = np.asarray(flat, np.float64)
-            return Trial(step, loss.item(), _dot(gradient, direction), gradient)
-
-        here, iterations, message = evaluate(x, np.zeros_like(x), 0), 0, "It reached max_iter."
-        if not math.isfinite(here.loss + here.slope):
-            return Result(
-                here.loss, 0, evaluations, "The loss or its gradient is not finite at the start."
-            )
+            raise RuntimeError(f"{name}.run compiles the loss itself. Call it outside gd.jit.")
+        if not max_iter >= 0:
+            raise ValueError(f"{name}: max_iter must be at least 0, got {max_iter}.")
+        in_range(name, "tolerance_grad", tolerance_grad)
+        in_range(name, "tolerance_change", tolerance_change)
+        objective, curvature = self._prepare(loss_fn)
+        descent = _Descent(objective, args, self._peers)
+        if not (math.isfinite(descent.loss) and np.isfinite(descent.gradient).all()):
+            return descent.result(_BAD_START)
         try:
-            while iterations < max_iter:
-                direction = -inverse.times(here.gradient)
-                slope, found = _dot(here.gradient, direction), None
-                if slope < 0:
-                    first = min(1, 1 / math.sqrt(-slope)) if inverse.is_new else 1
-                    start = here._replace(step=0, slope=slope)
-                    found = strong_wolfe(functools.partial(evaluate, x, direction), start, first)
-                if found is None:
-                    if inverse.is_new:
-                        message = _NO_PROGRESS
-                        break
-                    # The matrix may be what is at fault, so steepest descent has the last word.
-                    inverse = _InverseHessian(len(x))
+            with np.errstate(all="ignore"):
+                direction = -curvature.times(descent.gradient)
+            while descent.iterations < max_iter:
+                if tolerance_grad and np.abs(descent.gradient).max() <= tolerance_grad:
+                    return descent.result(_SMALL_GRADIENT)
+                before, following = descent.loss, descent.advance(direction, curvature)
+                if following is None:
+                    if curvature.is_new:
+                        return descent.result(_NOT_FINITE if descent.blocked else _NO_PROGRESS)
+                    # The curvature may be what is at fault, so steepest descent has the last word.
+                    direction, curvature = -descent.gradient, self._curvature_for(self._free)
                     continue
-                s = found.step * direction
-                inverse.update(
-                    s, found.gradient - here.gradient, -found.step * _dot(s, here.gradient)
-                )
-                x, here, iterations, self._inverse = x + s, found, iterations + 1, inverse
+                direction, self._curvature = following, curvature
                 if callback:
-                    self._assign(x)
-                    callback(Result(here.loss, iterations, evaluations))
+                    callback(descent.result())
+                if before - descent.loss < tolerance_change:
+                    return descent.result(_SMALL_CHANGE)
         finally:
-            self._assign(x)
-        return Result(here.loss, iterations, evaluations, message)
+            objective.move_to(descent.x)
+        return descent.result(_MAX_ITER)
 
-    def _prepare(self, loss_fn: Callable[..., Tensor]) -> None:
-        free = [parameter for parameter in self.params if parameter.requires_grad]
-        if not free:
-            raise ValueError("SSBroyden: every parameter has stop_gradient=True, so none can move.")
-        if list(map(id, free)) != list(map(id, self._free)):
-            size = sum(parameter.size for parameter in free)
-            _check_memory(size)
-            self._free, self._inverse, self._compiled = free, _InverseHessian(size), None
-        if self._compiled is None or self._compiled[0] != loss_fn:
-            self._compiled = loss_fn, jit(functools.partial(_loss_and_gradient, loss_fn, free))
+    def _prepare(self, loss_fn: Callable[..., Tensor]) -> tuple[Objective, Curvature]:
+        free = [index for index, parameter in enumerate(self.params) if parameter.requires_grad]
+        if not any(self.params[index].size for index in free):
+            raise ValueError(
+                f"{self._kind}: every parameter has stop_gradient=True, so none can move."
+            )
+        if self._curvature is None or free != self._free:
+            self._free, self._curvature, self._objective = free, self._curvature_for(free), None
+        if self._objective is None or self._objective.loss_fn != loss_fn:
+            self._objective = Objective(self._kind, loss_fn, [self.params[i] for i in free])
+        return self._objective, self._curvature
 
-    def _assign(self, x: Array) -> None:
-        ends = np.cumsum([parameter.size for parameter in self._free])
-        with no_grad(), np.errstate(over="ignore"):
-            for parameter, part in zip(self._free, np.split(x, ends[:-1]), strict=True):
-                parameter.copy_(from_array(part.reshape(parameter.shape).astype(parameter.dtype)))
+    def state_dict(self) -> dict[str, Any]:
+        """Return the curvature, and the shapes of the parameters that it is for."""
+        return saved.heading(self._kind) | {
+            "shapes": [parameter.shape for parameter in self.params],
+            "moving": [index in self._free for index in range(len(self.params))],
+            "curvature": self._curvature.state() if self._curvature else None,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take saved curvature. If any of it doesn't fit, nothing changes."""
+        kind, blanks = self._kind, [None] * len(self.params)
+        saved.check_heading(kind, state)
+        layout = saved.heading(kind) | {"shapes": blanks, "moving": blanks, "curvature": None}
+        saved.check_layout(kind, state, layout)
+        if problems := [
+            f"parameter {index} has the shape {shape}, not {parameter.shape}"
+            for index, parameter in enumerate(self.params)
+            if (shape := state["shapes"][index]) not in (parameter.shape, list(parameter.shape))
+        ]:
+            raise saved.refusal(kind, *problems)
+        free, curvature = [index for index, moves in enumerate(state["moving"]) if moves], None
+        if free and state["curvature"] is not None:
+            curvature = self._curvature_for(free)
+            curvature.restore(state["curvature"])
+        if free != self._free:
+            self._objective = None
+        self._free, self._curvature = free, curvature
 
 
-def _loss_and_gradient(
-    loss_fn: Callable[..., Tensor], params: list[Tensor], *args: Any
-) -> tuple[Tensor, Tensor]:
-    loss = loss_fn(*args)
-    if not isinstance(loss, Tensor) or loss.size != 1:
-        raise ValueError(f"SSBroyden: the loss must be a tensor with one entry, got {loss!r}.")
-    gradients = grad(loss, params, allow_unused=True)
-    if all(gradient is None for gradient in gradients):
-        raise ValueError("SSBroyden: the loss depends on none of this optimiser's parameters.")
-    pieces = [zeros_like(p) if g is None else g for p, g in zip(params, gradients, strict=True)]
-    return loss.detach(), concat(pieces, axis=None)
+class LBFGS(QuasiNewton):
+    """Limited-memory BFGS, which keeps the latest `history_size` steps."""
+
+    _kind = "LBFGS"
+
+    def __init__(self, params: Iterable[Tensor], history_size: int = 100) -> None:
+        if operator.index(history_size) < 1:
+            raise ValueError(f"LBFGS: history_size must be at least 1, got {history_size}.")
+        super().__init__(params)
+        self._history_size = int(history_size)
+
+    def _new_curvature(self, size: int) -> Curvature:
+        return History(size, self._history_size)
+
+
+class SSBroyden(QuasiNewton):
+    """The self-scaled Broyden method, whose memory grows as the parameter count squared."""
+
+    _kind = "SSBroyden"
+
+    def _new_curvature(self, size: int) -> Curvature:
+        return Dense(size)
