@@ -12,7 +12,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import array_type
 from gradatim.ops.operands import Operand, normal_shape
 
-__all__ = ["normal", "uniform"]
+__all__ = ["get_state", "normal", "set_state", "uniform"]
 
 _generator = np.random.default_rng()
 
@@ -21,6 +21,22 @@ def seed(n: int) -> None:
     """Restart the stream of random numbers, which layers' initial weights come from too."""
     global _generator
     _generator = np.random.default_rng(n)
+
+
+def get_state() -> dict[str, Any]:
+    """Return where the stream of random numbers has got to, in values that `gd.save` takes."""
+    return dict(_generator.bit_generator.state)
+
+
+def set_state(state: dict[str, Any]) -> None:
+    """Go on from where the stream was when `get_state` returned `state`."""
+    global _generator
+    bits = np.random.PCG64(0)
+    try:
+        bits.state = state  # type: ignore[assignment]
+    except (TypeError, ValueError, LookupError, OverflowError) as error:
+        raise ValueError(f"set_state: expected what get_state returned ({error!r}).") from None
+    _generator = np.random.Generator(bits)
 
 
 def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:

@@ -1,3 +1,5 @@
-"""Checkpoints."""
+"""Checkpoints: nested tensors and plain values, as safetensors files."""
 
-__all__: list[str] = []
+from gradatim.io.checkpoints import load, save
+
+__all__ = ["load", "save"]
