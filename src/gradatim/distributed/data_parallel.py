@@ -1,0 +1,57 @@
+"""One model, trained on rows that are spread over the ranks."""
+
+import operator
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from gradatim.core.context import recorder
+from gradatim.core.tensor import Tensor
+from gradatim.distributed.collectives import broadcast, total
+from gradatim.distributed.host_call import on_host
+from gradatim.distributed.world import world
+from gradatim.ir import Array
+from gradatim.optim.optimizer import Optimizer
+from gradatim.optim.quasi_newton import QuasiNewton
+from gradatim.tree import ravel
+
+AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer | QuasiNewton)
+
+
+class _Share:
+    """This rank's part in a weighted mean. Compiled steps read its weight as they run."""
+
+    weight = 0.0
+
+    def average(self, values: Array) -> Array:
+        # The mean of no rows is NaN, and must count for nothing.
+        return total(values * self.weight if self.weight else np.zeros_like(values))
+
+    def averaged(self, values: Sequence[Tensor]) -> list[Tensor]:
+        flat, unravel = ravel(list(values))
+        means: list[Tensor] = unravel(on_host(self.average, flat))
+        return means
+
+
+def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
+    """Make `optimizer` average its loss and gradients over the ranks, and return it.
+
+    Each rank is weighted by its `rows`, so a mean over each rank's rows becomes the mean over all.
+    The parameters are set to those of rank 0. When the rows change, every rank calls it again.
+    """
+    if not isinstance(optimizer, Optimizer | QuasiNewton):
+        raise TypeError(f"DataParallel: expected an optimiser, got {type(optimizer).__name__}.")
+    if recorder.get():
+        raise RuntimeError("DataParallel: call it outside gd.jit, before the training starts.")
+    if getattr(rows, "ndim", 0) or not hasattr(rows, "__index__"):
+        raise TypeError(f"DataParallel: rows must be this rank's number of rows, got {rows!r}.")
+    if (count := operator.index(rows)) < 0:
+        raise ValueError(f"DataParallel: rows must be at least 0, got {rows}.")
+    if not (everyone := int(total(np.array(count, np.int64)))):
+        raise ValueError("DataParallel: no rank has any rows.")
+    if world():
+        broadcast(optimizer.params)
+        share = optimizer._peers if isinstance(optimizer._peers, _Share) else _Share()
+        share.weight, optimizer._peers = count / everyone, share
+    return optimizer

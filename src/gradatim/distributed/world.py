@@ -1,0 +1,155 @@
+"""This process's place in an MPI job. No failure of one rank may leave the others waiting."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradatim.compiler import threads
+from gradatim.ir import Array
+
+#: How MPICH and Intel MPI, Open MPI, MVAPICH and Slurm tell a process the size of its job.
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_PAUSE_SECONDS = 1e-3
+# After this long, a waiting rank sleeps between looks, and leaves its core to the others.
+_EAGER_SECONDS = 0.05
+
+
+def launched_size() -> int:
+    """Return how many ranks a launcher has started, which is one if there was none."""
+    return next((int(size) for key in _SIZES if (size := os.getenv(key, "")).isdecimal()), 1)
+
+
+class _Failure:
+    """Reports an uncaught exception, and then ends every rank."""
+
+    def __init__(self, report: Callable[..., Any]) -> None:
+        self._report, self._process = report, os.getpid()
+
+    def __call__(self, *exception: Any) -> None:
+        try:
+            self._report(*exception)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            if os.getpid() == self._process:
+                # The launcher needs a moment to pass the message on.
+                time.sleep(0.1)
+                mpi = sys.modules.get("mpi4py.MPI")
+                if mpi is None or not mpi.Is_initialized():
+                    # The others wait for this rank to join, unless the launcher sees it killed.
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                    signal.raise_signal(signal.SIGTERM)
+                elif not mpi.Is_finalized():
+                    mpi.COMM_WORLD.Abort(1)
+
+
+def _end_the_job_on_failure() -> None:
+    if not isinstance(sys.excepthook, _Failure):
+        sys.excepthook = _Failure(sys.excepthook)
+
+
+if launched_size() > 1:
+    _end_the_job_on_failure()
+
+
+class World:
+    """A job of several ranks."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._process = mpi, os.getpid()
+        _end_the_job_on_failure()
+        # A communicator of our own keeps our messages apart from the user's.
+        self._all = mpi.COMM_WORLD.Dup()
+        self.rank: int = self._all.Get_rank()
+        self.size: int = self._all.Get_size()
+        self._share_cores()
+        # A rank that leaves tells the next how many exchanges it took part in. If any rank is left
+        # waiting for one more, some waiting rank follows one that has gone, and finds out.
+        self._exchanges = 0
+        self._previous = (self.rank - 1) % self.size
+        self._last_of_previous: int | None = None
+        atexit.register(self._leave)
+
+    def _share_cores(self) -> None:
+        known = hasattr(os, "sched_getaffinity")
+        own = os.sched_getaffinity(0) if known else set(range(os.cpu_count() or 1))
+        host = self._all.Split_type(self._mpi.COMM_TYPE_SHARED)
+        sharing = sum(not own.isdisjoint(cores) for cores in host.allgather(own))
+        host.Free()
+        if threads._requested is None:
+            threads.set_num_threads(max(1, min(len(own) // sharing, threads.get_num_threads())))
+
+    def _is_running(self) -> bool:
+        return os.getpid() == self._process and not self._mpi.Is_finalized()
+
+    def _previous_has_left(self) -> bool:
+        if self._last_of_previous is None and self._all.iprobe(self._previous):
+            self._last_of_previous = self._all.recv(source=self._previous)
+        return self._last_of_previous is not None
+
+    def _leave(self) -> None:
+        if self._is_running():
+            farewell = self._all.isend(self._exchanges, (self.rank + 1) % self.size)
+            while not self._previous_has_left():
+                time.sleep(_PAUSE_SECONDS)
+            farewell.wait()
+
+    def _wait(self, request: Any) -> None:
+        self._exchanges += 1
+        patient = time.monotonic() + _EAGER_SECONDS
+        give_way = getattr(os, "sched_yield", int)
+        while not request.Test():
+            if time.monotonic() < patient:
+                give_way()
+                continue
+            if self._previous_has_left() and (self._last_of_previous or 0) < self._exchanges:
+                error = RuntimeError(
+                    f"Rank {self._previous} has exited, and rank {self.rank} is waiting for it. "
+                    "Every rank must take the same steps and make the same calls to gd.distributed."
+                )
+                # The exchange can't be withdrawn, so there is no going on from here.
+                _Failure(sys.__excepthook__)(RuntimeError, error, None)
+            time.sleep(_PAUSE_SECONDS / 10)
+
+    def all_reduce(self, array: Array, operation: str = "SUM") -> Array:
+        """Return the entries combined over the ranks, by the MPI operation of that name."""
+        result = np.array(array, order="C")
+        combine = getattr(self._mpi, operation)
+        self._wait(self._all.Iallreduce(self._mpi.IN_PLACE, result.reshape(-1), combine))
+        return result
+
+    def broadcast(self, content: Array, root: int) -> None:
+        """Overwrite a vector of bytes with the root's."""
+        self._wait(self._all.Ibcast(content, root))
+
+
+@functools.cache
+def world() -> World | None:
+    """Join the job, or return `None` if this process is alone."""
+    expected = launched_size()
+    if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            f"gd.distributed: this process is one rank of a job, and can't load mpi4py ({error}). "
+            "Install it with: pip install 'gradatim[mpi]' (and pip install mpich, if the machine "
+            "has no MPI)."
+        ) from None
+    size = MPI.COMM_WORLD.Get_size()
+    if size == 1 and expected > 1:
+        raise RuntimeError(
+            f"gd.distributed: the launcher started {expected} ranks, and MPI sees this one alone. "
+            "Use the launcher of the MPI library that mpi4py loads."
+        )
+    return World(MPI) if size > 1 else None

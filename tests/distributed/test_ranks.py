@@ -1,0 +1,108 @@
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradatim as gd
+
+SCRIPT = Path(__file__).with_name("ranks.py")
+RANKS = runpy.run_path(str(SCRIPT))
+LOOPBACK = ["-launcher", "fork", "-hosts", "localhost", "-iface", "lo"]
+# The transports, like the launcher, must listen on no other interface.
+LOCAL_TRANSPORTS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+def launch(folder, *ranks):
+    """Run one rank for each list of Python's arguments."""
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    parts = [word for args in ranks for word in (":", "-n", "1", sys.executable, *args)]
+    environment = os.environ | LOCAL_TRANSPORTS | {"MPIEXEC_TIMEOUT": "60"}
+    done = subprocess.run(
+        [mpiexec, *LOOPBACK, *parts[1:]],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert "TIMED OUT" not in (done.stdout + done.stderr).upper()
+    return done
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    done = launch(folder, *[[SCRIPT, "everything"]] * 3)
+    assert done.returncode == 0, done.stderr
+    return [gd.load(folder / f"{rank}.safetensors") for rank in range(3)]
+
+
+@pytest.mark.parametrize("case", RANKS["CASES"])
+def test_uneven_and_empty_shards_give_one_processs_result_by_one_exchange_a_step(results, case):
+    alone, _, _ = RANKS["train"](case, RANKS["POINTS"])
+    for values, steps, exchanges in (result[case] for result in results):
+        np.testing.assert_allclose(values, alone, rtol=1e-9, atol=1e-12)
+        assert np.array_equal(values, results[0][case][0]) and exchanges == steps
+
+
+def test_a_gradient_that_only_one_rank_has_counts_and_the_rows_may_change(results):
+    assert [result["apart"] for result in results] == [[-1.75 - 1, -2 - 8]] * 3
+
+
+def test_compiled_exchanges_keep_their_order_even_where_they_are_unused(results):
+    assert [result["in turn"] for result in results] == [[27, 54], [30, 60], [2, 3]]
+
+
+def test_reductions_broadcasts_and_shards(results):
+    for result in results:
+        np.testing.assert_equal(result["reduced"], [[1, np.nan], [2, np.nan], [0, np.nan]])
+        assert result["counts"] == [2, -1] and result["broadcast"] == [2, 2, 2, 2]
+        assert "different shapes" in result["refusal"]
+    shards = [[[0], [0, 1, 2]], [[1], [3, 4]], [[], [5, 6]]]
+    assert [result["shards"] for result in results] == shards
+
+
+def test_ranks_on_one_host_share_its_cores(results):
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    assert [result["threads"] for result in results] == [max(1, cores // 3)] * 3
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [("raise", "data is missing"), ("before joining", "data is missing"), ("exit", "has exited")],
+)
+def test_a_failure_on_one_rank_ends_the_job(how, message, tmp_path):
+    done = launch(tmp_path, *[[SCRIPT, "fail", how, which] for which in ("first", "second")])
+    assert done.returncode != 0 and message in done.stderr
+
+
+def test_without_mpi4py_one_rank_runs_and_several_name_the_install_command(tmp_path):
+    code = "import sys; sys.modules['mpi4py'] = None; import gradatim as gd; d = gd.distributed; "
+    code += "print(d.rank(), d.world_size(), d.all_reduce(2).item(), d.shard([5, 6]))"
+    assert launch(tmp_path, ["-c", code]).stdout == "0 1 2 [5, 6]\n"
+    done = launch(tmp_path, *[["-c", code]] * 2)
+    assert done.returncode != 0 and "pip install 'gradatim[mpi]'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda d, adam: d.DataParallel(adam.params, 3), TypeError, "expected an optimiser"),
+        (lambda d, adam: d.DataParallel(adam, np.ones(3)), TypeError, "number of rows"),
+        (lambda d, adam: d.DataParallel(adam, -1), ValueError, "at least 0"),
+        (lambda d, adam: d.DataParallel(adam, 0), ValueError, "no rank has any rows"),
+        (lambda d, adam: d.all_reduce(1.0, "product"), ValueError, "op must be"),
+        (lambda d, adam: d.broadcast(adam.params, root=1), ValueError, "root"),
+        (lambda d, adam: d.broadcast([1.0]), TypeError, "can't be overwritten"),
+        (lambda d, adam: d.shard(np.array(1.0)), TypeError, "with rows"),
+    ],
+)
+def test_bad_input_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(gd.distributed, gd.optim.Adam([gd.nn.Parameter(1.0)]))
