@@ -5,33 +5,23 @@
 for x in [-1, 1] and t in [0, 1], as in Raissi, Perdikaris and Karniadakis (2019).
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 import gradatim as gd
-
-try:
-    from matplotlib.figure import Figure
-    from tqdm import tqdm
-except ImportError as error:
-    raise SystemExit(
-        f"{error}. Install gradatim with its extra: pip install '.[examples]'"
-    ) from None
-
-Floats = NDArray[np.float64]
+from gradatim.examples import _common as common
+from gradatim.examples._common import Floats
 
 VISCOSITY = 0.01 / np.pi
-POINTS, CANDIDATES, ITERATIONS_PER_DRAW = 4000, 50_000, 250
+POINTS, CANDIDATES, ITERATIONS_PER_DRAW = 5000, 30_000, 100
 
 
 class Solution(gd.nn.Module):
     """u at rows of (x, t). The conditions are built in, so the loss is the residual alone."""
 
     def __init__(self) -> None:
-        self.net = gd.nn.MLP([2, 20, 20, 20, 1])
+        self.net = gd.nn.MLP([2, *[14] * 6, 1])
 
     def forward(self, points: gd.Tensor) -> gd.Tensor:
         x, t = points[:, 0], points[:, 1]
@@ -54,19 +44,13 @@ def loss(model: Solution, points: gd.Tensor) -> gd.Tensor:
 
 
 def train(model: Solution, iterations: int, rng: np.random.Generator) -> None:
-    optimizer, compiled_residual = gd.optim.SSBroyden(model.parameters()), gd.jit(residual)
-    with tqdm(total=iterations, desc="training") as bar:
-        for done in range(0, iterations, ITERATIONS_PER_DRAW):
-            # Draw new points, more of them where the equation is met worst.
-            candidates = rng.uniform([-1, 0], [1, 1], (CANDIDATES, 2))
-            misfit = np.abs(compiled_residual(model, candidates).numpy())
-            weights = misfit / misfit.mean() + 1
-            points = rng.choice(candidates, POINTS, replace=False, p=weights / weights.sum())
-            count = min(ITERATIONS_PER_DRAW, iterations - done)
-            result = optimizer.run(
-                loss, model, points, max_iter=count, callback=lambda _: bar.update()
-            )
-            bar.set_postfix(loss=f"{result.loss:.1e}")
+    compiled_residual = gd.jit(residual)
+
+    def draw() -> list[Floats]:
+        candidates = rng.uniform([-1, 0], [1, 1], (CANDIDATES, 2))
+        return [common.where_worst(candidates, compiled_residual(model, candidates), POINTS, rng)]
+
+    common.fit(model, loss, draw, iterations, ITERATIONS_PER_DRAW)
 
 
 def exact(x: Floats, t: Floats) -> Floats:
@@ -79,12 +63,9 @@ def exact(x: Floats, t: Floats) -> Floats:
 
 
 def plot(x: Floats, t: Floats, u: Floats, truth: Floats, path: Path) -> None:
-    figure = Figure(figsize=(13, 3.6), layout="constrained")
-    field, error, profiles = figure.subplots(1, 3)
+    figure, (field, error, profiles) = common.panels(3)
     for axes, values, title in ((field, u, "u(x, t)"), (error, u - truth, "network − exact")):
-        limit = np.abs(values).max()
-        figure.colorbar(axes.pcolormesh(t, x, values, cmap="RdBu_r", vmin=-limit, vmax=limit))
-        axes.set(xlabel="t", ylabel="x", title=title)
+        common.heat_map(axes, t, x, values, xlabel="t", ylabel="x", title=title)
     for column in (25, 50, 75):
         profiles.plot(x, u[:, column], linewidth=2.5, label=f"t = {t[column]}")
         profiles.plot(x, truth[:, column], "k--", linewidth=0.8)
@@ -94,30 +75,15 @@ def plot(x: Floats, t: Floats, u: Floats, truth: Floats, path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Solve Burgers' equation with a neural network.")
-    parser.add_argument(
-        "--out", type=Path, required=True, help="folder for the plot and the values"
-    )
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--iterations", type=int, default=2250)
-    args = parser.parse_args()
-    if args.seed < 0 or args.iterations < 0:
-        parser.error("--seed and --iterations must be at least 0")
-    try:
-        args.out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        parser.error(f"--out must be a folder that can be written to ({error})")
-
-    gd.seed(args.seed)
+    args = common.start("Solve Burgers' equation with a neural network.", iterations=7000)
     model = Solution()
     train(model, args.iterations, np.random.default_rng(args.seed))
 
     x, t = np.linspace(-1, 1, 256), np.arange(100) / 100
-    grid = np.stack(np.meshgrid(x, t, indexing="ij"), axis=-1)
-    u, truth = model(gd.to_tensor(grid.reshape(-1, 2))).numpy().reshape(256, 100), exact(x, t)
+    u, truth = model(common.grid(x, t)).numpy().reshape(256, 100), exact(x, t)
     np.savez(args.out / "solution.npz", x=x, t=t, u=u)
     plot(x, t, u, truth, args.out / "burgers.png")
-    print(f"Relative L2 error: {np.linalg.norm(u - truth) / np.linalg.norm(truth):.2e}")
+    print(f"Relative L2 error: {common.relative_error(u, truth):.2e}")
     print(f"Wrote solution.npz and burgers.png to {args.out}")
 
 
