@@ -12,7 +12,7 @@ from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
-from gradatim.ops.comparison import where
+from gradatim.ops.comparison import logical_and, where
 from gradatim.ops.operands import Axes, cast, normal_axes
 from gradatim.ops.reduction import count, kept_shape, max, min, sum
 
@@ -38,7 +38,7 @@ def unit(x: Tensor, axis: Axes, order: float = 2) -> Tensor:
         return sum(abs(x.detach()), axis, keepdims=True) + 1
     size = (max if order > 0 else min)(abs(x.detach()), axis, keepdims=True)
     if order == 2:
-        size = where((size > _LEAST_UNSCALED) & (size < _MOST_UNSCALED), 1, size)
+        size = where(logical_and(size > _LEAST_UNSCALED, size < _MOST_UNSCALED), 1, size)
     # Its reciprocal has to be a normal number too.
     tiny = float(np.finfo(size.dtype).tiny)
     return where(
@@ -80,7 +80,9 @@ def scaled_down(x: Tensor, scale: Tensor) -> Tensor:
     return emit(p.complex_, emit(p.real, x) * factor, emit(p.imag, x) * factor)
 
 
-def norm_over(name: str, x: Tensor, axis: Axes, order: float, keepdims: bool = False) -> Tensor:
+def norm_over(
+    name: str, x: Tensor, axis: Axes, order: float | str, keepdims: bool = False
+) -> Tensor:
     """Return the norm of the entries along `axis`, in the body of an operator."""
     if not isinstance(order, int | float | np.integer | np.floating) or math.isnan(order):
         raise ValueError(f"{name}: the order of a vector's norm is a number, got {order!r}.")

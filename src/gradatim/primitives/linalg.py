@@ -1,3 +1,0 @@
-"""Factorisations and solutions of linear systems."""
-
-__all__: list[str] = []

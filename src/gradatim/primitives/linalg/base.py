@@ -1,0 +1,109 @@
+"""What the primitives on matrices share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from gradatim.ir import Array, DType, Node, Shape, Type, array_type
+from gradatim.ir.sizes import symbolic
+from gradatim.primitives.base import Labels, Primitive, Tangents
+from gradatim.primitives.structural import broadcast, full
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(np.finfo(dtype).dtype)
+
+
+def _each_matrix(function: Callable[..., Array], type: Type, a: Array, *others: Array) -> Array:
+    """Apply `function`. A matrix that it fails on gives NaN, and spoils no other."""
+    with np.errstate(all="ignore"):
+        # LAPACK may never converge on an entry that isn't finite.
+        finite = np.isfinite(a).all(axis=(-2, -1))
+        if finite.all():
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return function(a, *others).astype(type.dtype, copy=False)
+        result = np.full(type.shape, np.nan, type.dtype)
+        for index in map(tuple, np.argwhere(finite)):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                result[index] = function(a[index], *[other[index] for other in others])
+        return result
+
+
+class OnMatrices(Primitive):
+    """Works on each matrix of its first argument. The others, and the result, have its stack."""
+
+    def check_matrices(self, a: Type, form: Literal["square", "tall", "any"]) -> None:
+        if a.dtype.kind not in "fc":
+            raise TypeError(f"{self.name}: {a.dtype} is not supported.")
+        if (
+            len(a.shape) < 2
+            or (form == "square" and a.shape[-2] != a.shape[-1])
+            or (form == "tall" and not symbolic(a.shape[-2:]) and a.shape[-2] < a.shape[-1])
+        ):
+            raise ValueError(f"{self.name}: expected {form} matrices, got {a}.")
+
+    def on_numpy(self, *arrays: Any, **params: Any) -> Any:
+        """Compute the result for finite matrices. It may raise `LinAlgError`."""
+        return self.spelled(np, *arrays)
+
+    def evaluator(self, *types: Type) -> Callable[..., Array]:
+        return partial(_each_matrix, self.on_numpy, self.result_type(*types))
+
+    def simplify(self, type: Type, *args: Node) -> Node | None:
+        return full(type, 0) if type.size == 0 else None
+
+    def labels(self, node: Node) -> list[Labels]:
+        stack = node.args[0].ndim - 2
+        return [(*range(stack), *[None] * (arg.ndim - stack)) for arg in node.args]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        pairs = zip(args, node.args, strict=True)
+        return self(*[broadcast(new, shape=(size, *old.shape)) for new, old in pairs])
+
+
+class MatrixFunction(OnMatrices):
+    """A function of one matrix.
+
+    `shape` gives that of a result from the rows and columns, and `dtype` its dtype from the
+    matrix's. `rule` takes the matrix, the result and a tangent. With none, no derivative
+    passes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spelling: Callable[[Any, Any], Any],
+        shape: Callable[[int, int], Shape],
+        rule: Callable[[Node, Node, Node], Node] | None,
+        form: Literal["square", "tall"] = "square",
+        dtype: Callable[[DType], DType] = np.dtype,
+    ) -> None:
+        super().__init__(name)
+        self.spelling, self.shape, self.rule, self.form = spelling, shape, rule, form
+        self.dtype = dtype
+        self.differentiable = rule is not None
+
+    def result_type(self, a: Type) -> Type:
+        self.check_matrices(a, self.form)
+        return array_type((*a.shape[:-2], *self.shape(*a.shape[-2:])), self.dtype(a.dtype))
+
+    def spelled(self, xp: Any, a: Any) -> Any:
+        return self.spelling(xp, a)
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        assert self.rule
+        return tangents[0] and self.rule(node.args[0], node, tangents[0])
+
+
+def spelled_adjoint(xp: Any, a: Any) -> Any:
+    return xp.conj(a.mT)
+
+
+def spelled_hermitian(xp: Any, a: Any) -> Any:
+    """Return the Hermitian part, which is exactly `a` if that is Hermitian."""
+    return a + (spelled_adjoint(xp, a) - a) / 2

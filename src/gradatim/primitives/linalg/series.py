@@ -1,0 +1,175 @@
+"""The determinant and the exponential, which are smooth at every matrix.
+
+Their first-order rules can't be written with inverses or eigenvectors, which are not. So each has
+one primitive for its derivatives of every order, which takes the directions as more arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import Array, Node, Type
+from gradatim.ir.sizes import symbolic
+from gradatim.primitives.base import Tangents
+from gradatim.primitives.elementwise import total
+from gradatim.primitives.linalg.algebra import trace_of_product, transposed
+from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices, spelled_adjoint
+from gradatim.primitives.multilinear import LinearInRest
+from gradatim.primitives.structural import full
+
+# For a norm up to one, the terms of the exponential beyond this degree are below rounding.
+_DEGREE = 18
+
+
+class Derivatives(OnMatrices, LinearInRest):
+    """A function of the matrix `a`, differentiated once along each of `directions`.
+
+    The function is the transposed gradient of a scalar. So the trace of its product with one
+    more direction is symmetric in them all, which gives the transpose.
+    """
+
+    def result_type(self, a: Type, *directions: Type) -> Type:
+        self.check_matrices(a, "square")
+        if any(direction is not a for direction in directions):
+            raise ValueError(f"{self.name}: the directions {list(directions)} must be like {a}.")
+        return a
+
+    def _along(self, a: Node, *directions: Node) -> Node:
+        # In one order, so that equal derivatives are one node.
+        return self(a, *sorted(directions, key=attrgetter("serial")))
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        a, *directions = node.args
+        terms = [tangents[0] and self._along(a, *directions, tangents[0])]
+        for i, tangent in enumerate(tangents[1:]):
+            terms.append(tangent and self._along(a, *directions[:i], tangent, *directions[i + 1 :]))
+        return total(terms)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        others = (*node.args[:index], *node.args[index + 1 :])
+        return transposed(self._along(*others, transposed(cotangent)))
+
+
+def _adjugate_at_diagonal(xp: Any, over: Any, directions: Sequence[Any]) -> Any:
+    """Differentiate `a @ adjugate(a) = det(a) I` where `a` is diagonal, taking `det(a)` for one.
+
+    `over` is the column of the reciprocals. Each subset of the directions has its bits for index.
+    """
+    eye = xp.asarray(np.eye(over.shape[-2]), dtype=over.dtype)
+    known = [over * eye]
+    for subset in range(1, 1 << len(directions)):
+        terms = [e @ known[subset ^ 1 << i] for i, e in enumerate(directions) if subset >> i & 1]
+        change = xp.sum(terms[0] * eye, axis=(-2, -1), keepdims=True)
+        known.append(over * (change * eye - sum(terms[1:], terms[0])))
+    return known[-1]
+
+
+def _adjugate_at_singular_values(xp: Any, values: Any, directions: Sequence[Any]) -> Any:
+    """Return the derivative at the diagonal matrix of the column `values`, which decrease.
+
+    A derivative of the determinant of order q leaves out q of the values, so that the q least may
+    be zero. It is a polynomial in a shift of those, and is interpolated from shifts that bring them
+    to the size of the next. Nothing is then divided by a value far below that size.
+    """
+    size, order = values.shape[-2], len(directions) + 1
+    if order == size:
+        return _adjugate_at_diagonal(xp, xp.ones_like(values), directions)
+    next_least = values[..., -order - 1 : -order, :]
+    vanishes = next_least == 0
+    unit = xp.where(vanishes, xp.ones_like(next_least), next_least)
+    values = xp.where(vanishes, xp.ones_like(values), values)
+    least = xp.asarray(np.arange(size)[:, None] >= size - order, dtype=values.dtype)
+    shifts = [(-1) ** i * ((i + 1) // 2 + 0.5) for i in range(order + 1)]
+    terms = []
+    for shift in shifts:
+        weight = math.prod(other / (other - shift) for other in shifts if other != shift)
+        shifted = values + shift * least * unit
+        logs = xp.sum(xp.log(xp.abs(shifted)), axis=-2, keepdims=True) - order * xp.log(unit)
+        factor = weight * math.copysign(1, shift) ** order * xp.exp(logs)
+        terms.append(factor * _adjugate_at_diagonal(xp, unit / shifted, directions))
+    return sum(terms[1:], terms[0]) * (next_least / unit)
+
+
+class Adjugate(Derivatives):
+    def simplify(self, type: Type, *args: Node) -> Node | None:
+        beyond_degree = not symbolic(type.shape[-1]) and len(args) > type.shape[-1]
+        return full(type, 0) if beyond_degree else super().simplify(type)
+
+    def on_numpy(self, a: Array, *directions: Array) -> Any:
+        if not directions:
+            # The errors of these two cancel, however near to singular the matrix is.
+            volume = np.linalg.det(a)[..., None, None]
+            if (np.abs(volume) >= np.finfo(volume.dtype).tiny).all():
+                result = volume * np.linalg.inv(a)
+                if np.isfinite(result).all():
+                    return result
+        return self.spelled(np, a, *directions)
+
+    def spelled(self, xp: Any, a: Any, *directions: Any) -> Any:
+        u, values, vh = xp.linalg.svd(a, full_matrices=False)
+        uh, v = spelled_adjoint(xp, u), spelled_adjoint(xp, vh)
+        turned = [uh @ direction @ v for direction in directions]
+        inner = xp.astype(_adjugate_at_singular_values(xp, values[..., None], turned), a.dtype)
+        return xp.linalg.det(u @ vh)[..., None, None] * (v @ inner @ uh)
+
+
+def _norm(xp: Any, a: Any) -> Any:
+    return xp.max(xp.sum(xp.abs(a), axis=-2, keepdims=True), axis=-1, keepdims=True)
+
+
+def _exponential(a: Array, degree: int) -> Array:
+    """Halve each matrix until its series is short, and square the sum as many times."""
+    square = a @ a
+    # The powers' norms may be far smaller than those of the matrix, and needless halving rounds.
+    bound = np.maximum(np.sqrt(_norm(np, square)), np.cbrt(_norm(np, square @ a)))
+    halvings = np.maximum(np.frexp(np.fmin(bound, _norm(np, a)))[1], 0)
+    a = a * np.ldexp(np.ones_like(bound), -halvings)
+    powers = [np.eye(a.shape[-1], dtype=a.dtype), a, a @ a]
+    cube = powers[2] @ a
+    result: Any = None
+    for start in reversed(range(0, degree + 1, 3)):
+        terms = sum(power * (1 / math.factorial(i)) for i, power in enumerate(powers, start))
+        result = terms if result is None else terms + cube @ result
+    for done in range(halvings.max()):
+        result = np.where(done < halvings, result @ result, result)
+    return np.asarray(result)
+
+
+def _blocks(xp: Any, diagonal: Any, corner: Any) -> Any:
+    rows = [[diagonal, corner], [xp.zeros_like(diagonal), diagonal]]
+    return xp.concat([xp.concat(row, axis=-1) for row in rows], axis=-2)
+
+
+def _in_a_corner(xp: Any, function: Any, a: Any, directions: Sequence[Any]) -> Any:
+    """Return a derivative of `function`, from its value for a triangle of blocks."""
+    size, norms = a.shape[-1], [_norm(xp, direction) for direction in directions]
+    # A long direction would add halvings.
+    units = [xp.where(norm == 0, xp.ones_like(norm), norm) for norm in norms]
+    left = [direction / unit for direction, unit in zip(directions, units, strict=True)]
+    while left:
+        a = _blocks(xp, a, left.pop())
+        left = [_blocks(xp, direction, xp.zeros_like(direction)) for direction in left]
+    return math.prod(units, start=function(a)[..., :size, a.shape[-1] - size :])
+
+
+class Exponential(Derivatives):
+    def on_numpy(self, a: Array, *directions: Array) -> Any:
+        return _in_a_corner(np, lambda x: _exponential(x, _DEGREE + len(directions)), a, directions)
+
+    def spelled(self, xp: Any, a: Any, *directions: Any) -> Any:
+        return _in_a_corner(xp, xp.linalg.expm, a, directions)
+
+
+adjugate = Adjugate("adjugate")
+expm = Exponential("expm")
+det = MatrixFunction(
+    "det",
+    lambda xp, a: xp.linalg.det(a),
+    lambda m, n: (),
+    lambda a, y, da: trace_of_product(adjugate(a), da),
+)

@@ -1,0 +1,128 @@
+"""Linear systems, square or not."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.ir import Array, Node, Type, array_type
+from gradatim.primitives.base import Labels, Tangents
+from gradatim.primitives.complex_parts import real
+from gradatim.primitives.elementwise import convert, mul, neg, sub, total
+from gradatim.primitives.linalg.algebra import (
+    adjoint,
+    identity,
+    times,
+    trace_of_product,
+    transposed,
+)
+from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices, real_dtype
+from gradatim.primitives.multilinear import LinearInRest
+from gradatim.primitives.structural import permute, reshape
+from gradatim.primitives.windows import band, concat, pad, slice_
+
+# From this size on, substitution saves more than it costs to notice a triangle.
+_LEAST_SUBSTITUTED = 32
+
+
+def _as_columns(a: Any, b: Any) -> tuple[int, ...]:
+    return (*a.shape[:-1], math.prod(b.shape[len(a.shape) - 1 :]))
+
+
+class Solve(OnMatrices, LinearInRest):
+    """The `x` with `a @ x = b`. After its stack and its rows, `b` may have any number of axes."""
+
+    def result_type(self, a: Type, b: Type) -> Type:
+        self.check_matrices(a, "square")
+        if a.dtype != b.dtype or b.shape[: len(a.shape) - 1] != a.shape[:-1]:
+            raise ValueError(f"{self.name}: {b} is no right-hand side for {a}.")
+        return b
+
+    def on_numpy(self, a: Array, b: Array) -> Any:
+        if a.ndim == 2 and len(a) >= _LEAST_SUBSTITUTED:
+            for lower, matrix in ((False, a), (True, a.T)):
+                if matrix[-1, 0] == 0 and not np.tril(matrix, -1).any():
+                    from scipy.linalg import solve_triangular
+
+                    columns = b.reshape(_as_columns(a, b))
+                    x = solve_triangular(a, columns, lower=lower, check_finite=False)
+                    return x.reshape(b.shape)
+        return self.spelled(np, a, b)
+
+    def spelled(self, xp: Any, a: Any, b: Any) -> Any:
+        return xp.reshape(xp.linalg.solve(a, xp.reshape(b, _as_columns(a, b))), b.shape)
+
+    def labels(self, node: Node) -> list[Labels]:
+        rows = node.args[0].ndim - 2
+        return [super().labels(node)[0], tuple(None if i == rows else i for i in range(node.ndim))]
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        a, b = args
+        if a.ndim > node.args[0].ndim:
+            return super().batch(node, args, size)
+        # With one matrix for all, the examples are more columns, and it is factorised once.
+        x = self(a, permute(b, axes=(*range(1, b.ndim), 0)))
+        return permute(x, axes=(node.ndim, *range(node.ndim)))
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        da, db = tangents
+        residual = total([db, da and neg(times(da, node))])
+        return residual and self(node.args[0], residual)
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return self(transposed(node.args[0]), cotangent)
+
+
+def inverse(a: Node) -> Node:
+    return solve(a, identity(a))
+
+
+class PseudoInverse(OnMatrices):
+    """Singular values up to `rtol` of the largest count as zeros, in the rule too.
+
+    The rule needs no singular vectors, so it holds where singular values are repeated.
+    """
+
+    def result_type(self, a: Type, rtol: Type) -> Type:
+        self.check_matrices(a, "any")
+        if rtol is not array_type(a.shape[:-2], real_dtype(a.dtype)):
+            raise ValueError(f"{self.name}: {rtol} is not one real number for each of {a}.")
+        return array_type((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+
+    def spelled(self, xp: Any, a: Any, rtol: Any) -> Any:
+        return xp.linalg.pinv(a, rtol=rtol)
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        a, da = node.args[0], tangents[0]
+        if da is None:
+            return None
+        # The products are ordered so that a tall matrix makes nothing square of its height.
+        turned = adjoint(da)
+        outside_range = sub(turned, times(times(turned, a), node))
+        in_null_space = sub(turned, times(times(node, a), turned))
+        factor = sub(times(in_null_space, adjoint(node)), times(node, da))
+        return total([times(factor, node), times(times(node, adjoint(node)), outside_range)])
+
+
+def _spelled_slogdet(xp: Any, a: Any) -> Any:
+    sign, size = xp.linalg.slogdet(a)
+    return xp.concat([sign[..., None], xp.astype(size, a.dtype)[..., None]], axis=-1)
+
+
+def _slogdet_rule(a: Node, y: Node, da: Node) -> Node:
+    axis = y.ndim - 1
+    change = reshape(trace_of_product(inverse(a), da), shape=(*y.shape[:-1], 1))
+    if a.dtype.kind != "c":
+        return pad(change, window=band(y.shape, axis, 1, 1), shape=y.shape)
+    growth = convert(real(change), dtype=a.dtype)
+    turn = mul(slice_(y, window=band(y.shape, axis, 0, 1)), sub(change, growth))
+    return concat(turn, growth, axis=axis)
+
+
+solve = Solve("solve")
+pinv = PseudoInverse("pinv")
+#: The sign of the determinant, and then the logarithm of its magnitude.
+slogdet = MatrixFunction("slogdet", _spelled_slogdet, lambda m, n: (2,), _slogdet_rule)
