@@ -60,7 +60,8 @@ def _pseudoinverse(name: str, x: Tensor, rtol: Operand | None) -> Tensor:
     values = svdvals(x.detach())
     dropped = _above(values, _tolerance(name, x)) & ~_above(values, tolerance)
     truncates = dropped.any(-1)[..., None, None]
-    harmless = eye(*x.shape[-2:], dtype=x.dtype) * arange(1, x.shape[-1] + 1, dtype=values.dtype)
+    rows, columns = x.shape[-2:]
+    harmless = eye(rows, columns, dtype=x.dtype) * arange(1, columns + 1, dtype=values.dtype)
     return where(truncates, _truncated_inverse(where(truncates, x, harmless), tolerance), result)
 
 
