@@ -1,5 +1,4 @@
 import numpy as np
-import scipy.linalg
 
 from operator_table import (
     case,
@@ -29,6 +28,14 @@ _PROJECTORS = "v[..., :, None, :] * xp.conj(v[..., None, :, :])"
 # Eigenvalues come in no order, so they are summed, with a weight that tells them apart.
 _WEIGHTED = "w, v = xp.linalg.eig(x); (v * w[..., None, :] + 0j) @ xp.conj(v.mT)"
 _ROTATION = given([[1.0, -2, 0.5], [2, 1.5, 0], [0.25, 1, -3]])
+
+
+def _series(a):
+    """The exponential by its definition. SciPy's is off by more than the harness allows."""
+    total = eye = np.eye(a.shape[-1], dtype=np.longdouble)
+    for k in range(50, 0, -1):
+        total = eye + a @ total / k
+    return total.astype(a.dtype)
 
 
 def _lstsq(a, b):
@@ -86,7 +93,7 @@ CASES = [
     case("xp.linalg.lstsq(x, y)", invertible((4, 2)), (4,), reference=_lstsq),
     case("xp.linalg.lstsq(x, y)", invertible((2, 3), complex=True), (2, 2), reference=_lstsq),
     *[
-        case("xp.linalg.expm(x)", x, reference=scipy.linalg.expm)
+        case("xp.linalg.expm(x)", x, reference=_series)
         for x in (reals((2, 3, 3)), complexes((2, 2)), given(np.zeros((2, 2))))
     ],
     *[case(f"xp.linalg.matrix_power(x, {n})", invertible((2, 2, 2))) for n in (-2, 0, 5)],

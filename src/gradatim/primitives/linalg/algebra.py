@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from gradatim.ir import Array, Node, array_type, constant
-from gradatim.primitives.complex_parts import conj, imag, real
+from gradatim.primitives.complex_parts import conj, imag, real, to_complex
 from gradatim.primitives.contraction import contract_as
-from gradatim.primitives.elementwise import abs_, add, convert, mul, scale, where
+from gradatim.primitives.elementwise import abs_, add, mul, scale, where
 from gradatim.primitives.structural import broadcast, full, permute, reshape
 from gradatim.primitives.trigonometric import hypot
 from gradatim.primitives.windows import band, slice_
@@ -45,7 +45,7 @@ def trace_of_product(a: Node, b: Node) -> Node:
 def in_each_row(vector: Node, like: Node) -> Node:
     """Return a matrix like `like` that has `vector[j]` in all of column j."""
     row = reshape(vector, shape=(*vector.shape[:-1], 1, vector.shape[-1]))
-    return broadcast(convert(row, dtype=like.dtype), shape=like.shape)
+    return broadcast(to_complex(row) if like.dtype.kind == "c" else row, shape=like.shape)
 
 
 def halves(stacked: Node, rows: int) -> tuple[Node, Node]:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import DType, Node
-from gradatim.primitives.complex_parts import real
+from gradatim.primitives.complex_parts import real, to_complex
 from gradatim.primitives.elementwise import (
     add,
-    convert,
     less,
     less_equal,
     logical_and,
@@ -94,7 +93,7 @@ def _least_gap_of_general(a: Node, v: Node) -> Node:
 
 def _eigvals_rule(a: Node, values: Node, da: Node) -> Node:
     v = eigvecs(a)
-    change = diagonal_of_product(inverse(v), times(convert(da, dtype=v.dtype), v))
+    change = diagonal_of_product(inverse(v), times(to_complex(da), v))
     # A repeated eigenvalue that lacks eigenvectors moves as a root of the change, with no slope.
     close = off_diagonal(less_equal(magnitude(_gaps(values, v)), _least_gap_of_general(a, v)))
     conditions = _conditions(v)
@@ -103,7 +102,7 @@ def _eigvals_rule(a: Node, values: Node, da: Node) -> Node:
 
 
 def _eigvecs_rule(a: Node, v: Node, da: Node) -> Node:
-    within = times(inverse(v), times(convert(da, dtype=v.dtype), v))
+    within = times(inverse(v), times(to_complex(da), v))
     turn = _over_off_diagonal(within, _gaps(eigvals(a), v), _least_gap_of_general(a, v))
     dv = times(v, turn)
     # Each vector keeps its length.

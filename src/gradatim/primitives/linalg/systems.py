@@ -10,8 +10,8 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
 from gradatim.primitives.base import Labels, Tangents
-from gradatim.primitives.complex_parts import real
-from gradatim.primitives.elementwise import convert, mul, neg, sub, total
+from gradatim.primitives.complex_parts import real, to_complex
+from gradatim.primitives.elementwise import mul, neg, sub, total
 from gradatim.primitives.linalg.algebra import (
     adjoint,
     identity,
@@ -117,7 +117,7 @@ def _slogdet_rule(a: Node, y: Node, da: Node) -> Node:
     change = reshape(trace_of_product(inverse(a), da), shape=(*y.shape[:-1], 1))
     if a.dtype.kind != "c":
         return pad(change, window=band(y.shape, axis, 1, 1), shape=y.shape)
-    growth = convert(real(change), dtype=a.dtype)
+    growth = to_complex(real(change))
     turn = mul(slice_(y, window=band(y.shape, axis, 0, 1)), sub(change, growth))
     return concat(turn, growth, axis=axis)
 
