@@ -116,3 +116,11 @@ def test_polar_form_has_pytorchs_gradient_at_the_origin_too(mode):
     z = torch.tensor(points, requires_grad=True)
     found = mode(gd.func.grad(lambda z: loss(gd, z)))(points)
     assert_allclose(found, torch.autograd.grad(loss(torch, z), z)[0].resolve_conj().numpy())
+
+
+def test_a_write_to_a_part_goes_through_or_raises():
+    x = gd.zeros(2)
+    x.real[0] = 1
+    assert x.tolist() == [1, 0]
+    with pytest.raises(ValueError, match="no imaginary part"):
+        x.imag[0] = 1

@@ -3,26 +3,56 @@
 import math
 
 from gradatim import primitives as p
+from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
-from gradatim.core.tensor import Tensor
+from gradatim.core.tensor import Tensor, View
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros_like
-from gradatim.ops.operands import Operand, unary
+from gradatim.ops.operands import Operand, binary, unary
 from gradatim.ops.trigonometry import atan2
 
 __all__ = ["angle", "conj", "imag", "real"]
 
 
 @unary
-def real(x: Tensor, /) -> Tensor:
-    """Return the real part of `x`."""
+def _real(x: Tensor, /) -> Tensor:
     return emit(p.real, x) if x.dtype.kind == "c" else x
 
 
 @unary
-def imag(x: Tensor, /) -> Tensor:
-    """Return the imaginary part of `x`."""
+def _imag(x: Tensor, /) -> Tensor:
     return emit(p.imag, x) if x.dtype.kind == "c" else zeros_like(x)
+
+
+@binary
+def _complex(a: Tensor, b: Tensor, /) -> Tensor:
+    return emit(p.complex_, a, b)
+
+
+def _with_real(x: Tensor, part: Tensor) -> Tensor:
+    return _complex(part, _imag(x)) if x.dtype.kind == "c" else part
+
+
+def _with_imag(x: Tensor, part: Tensor) -> Tensor:
+    if x.dtype.kind != "c":
+        raise ValueError(f"A tensor of {x._type} has no imaginary part to write to.")
+    return _complex(_real(x), part)
+
+
+def real(x: Operand, /) -> Tensor:
+    """Return the real part of `x`. A write to it goes through to `x`."""
+    base = as_tensor(x)
+    result = _real(base)
+    result._view = View(base, _real, _with_real)
+    return result
+
+
+def imag(x: Operand, /) -> Tensor:
+    """Return the imaginary part of `x`. A write to it goes through to `x`."""
+    base = as_tensor(x)
+    result = _imag(base)
+    result._view = View(base, _imag, _with_imag)
+    return result
 
 
 @unary
