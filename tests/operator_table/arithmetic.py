@@ -42,7 +42,7 @@ CASES = [
 ]
 
 NOTES = {
-    "abs": "The derivative at 0 is 0.",
+    "abs": "Every derivative at a real 0 is 0, so write `x * x` for `abs(x) ** 2`.",
     "sign": "The derivative at 0 is 0.",
     "pow": "`x ** 0` is constant in `x`, and `0 ** y` in `y` from 0 up.",
 }

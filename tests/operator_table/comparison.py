@@ -16,7 +16,7 @@ CASES = [
     *[case(f"xp.{name}(x)", _SPECIAL) for name in _CLASSES],
     case("xp.isnan(x), xp.isfinite(x), xp.signbit(x)", integers(-3, 3, (4,))),
     case("xp.isinf(x), x == x[0]", complexes((3,))),
-    case("xp.isclose(x[:, None], x, rtol=0.1, atol=1.6)", _SPECIAL),
+    case("xp.isclose(x[:, None], x[None], rtol=0.1, atol=1.6)", _SPECIAL),
     case("xp.isclose(x, 1.000001 * x, equal_nan=True)", _SPECIAL),
     case("xp.allclose(x, x + 0.1), xp.allclose(x, x + 0.1, atol=0.2)"),
     case("xp.where(x > y, x * y, xp.sin(y))", (2, 3), (3,)),

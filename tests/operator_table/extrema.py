@@ -3,7 +3,7 @@ import numpy as np
 from operator_table import case, elementwise, given, integers, reals
 
 _SPECIAL = given([[np.nan], [np.inf], [-np.inf], [0.0]], frozen=True)
-_APART = given([-2.3, -0.7, 0.3, 1.7])
+_APART = given([-2.3, -0.7, 0.3, 1.7, 2.1])
 
 CASES = [
     elementwise("xp.maximum(x * x, y)", reals(), reals(), precise="max(x * x, y)"),
