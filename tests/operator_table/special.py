@@ -10,6 +10,7 @@ NOTES = {
 _NEAR_ZERO = [0.0, 1e-9, -1e-3]
 _MASK = given([[0, -np.inf, 0], [-np.inf, 0, -np.inf]], frozen=True)
 
+# SciPy's polygamma always gives float64, so its entries name it as their reference.
 CASES = [
     elementwise("xp.special.erf(x)", points=[*_NEAR_ZERO, 0.875, -6.0]),
     elementwise("xp.special.erfc(x)", points=[*_NEAR_ZERO, -6.0, 20.0]),
@@ -22,8 +23,17 @@ CASES = [
         points=[1e-3, -2.25, 1e4],
     ),
     elementwise("xp.special.digamma(x)", positive(), points=[1e-3, -0.3, -10.5, 1e4]),
-    elementwise("xp.special.polygamma(2, x)", between(1, 3), points=[1e-2, -3.5, 50.0]),
-    case("xp.special.polygamma([[0], [3]], x)", between(1, 3, (3,))),
+    elementwise(
+        "xp.special.polygamma(2, x)",
+        between(1, 3),
+        reference="scipy.special.polygamma(2, x)",
+        points=[1e-2, -3.5, 50.0],
+    ),
+    case(
+        "xp.special.polygamma([[0], [3]], x)",
+        between(1, 3, (3,)),
+        reference="scipy.special.polygamma([[0], [3]], x)",
+    ),
     elementwise("xp.special.i0(x)", precise="mp.besseli(0, x)", points=[*_NEAR_ZERO, -30.0]),
     elementwise("xp.special.i1(x)", precise="mp.besseli(1, x)", points=[*_NEAR_ZERO, -30.0]),
     elementwise("xp.special.iv(-3, x)", precise="mp.besseli(3, x)", points=_NEAR_ZERO),
