@@ -77,6 +77,12 @@ def test_dropout_draws_anew_and_keeps_the_mean(mode):
     assert not gradient(lambda f, x: f.dropout(x, 1.0), x).numpy().any()
 
 
+def test_a_setting_from_numpy_keeps_the_precision():
+    x, rate = np.ones((2, 2), "float32"), np.float64(0.5)
+    results = [f(x, rate) for f in (F.leaky_relu, F.elu, F.softplus, F.dropout)]
+    assert all(y.dtype == "float32" for y in [*results, F.layer_norm(x, 2, eps=rate)])
+
+
 def test_the_padding_row_gets_no_gradient():
     found = gradient(lambda f, table: f.embedding([0, 2, 2, 1, 1], table, -1), np.ones((3, 1)))
     assert found.tolist() == [[1], [2], [0]]

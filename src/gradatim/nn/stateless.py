@@ -7,7 +7,7 @@ from typing import Any
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.nn import functional
-from gradatim.nn.functional.dense import check_probability
+from gradatim.nn.functional.arguments import check_probability
 from gradatim.nn.functional.windows import Sizes
 from gradatim.nn.module import Module
 from gradatim.ops.operands import Operand, normal_axis

@@ -7,21 +7,13 @@ from gradatim import primitives as p, special
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.nn.functional.arguments import delivered, setting
 from gradatim.ops import arithmetic
 from gradatim.ops.comparison import where
 from gradatim.ops.elementary import expm1
 from gradatim.ops.operands import Operand, unary
 from gradatim.primitives.closed_forms import GAUSSIAN_REACH, LOGISTIC_REACH
 from gradatim.special.arguments import real_floats
-
-
-def delivered(result: Tensor, input: Operand, inplace: bool) -> Tensor:
-    """Return `result`, written to `input` if `inplace`."""
-    if not inplace:
-        return result
-    if not isinstance(input, Tensor):
-        raise TypeError(f"inplace=True needs a tensor to write to, got {type(input).__name__}.")
-    return input.copy_(result)
 
 
 @unary
@@ -37,7 +29,7 @@ def relu(input: Operand, inplace: bool = False) -> Tensor:
 @operator
 def _leaky_relu(x: Tensor, negative_slope: float) -> Tensor:
     x = real_floats("leaky_relu", x)
-    return where(x > 0, x, x * negative_slope)
+    return where(x > 0, x, x * setting(negative_slope))
 
 
 def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
@@ -48,7 +40,7 @@ def leaky_relu(input: Operand, negative_slope: float = 0.01, inplace: bool = Fal
 @operator
 def _elu(x: Tensor, alpha: float) -> Tensor:
     x = real_floats("elu", x)
-    return where(x > 0, x, expm1(x) * alpha)
+    return where(x > 0, x, expm1(x) * setting(alpha))
 
 
 def elu(input: Operand, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -104,7 +96,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float | None = None) -
 
     Given a `threshold`, it is `input` itself wherever `beta * input` is above that.
     """
-    x = real_floats("softplus", input)
+    x, beta = real_floats("softplus", input), setting(beta)
     smooth = emit(p.softplus, x * beta) / beta
     return smooth if threshold is None else where(x * beta > threshold, x, smooth)
 

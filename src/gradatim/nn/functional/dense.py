@@ -11,7 +11,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
-from gradatim.nn.functional.activations import delivered
+from gradatim.nn.functional.arguments import check_probability, delivered, setting
 from gradatim.ops.arithmetic import sqrt
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import ones
@@ -74,15 +74,10 @@ def embedding(input: Any, weight: Operand, padding_idx: int | None = None) -> Te
     return _embedding(class_numbers("embedding", input, weight.shape[0]), weight, padding_idx)
 
 
-def check_probability(name: str, p: float) -> None:
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
-        raise ValueError(f"{name}: a probability must be between 0 and 1, got {p}.")
-
-
 @operator
 def _dropout(x: Tensor, draws: Tensor, p: float) -> Tensor:
     x = real_floats("dropout", x)
-    return where(draws < p, 0, x / (1 - p))
+    return where(draws < p, 0, x / (1 - setting(p)))
 
 
 def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -109,7 +104,7 @@ def _attention_weights(
 ) -> Tensor:
     query = real_floats("scaled_dot_product_attention", query)
     factor = 1 / sqrt(as_scalar(query.shape[-1], query.dtype)) if scale is None else scale
-    scores = (query * factor) @ key.mT
+    scores = (query * setting(factor)) @ key.mT
     if is_causal:
         scores = where(tril(ones(scores.shape[-2:], "bool")), scores, -math.inf)
     if mask is None:

@@ -9,8 +9,8 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import may_equal
-from gradatim.nn.functional.dense import check_probability, class_numbers, unwrapped
+from gradatim.nn.functional.arguments import check_probability, same_shape, setting
+from gradatim.nn.functional.dense import class_numbers, unwrapped
 from gradatim.ops.arithmetic import abs, square
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import ones
@@ -19,11 +19,6 @@ from gradatim.ops.operands import Operand, as_operands, cast, fitted
 from gradatim.ops.reduction import mean, sum
 from gradatim.ops.selection import take, take_along_axis
 from gradatim.special.arguments import aligned_floats, real_floats
-
-
-def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """Whether two shapes are equal, or may be once their symbols are known."""
-    return len(first) == len(second) and all(map(may_equal, first, second))
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
@@ -122,4 +117,4 @@ def cross_entropy(
         raise ValueError(f"{name}: expected {x.shape[axis]} weights, got the shape {weight.shape}.")
     if numbered:
         target = class_numbers(name, target, x.shape[axis], ignore_index)
-    return _cross_entropy(x, target, weight, ignore_index, reduction, label_smoothing)
+    return _cross_entropy(x, target, weight, ignore_index, reduction, setting(label_smoothing))

@@ -7,7 +7,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
-from gradatim.nn.functional.losses import same_shape
+from gradatim.nn.functional.arguments import same_shape, setting
 from gradatim.ops.arithmetic import sqrt, square
 from gradatim.ops.operands import Operand, as_scalar, normal_shape
 from gradatim.ops.reduction import count, mean
@@ -41,7 +41,7 @@ def layer_norm(
     axes = tuple(range(-len(shape), 0))
     centred = x - mean(x, axes, keepdims=True)
     variance = mean(square(centred), axes, keepdims=True)
-    return _affine(centred * (1 / sqrt(variance + eps)), weight, bias)
+    return _affine(centred * (1 / sqrt(variance + setting(eps))), weight, bias)
 
 
 @operator
@@ -69,7 +69,7 @@ def _batch_norm(
         statistics = (centre.detach(), (variance * (size / (size - 1))).detach())
     else:
         centred, variance = x - known[0].reshape(column), known[1]
-    factor = _affine(1 / sqrt(variance + eps), weight, None).reshape(column)
+    factor = _affine(1 / sqrt(variance + setting(eps)), weight, None).reshape(column)
     return _affine(centred, factor, None if bias is None else bias.reshape(column)), *statistics
 
 
