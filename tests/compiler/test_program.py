@@ -60,6 +60,24 @@ def test_wide_layers_match_numpy(name, dtype, inputs, width, rng):
     check(FUNCTIONS[name], x.astype(dtype), w.astype(dtype))
 
 
+STREAMS = {
+    "lines": lambda xp, a, v: xp.sum(a * a, axis=-1) + xp.max(a, axis=-1),
+    "columns": lambda xp, a, v: xp.sum(xp.exp(a) * v, axis=0) - xp.min(a, axis=0),
+    "everything": lambda xp, a, v: xp.sum(xp.sin(a)) * xp.sum(a[::2, ::-3]),
+    "by a vector": lambda xp, a, v: (a @ v) @ a,
+    "softmax": lambda xp, a, v: xp.exp(a) / xp.sum(xp.exp(a), axis=1, keepdims=True),
+    "transposed": lambda xp, a, v: xp.sum(a.T * a.T, axis=1),
+    "counts": lambda xp, a, v: xp.sum(a > v, axis=1) + xp.any(a > 0.999, axis=1),
+    "three axes": lambda xp, a, v: xp.sum(xp.reshape(a, (10, 7, -1)), axis=(0, 2)),
+}
+
+
+@pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_sums_over_long_lines_match_numpy(name, dtype, rng):
+    check(STREAMS[name], *(rng.uniform(-1, 1, shape).astype(dtype) for shape in [(70, 1003), 1003]))
+
+
 def test_many_passes_over_the_same_rows_match_numpy(rng):
     def normalised(xp, x, w):
         for _ in range(6):

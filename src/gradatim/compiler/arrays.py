@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler import gathering
+from gradatim.compiler.array_loops import array_step, reduction_step
 from gradatim.compiler.calls import Step
-from gradatim.compiler.instructions import LOOKUPS, VIEWS
+from gradatim.compiler.expressions import IDENTITY, PRODUCT, Expression, Source
+from gradatim.compiler.instructions import COMBINERS, LOOKUPS, VIEWS
 from gradatim.compiler.layout import Buffer, Place, dense_strides
-from gradatim.compiler.loops import IDENTITY, Expression, Source, array_step
-from gradatim.compiler.partition import source_of
-from gradatim.compiler.stages import schedule
+from gradatim.compiler.partition import sizes_by_label, source_of
+from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.target import Target
 from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
 
@@ -99,8 +101,21 @@ class Arrays:
         """Add the steps that compute `nodes`, storing at least the `needed` ones."""
         here = set(nodes)
         reads = {n: [s if s in here else None for s in map(source_of, n.args)] for n in nodes}
+        uses = Counter(source for sources in reads.values() for source in sources)
+        reduced = {node.args[0] for node in nodes if isinstance(node.op, p.Reduction)}
+        # What only a reduction reads is computed inside its loop.
+        inside: dict[Node, Fused] = {}
         for level in schedule(reads, needed):
             for inputs, members, outputs in level.fused:
+                first = outputs[0]
+                if (
+                    [first] == outputs
+                    and first in reduced
+                    and uses[first] == 1
+                    and first not in needed
+                ):
+                    inside[first] = Fused(inputs, members, outputs)
+                    continue
                 sources, places = list(map(self.source, inputs)), list(map(self.create, outputs))
                 self.loop(
                     Expression.of(members, inputs, outputs), outputs[0].shape, sources, places
@@ -109,9 +124,34 @@ class Arrays:
                 if node.op in LOOKUPS:
                     self._look_up(node)
                     continue
+                if node.op in COMBINERS:
+                    self._combine(node, inside.get(node.args[0]))
+                    continue
                 sources = list(map(self.source, node.args))
                 for shape, source, place in pieces(node, self.create(node), sources.__getitem__):
                     self.loop(IDENTITY, shape, [source], [place])
+
+    def _combine(self, node: Node, fused: Fused | None) -> None:
+        """Lower a reduction, or a product that reads each entry of its larger operand once."""
+        labels, args = p.primitive_of(node).labels(node), list(node.args)
+        expression = PRODUCT if node.op is p.contract else IDENTITY
+        if fused:
+            args, labels = fused.inputs, labels * len(fused.inputs)
+            expression = Expression.of(fused.members, fused.inputs, fused.outputs)
+        operands = list(zip(map(self.place, args), labels, strict=True))
+        sizes = sizes_by_label(node)
+        # The axes stay apart, so that no running sum grows long, and follow the order in memory.
+        widest, own = max(operands, key=lambda operand: sum(map(bool, operand[0].strides)))
+        stride = dict(zip(own, map(abs, widest.strides), strict=True))
+        order = sorted(sizes, key=lambda label: (sizes[label] > 1, -stride.get(label, 0)))
+        sources = [place.spread(own, order) for place, own in operands]
+        target = self.create(node).spread(tuple(range(node.ndim)), order)
+        shape = [sizes[label] for label in order]
+        combiner = COMBINERS[node.op]
+        expression, start = expression._replace(combine=combiner.op), combiner.start(node.dtype)
+        self.steps.append(
+            reduction_step(expression, start, shape, sources, target, self.target.vector_bytes)
+        )
 
     def _look_up(self, node: Node) -> None:
         result = self.create(node)

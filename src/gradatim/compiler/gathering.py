@@ -16,9 +16,9 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.builder import Builder, Value, element_type
 from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.expressions import lanes_for
 from gradatim.compiler.instructions import INSTRUCTIONS
 from gradatim.compiler.layout import Place, collapse, without
-from gradatim.compiler.loops import lanes_for
 from gradatim.ir import Array, DType, Node, Op, Shape, constant
 
 _ENTRIES_PER_CHUNK = 16384

@@ -190,6 +190,18 @@ VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)
 LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
 # A native sort compares every pair.
 _LONGEST_SORTED = 64
+_LEAST_FOR_BLAS = 48
+
+
+def _is_batch_of_large_products(node: Node) -> bool:
+    left, right = (
+        {label: size for label, size in zip(labels, arg.shape, strict=True) if size > 1}
+        for labels, arg in zip(p.contract.labels(node), node.args, strict=True)
+    )
+    summed = math.prod(size for label, size in left.items() if label is not None and label < 0)
+    own = [math.prod(a[i] for i in a.keys() - b.keys()) for a, b in ((left, right), (right, left))]
+    batched = any(label is not None and label >= 0 for label in left.keys() & right.keys())
+    return batched and min(summed, *own) >= _LEAST_FOR_BLAS
 
 
 def obstacle(node: Node) -> str | None:
@@ -207,6 +219,8 @@ def obstacle(node: Node) -> str | None:
         return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
     if node.op is p.argsort and node.shape[-1] > _LONGEST_SORTED:
         return f"native code sorts at most {_LONGEST_SORTED} entries"
+    if node.op is p.contract and _is_batch_of_large_products(node):
+        return "BLAS is quicker for a batch of large matrices"
     if node.op in (p.position, p.argsort):
         return None
     if not node.args or node.op in COMBINERS or node.op in VIEWS or node.op in (p.concat, p.pad):

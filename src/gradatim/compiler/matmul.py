@@ -71,6 +71,34 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Pack:
+    """Copy the blocks from `first` on, of a matrix of weights, as [block][k][height].
+
+    Arguments: the matrix, its strides along k and n, the number of k, the target.
+    """
+
+    dtype: DType
+    height: int
+    #: Whether the stride along n is one entry.
+    adjacent: bool
+
+    def emit(self, f: Builder) -> None:
+        element, itemsize = element_type(self.dtype), self.dtype.itemsize
+        matrix, down, across, depth, target = (
+            f.pointer(False),
+            *(f.word() for _ in range(3)),
+            f.pointer(False),
+        )
+        lanes, line = self.height if self.adjacent else 1, self.height * itemsize
+        with f.loop(f.count) as block, f.loop(depth) as k:
+            number = f.first + block.index
+            source = matrix.at(number * self.height * across).at(k.index * down)
+            home = target.at((number * depth + k.index) * line)
+            for i in range(0, self.height, lanes):
+                f.store(f.load(source.at(across * i), element, lanes), home.at(i * itemsize))
+
+
+@dataclass(frozen=True)
 class RowProduct:
     """sums[m, n] += Σ over columns of a[m] · b[n], in blocks of `height` by `width`.
 

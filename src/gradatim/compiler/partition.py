@@ -21,6 +21,8 @@ T = TypeVar("T", bound=Hashable)
 # A few rows with very many features would leave most lanes idle and fill the scratch.
 _MANY_FEATURES = 4096
 _FULL_LANES = 32
+# A matrix with this many lines, of this length, is summed where it lies. Longer sums lose digits.
+_STREAMED_LINES, _STREAMED_LENGTH = range(64, 2**15), range(512, 2**15)
 
 
 class Classes(Generic[T]):
@@ -154,6 +156,7 @@ class Partition:
         spares = [
             [(n, max(sizes[n], key=sizes[n].__getitem__))] for n in self.nodes if n.op in COMBINERS
         ]
+        self._streamed: set[Node] = set()
         self._take_best_first(groups, sizes, 0)
         self._take_best_first(spares, sizes, len(groups))
         for node in self.nodes:
@@ -172,15 +175,32 @@ class Partition:
         queue = [(-math.inf, index) for index in range(len(groups))]
         while queue:
             weighed, index = heapq.heappop(queue)
-            free = [(node, label) for node, label in groups[index] if node not in self.rows]
+            free = [
+                (node, label)
+                for node, label in groups[index]
+                if node not in self.rows and node not in self._streamed
+            ]
             # With nothing to sum, plain loops over the whole arrays are quicker.
             if not any(node.op in COMBINERS for node, _ in free):
                 continue
             benefit = sum(_benefit(node, sizes[node], label) for node, label in free)
             if benefit < -weighed:
                 heapq.heappush(queue, (-benefit, index))
+            elif self._streams({node for node, _ in free}, sizes):
+                self._streamed.update(node for node, _ in free)
             else:
                 self.rows |= {n: Rows(first + index, sizes[n][label], label) for n, label in free}
+
+    def _streams(self, nodes: set[Node], sizes: dict[Node, dict[int, int]]) -> bool:
+        """Whether moving the arguments into tiles would be most of the work of `nodes`."""
+        sources = {edge.source for node in nodes for edge in self.edges[node]} - nodes
+        lines = [
+            x.type.size
+            for x in sources
+            if math.prod(x.shape[:-1]) in _STREAMED_LINES and x.shape[-1] in _STREAMED_LENGTH
+        ]
+        most = max(math.prod(sizes[node].values()) for node in nodes)
+        return most <= max(lines, default=0) and not any(node.op is GATHER for node in nodes)
 
     def summed_rows(self, node: Node) -> int | None:
         """Return the group of the rows that `node` adds up, if it does."""

@@ -10,19 +10,21 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
-from gradatim.compiler.calls import Call
+from gradatim.compiler.calls import Call, Step
 from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
-from gradatim.compiler.loops import IDENTITY, RUN
 from gradatim.compiler.matmul import (
     Blocks,
     FeaturesToLanes,
+    Pack,
     Product,
     RowProduct,
     WideRowProduct,
     even_blocks,
 )
+from gradatim.compiler.tile_loops import RUN
 
 _TALLEST_BLOCK = 6
+_PACKED_PER_CHUNK = 32768
 
 
 class Operand(NamedTuple):
@@ -144,11 +146,12 @@ class Products:
         """Copy weights, before the region runs, into the order in which the kernel reads them."""
         weights, down, across = stack
         shape, step = (blocks.repeats, down.size, blocks.size), across.first_stride
-        source = weights.with_strides(
-            (blocks.size * step, down.first_stride, step), blocks.start * step
-        )
+        source = weights.with_strides((), blocks.start * step)
         packed = self._arrays.temporary(shape, weights.dtype)
-        self._arrays.loop(IDENTITY, shape, [source], [packed])
+        kernel = Pack(weights.dtype, blocks.size, step == weights.dtype.itemsize)
+        call = Call(kernel, [source, down.first_stride, step, down.size, packed])
+        chunks = max(1, min(math.prod(shape) // _PACKED_PER_CHUNK, blocks.repeats))
+        self._arrays.steps.append(Step(blocks.repeats, 1, chunks, [call]))
         return packed
 
     def _row_product_calls(

@@ -11,6 +11,7 @@ from gradatim import primitives as p
 from gradatim.compiler import gathering
 from gradatim.compiler.arrays import Arrays, pieces, views_of
 from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.expressions import IDENTITY, PRODUCT, Expression, Source, bits_of, lanes_for
 from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS
 from gradatim.compiler.layout import (
     CACHE_LINE,
@@ -21,20 +22,11 @@ from gradatim.compiler.layout import (
     round_up,
     without,
 )
-from gradatim.compiler.loops import (
-    IDENTITY,
-    PRODUCT,
-    RUN,
-    Expression,
-    Source,
-    bits_of,
-    lanes_for,
-    tile_loop,
-)
 from gradatim.compiler.partition import Partition, sizes_by_label, source_of
 from gradatim.compiler.products import Operand, Products, starts
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.sums import ClearPadding, RowSums
+from gradatim.compiler.tile_loops import RUN, tile_loop
 from gradatim.compiler.transfer import transfer
 from gradatim.ir import Array, Node, Shape, Type, array_type
 

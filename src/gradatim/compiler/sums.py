@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.compiler.array_loops import array_loop, reduction_step
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.builder import Builder, element_type
 from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.expressions import IDENTITY, lanes_for
 from gradatim.compiler.instructions import COMBINERS, GATHER, INSTRUCTIONS, Combiner
 from gradatim.compiler.layout import Buffer, Place, dense_strides
-from gradatim.compiler.loops import IDENTITY, array_loop, lanes_for, split_loop
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.shuffles import folded
 from gradatim.ir import DType, Node, Op
@@ -64,31 +65,22 @@ class RowSums:
 
     def add(self, region: Step) -> None:
         """Add `region` to the program, with the work that starts and finishes its sums."""
-        arrays = self._arrays
+        arrays, vector = self._arrays, self._arrays.target.vector_bytes
         arrays.steps.append(region)
         for (dtype, combiner, lanes), members in self._kinds.items():
             count, start = sum(node.type.size for node in members), combiner.start(dtype)
             accumulators = self._places[members[0]].with_strides([dtype.itemsize])
             partials = arrays.temporary((region.chunks, count), dtype)
-            clear = array_loop(
-                IDENTITY, [count * lanes], [start], [accumulators], arrays.target.vector_bytes
-            )
+            clear = array_loop(IDENTITY, [count * lanes], [start], [accumulators], vector)
             region.begin.append(clear)
             region.end.append(self._fold(accumulators, partials, count, lanes, combiner.op))
-            total = arrays.temporary((count,), dtype)
-            arrays.loop(IDENTITY, (count,), [start], [total])
-            # The axes are given as they are, so that one chunk needs the same kernel as many.
-            rows = partials.with_strides((count * dtype.itemsize, dtype.itemsize))
-            operands = [rows], [total.with_strides((0, dtype.itemsize))]
             gather = IDENTITY._replace(combine=combiner.op)
-            arrays.steps.append(
-                split_loop(gather, [region.chunks, count], *operands, arrays.target.vector_bytes)
-            )
             for node in members:
-                skip = self._places[node].offset // lanes
-                arrays.places[node] = total.with_strides(
-                    dense_strides(node.shape, dtype.itemsize), skip
-                )
+                # The axes are given as they are, so that one chunk needs the same kernel as many.
+                skip, sizes = self._places[node].offset // lanes, [region.chunks, node.type.size]
+                rows = partials.with_strides((count * dtype.itemsize, dtype.itemsize), skip)
+                total = arrays.create(node).with_strides((0, dtype.itemsize))
+                arrays.steps.append(reduction_step(gather, start, sizes, [rows], total, vector))
 
     def _fold(self, accumulators: Place, partials: Place, count: int, lanes: int, op: Op) -> Call:
         dtype = accumulators.dtype
