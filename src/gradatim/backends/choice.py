@@ -1,20 +1,30 @@
 """The backends of `gd.jit`, by name."""
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 from gradatim.backends.compiled import Compiled, on_numpy
+from gradatim.backends.engine import Engine
 from gradatim.backends.native import compile_native
 from gradatim.ir import Graph
 
 
 def compiler_for(backend: str, device: Any, strict: bool) -> Callable[[Graph], Compiled]:
     """Return the function that compiles a graph for `backend`."""
+    if backend in ("jax", "torch"):
+        engine: Engine = importlib.import_module(f"gradatim.backends.{backend}").engine_on(device)
+        return engine.compile
     if backend not in ("native", "numpy"):
-        raise ValueError(f"There is no backend {backend!r}. Choose 'native' or 'numpy'.")
+        raise ValueError(
+            f"There is no backend {backend!r}. Choose 'native', 'numpy', 'jax' or 'torch'."
+        )
     if device not in (None, "cpu"):
-        raise ValueError(f"The {backend} backend runs on the CPU, not on {device!r}.")
+        raise ValueError(
+            f"The {backend} backend runs on the CPU, not on {device!r}. For other devices, choose "
+            "backend='jax' or 'torch'."
+        )
     if backend == "native":
         return functools.partial(compile_native, strict=strict)
     return lambda graph: Compiled(on_numpy(graph), ["Everything runs on NumPy, as asked."])

@@ -1,7 +1,7 @@
 """What a backend makes of a graph."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,21 @@ from gradatim.backends.numpy import Runner, to_python
 from gradatim.ir import Array, Graph
 
 
+class Resident(NamedTuple):
+    """How to run on an engine with a device, and leave the values there."""
+
+    #: Gives a value that never changes as one on the device.
+    hold: Callable[[Any], Any]
+    #: Like `run`, but it doesn't wait, and its results stay on the device. Both take held values.
+    start: Callable[..., Sequence[Any]]
+
+
 class Compiled(NamedTuple):
     #: Its results share no memory with its arguments, which may be the user's own arrays.
     run: Runner
     #: Lines that say how it runs.
     report: Sequence[str]
+    resident: Resident | None = None
 
 
 def on_numpy(graph: Graph) -> Runner:

@@ -28,7 +28,7 @@ def to_python(graph: Graph) -> Runner:
     nodes = toposort(graph.outputs, set(names))
     readers = consumers(nodes)
     results = set(graph.outputs)
-    implicit = {n for n in nodes if n not in results and _numpy_repeats(n, readers[n])}
+    implicit = {n for n in nodes if n not in results and repeats_implicitly(n, readers[n])}
     scope: dict[str, Any] = {"asarray": np.asarray, "quiet": _QUIET.copy}
     lines: list[list[str]] = []
     last_use: dict[str, int] = {}
@@ -59,7 +59,7 @@ def to_python(graph: Graph) -> Runner:
     return run
 
 
-def _numpy_repeats(node: Node, readers: list[Node]) -> bool:
+def repeats_implicitly(node: Node, readers: list[Node]) -> bool:
     """Whether `node` is a broadcast that NumPy's own broadcasting makes needless."""
     return node.op is p.broadcast and all(
         isinstance(reader.op, p.Elementwise) and any(a.op is not p.broadcast for a in reader.args)

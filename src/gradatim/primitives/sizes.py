@@ -1,6 +1,7 @@
 """Primitives for symbolic sizes. Once the sizes are numbers, neither is left in a graph."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from gradatim.ir import DType, Node, Shape, Type, array_type, constant
 from gradatim.ir.sizes import may_equal, symbolic
@@ -23,6 +24,9 @@ class Fit(Linear):
 
     def simplify(self, type: Type, x: Node, *, shape: Shape) -> Node | None:
         return x if x.type is type else None
+
+    def spelled(self, xp: Any, x: Any, *, shape: Shape) -> Any:
+        return xp.broadcast_to(x, shape)
 
     def labels(self, node: Node) -> list[Labels]:
         return [tuple(range(node.ndim))]
@@ -47,6 +51,9 @@ class SizeValue(Primitive):
 
     def simplify(self, type: Type, *, size: int, dtype: DType) -> Node | None:
         return None if symbolic(size) else constant(size, dtype)
+
+    def spelled(self, xp: Any, *, size: int, dtype: DType) -> Any:
+        return xp.asarray(size, dtype=dtype)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return broadcast(node, shape=(size,))

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.backends.compiled import Compiled
+from gradatim.backends.compiled import Compiled, Resident
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, TracedFloat, outlived
 from gradatim.eager.walk import Walk
-from gradatim.ir import Array, Graph, Node, array_type, placeholder
+from gradatim.ir import Graph, Node, array_type, placeholder
 from gradatim.tracing.draws import Draws, DrawsNumbers
 from gradatim.tracing.executable import Executable
 from gradatim.tracing.guards import Guards
+from gradatim.tracing.resident import on_device, settle
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.usage import Usage
@@ -33,6 +34,12 @@ def state_of(tensor: Tensor) -> Hashable:
             raise outlived(tensor)
         return tensor._type
     return tensor._type, step.rule is None, *(step.notes.hooks if step.notes else ())
+
+
+def _values(tensors: Sequence[Any], resident: Resident | None) -> list[Any]:
+    if resident:
+        return [on_device(tensor, resident.hold) for tensor in tensors]
+    return [tensor._value for tensor in tensors]
 
 
 class EarlierHistory(RuntimeError):
@@ -231,7 +238,8 @@ class TracedCall:
         executable, tensors = self.executable, self._captured
         if self._argument_positions:
             tensors = tensors + [leaves[position] for position in self._argument_positions]
-        values: list[Array] = [tensor._value for tensor in tensors]
+        resident = executable.compiled.resident
+        values = _values(tensors, resident)
         taped = executable.differentiable and grad_enabled.get()
         # What is saved for a backward step must not change with the user's arrays.
         convert: Any = np.array if taped else np.asarray
@@ -239,16 +247,22 @@ class TracedCall:
             values.append(convert(leaves[position], node.type.dtype))
         for held in self._arrays:
             values.append(convert(held.array, held.input.type.dtype))
-        for slot in self._grad_inputs:
-            values.append(tensors[slot]._grad._value)  # type: ignore[union-attr]
+        if self._grad_inputs:
+            values += _values([tensors[slot]._grad for slot in self._grad_inputs], resident)
         for supply in self._suppliers:
             values.append(supply())
-        arrays = executable.run(values)
+        arrays = executable.start(values)
 
         parents = [tensors[slot]._step for slot in self._tracked_slots] if taped else ()
         results = {i: executable.result(i, arrays[i], values, parents) for i in self._wrapped}
-        for slot, index in self._value_writes:
-            tensors[slot]._value = arrays[index]
+        if resident:
+            for index, result in results.items():
+                settle(result, arrays[index])
+            for slot, index in self._value_writes:
+                settle(tensors[slot], arrays[index])
+        else:
+            for slot, index in self._value_writes:
+                tensors[slot]._value = arrays[index]
         for slot, index, new_history, captured in self._other_writes:
             tensor = tensors[slot]
             if tensor._view and not captured:
@@ -256,7 +270,10 @@ class TracedCall:
                 with Setting(grad_enabled, new_history):
                     tensor.copy_(results[index])
             else:
-                tensor._value = arrays[index]
+                if resident:
+                    settle(tensor, arrays[index])
+                else:
+                    tensor._value = arrays[index]
                 tensor._step = results[index]._step if new_history else tensor._step
         for outsider, required in self._flag_writes:
             tensors[self._slots[outsider]].requires_grad = required

@@ -99,6 +99,11 @@ class Executable(Rule):
         """Return the value of each result."""
         return self.compiled.run(*[values[position] for position in self._positions])
 
+    def start(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Return the value of each result, which stays on the backend's device if it has one."""
+        run, _, resident = self.compiled
+        return (resident.start if resident else run)(*[values[i] for i in self._positions])
+
     def result(
         self, index: int, array: Array, values: Sequence[Array], parents: Sequence[Step | None]
     ) -> Tensor:

@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from gradatim.backends.choice import compiler_for
 from gradatim.core import dtypes
 from gradatim.core.context import grad_enabled, recorder
@@ -32,6 +34,11 @@ class _Static:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+def _is_foreign_array(leaf: Any) -> bool:
+    """Whether it is another library's array, which would otherwise be taken for a constant."""
+    return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Tensor | np.ndarray)
 
 
 def _constant_key(value: Any) -> Any:
@@ -137,7 +144,10 @@ class CompiledFunction:
             }
             args = [_Static(arg) if index in static else arg for index, arg in enumerate(args)]
             kwargs = {k: _Static(v) if k in self._static_names else v for k, v in kwargs.items()}
-        return flatten((args, kwargs))
+        leaves, structure = flatten((args, kwargs))
+        if not PLAIN_LEAVES.issuperset(map(type, leaves)):
+            leaves = [np.asarray(leaf) if _is_foreign_array(leaf) else leaf for leaf in leaves]
+        return leaves, structure
 
     def _apply(self, structure: Structure, leaves: Sequence[Any]) -> Any:
         call: Any = structure.unflatten(x.value if type(x) is _Static else x for x in leaves)
@@ -257,8 +267,9 @@ def jit(
 ) -> Any:
     """Return `fn`, compiled. It may take gradients and step an optimiser.
 
-    `backend` is "native" or "numpy". The arguments at `static_argnums` are constants. With
-    `strict`, work on rows that can't run in native code raises, with the reason.
+    `backend` is "native" or "numpy", or "jax" or "torch", which run on that library's `device`.
+    The arguments at `static_argnums` are constants. With `strict`, work on rows that can't run in
+    native code raises, with the reason.
     """
     if fn is None:
         return lambda function: CompiledFunction(function, backend, device, static_argnums, strict)

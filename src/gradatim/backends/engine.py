@@ -1,0 +1,158 @@
+"""Run a graph on another array library, through each primitive's spelling."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from gradatim import primitives as p
+from gradatim.backends.checks import with_checks
+from gradatim.backends.compiled import Compiled, Resident
+from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
+
+#: From the engine's arrays to the engine's arrays.
+OnDevice: TypeAlias = Callable[..., Sequence[Any]]
+
+
+def import_extra(name: str, user: str) -> Any:
+    """Import the package of the extra `name`, or raise, saying how to install it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"{user} needs {name} ({error}). Install it with: pip install 'gradatim[{name}]'",
+            name=name,
+        ) from error
+
+
+class Lacking(AttributeError):
+    """An engine has no such function. The argument says what is missing."""
+
+
+class Namespace:
+    """The `xp` of a spelling: `functions`, then whatever `module` has, if there is one."""
+
+    def __init__(self, module: Any = None, /, **functions: Any) -> None:
+        self._module = module
+        vars(self).update(functions)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name, None)
+        if found is None:
+            raise Lacking(name)
+        vars(self)[name] = found
+        return found
+
+
+def lacks(engine: str, gaps: Mapping[Node, object], remedy: str) -> NotImplementedError:
+    """Return the error for the nodes that `engine` can't compute, each with what is missing."""
+    parts: dict[str, str] = {}
+    for node, missing in gaps.items():
+        name = node.op.name.removesuffix("_p")
+        detail = "" if str(missing) == name else f" ({missing})"
+        parts.setdefault(name, f"the operator {name} for {(node.args or [node])[0].type}{detail}")
+    return NotImplementedError(f"{engine} lacks {', and '.join(parts.values())}. {remedy}")
+
+
+def ascending(window: p.Window) -> tuple[p.Window, list[int]]:
+    """Return the same entries as a window with positive steps, and the axes to flip after it."""
+    spans = tuple((a + (n - 1) * s if s < 0 else a, n, abs(s)) for a, n, s in window)
+    return spans, [axis for axis, (_, _, step) in enumerate(window) if step < 0]
+
+
+class DeviceArray:
+    """An immutable value on an engine's device. It is copied to the host once, when first read."""
+
+    __slots__ = ("_host", "array", "engine")
+
+    def __init__(self, engine: Engine, array: Any, host: Array | None = None) -> None:
+        self.engine = engine
+        self.array = array
+        self._host = host
+
+    def fetch(self) -> Array:
+        if self._host is None:
+            self._host = self.engine.get(self.array)
+        return self._host
+
+
+class Engine:
+    """An array library on one of its devices."""
+
+    name: str
+    device: Any
+    xp: Namespace
+    #: By a primitive's name, what takes the place of its spelling here.
+    rules: Mapping[str, Callable[..., Any]]
+
+    def put(self, array: Array) -> Any:
+        """Return a copy of `array` on the device."""
+        raise NotImplementedError
+
+    def get(self, array: Any) -> Array:
+        """Return the value of one of the engine's arrays, which nothing will write to."""
+        raise NotImplementedError
+
+    def prepared(self, evaluate: OnDevice, graph: Graph) -> OnDevice:
+        """Return `evaluate` as it should run here. Later calls must leave its results alone."""
+        raise NotImplementedError
+
+    def hold(self, value: Array | DeviceArray) -> DeviceArray:
+        """Return an immutable value as one that lies on this device."""
+        if isinstance(value, DeviceArray):
+            if value.engine is self:
+                return value
+            value = value.fetch()
+        return DeviceArray(self, self.put(value), value)
+
+    def apply(self, node: Node, args: Sequence[Any]) -> Any:
+        """Compute one node."""
+        try:
+            if rule := self.rules.get(node.op.name):
+                result = rule(*args, **node.params)
+            else:
+                result = p.primitive_of(node).spelled(self.xp, *args, **node.params)
+            return self.xp.astype(result, node.dtype)
+        except (Lacking, NotImplementedError) as missing:
+            remedy = "Compile this function with backend='native'."
+            raise lacks(f"The {self.name} backend", {node: missing}, remedy) from None
+
+    def compile(self, graph: Graph) -> Compiled:
+        checked, check = with_checks(graph)
+        function = self.prepared(self._evaluator(checked), checked)
+        count = len(graph.outputs)
+
+        def start(*values: Array | DeviceArray) -> list[DeviceArray]:
+            arrays = function(
+                *[self.hold(x).array if type(x) is DeviceArray else self.put(x) for x in values]  # type: ignore[arg-type]
+            )
+            if check:
+                check([self.get(array) for array in arrays[count:]])
+            return [DeviceArray(self, array) for array in arrays[:count]]
+
+        def run(*values: Array | DeviceArray) -> list[Array]:
+            return [result.fetch() for result in start(*values)]
+
+        size = sum(bool(node.args) for node in toposort(graph.outputs))
+        report = [f"{self.name}: {size} operations on {self.device}"]
+        return Compiled(run, report, Resident(self.hold, start))
+
+    def _evaluator(self, graph: Graph) -> OnDevice:
+        nodes = toposort(graph.outputs, set(graph.inputs))
+        constants = {n: self.put(n.params["value"]) for n in nodes if n.op is CONSTANT}
+        work = [node for node in nodes if node.op is not CONSTANT]
+        last_readers = {arg: node for node in work for arg in node.args}
+        finished: dict[Node, list[Node]] = {node: [] for node in work}
+        for value in last_readers.keys() - graph.outputs:
+            finished[last_readers[value]].append(value)
+
+        def evaluate(*arrays: Any) -> list[Any]:
+            values = constants | dict(zip(graph.inputs, arrays, strict=True))
+            for node, dead in finished.items():
+                values[node] = self.apply(node, [values[arg] for arg in node.args])
+                for value in dead:
+                    del values[value]
+            return [values[node] for node in graph.outputs]
+
+        return evaluate

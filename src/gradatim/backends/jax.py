@@ -1,0 +1,104 @@
+"""JAX as an engine: XLA compiles the planned program."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.backends.engine import Engine, Namespace, OnDevice, ascending, import_extra
+from gradatim.backends.special import add_special
+from gradatim.ir import Array, Graph, Shape
+
+jax = import_extra("jax", "backend='jax'")
+jnp = jax.numpy
+# It sets the option for this thread and this block alone. Before 0.8 it was experimental.
+_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
+
+
+@contextlib.contextmanager
+def _as_numpy_computes() -> Iterator[None]:
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+def _pad(x: Any, *, window: p.Window, shape: Shape) -> Any:
+    spans, flipped = ascending(window)
+    margins = [
+        (start, size - start - (count - 1) * step - 1, step - 1)
+        for (start, count, step), size in zip(spans, shape, strict=True)
+    ]
+    return jax.lax.pad(jnp.flip(x, flipped), jnp.zeros((), x.dtype), margins)
+
+
+def _index_add(x: Any, axis: int, index: Any, values: Any) -> Any:
+    target = x.at[(*[slice(None)] * axis, index)]
+    return target.max(values) if x.dtype == bool else target.add(values)
+
+
+def _contract(a: Any, b: Any, *, left: Sequence[int], right: Sequence[int]) -> Any:
+    # XLA picks the layouts, which it can't do once the product is spelled with reshapes.
+    shift = -min(*left, *right, 0)
+    kept = range(shift, shift + max(*left, *right, -1) + 1)
+    return jnp.einsum(a, [i + shift for i in left], b, [i + shift for i in right], list(kept))
+
+
+def _namespace() -> Namespace:
+    from jax.scipy import special
+
+    return add_special(Namespace(jnp, index_add=_index_add, linalg=Namespace(jnp.linalg)), special)
+
+
+class Jax(Engine):
+    name = "jax"
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self.xp = _namespace()
+        self.rules = {"pad_p": _pad, "contract_p": _contract}
+
+    def put(self, array: Array) -> Any:
+        # JAX may read the memory that it is given later, or keep it.
+        with _x64(True):
+            return jax.device_put(np.array(array), self.device)
+
+    def get(self, array: Any) -> Array:
+        return np.asarray(array)
+
+    def prepared(self, evaluate: OnDevice, graph: Graph) -> OnDevice:
+        place = jax.sharding.SingleDeviceSharding(self.device)
+        with _x64(True), _as_numpy_computes():
+            types = [jax.ShapeDtypeStruct(n.shape, n.dtype, sharding=place) for n in graph.inputs]
+            executable = jax.jit(evaluate, out_shardings=place).lower(*types).compile()
+
+        def run(*arrays: Any) -> Any:
+            with _x64(True):
+                return executable(*arrays)
+
+        return run
+
+
+_engine = functools.cache(Jax)
+
+
+def engine_on(device: Any) -> Engine:
+    """Return the engine for a `jax.Device`, a name such as "cpu" or "cuda:1", or the default."""
+    if isinstance(device, jax.Device):
+        return _engine(device)
+    try:
+        if device is None and (default := jax.config.jax_default_device) is not None:
+            return engine_on(default)
+        platform, _, index = ("" if device is None else str(device)).partition(":")
+        return _engine(jax.local_devices(backend=platform or None)[int(index or 0)])
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise ValueError(
+            f"The jax backend has no device {device!r} ({error}). JAX has {jax.local_devices()}."
+        ) from None

@@ -1,0 +1,31 @@
+"""Special functions for the other engines, where theirs are missing or lose digits."""
+
+import functools
+import math
+from typing import Any
+
+from gradatim.backends.engine import Namespace
+from gradatim.primitives import closed_forms
+
+_SHARED = ("digamma", "erf", "erfc", "erfinv", "expit", "gammaln", "i0", "i1", "xlog1py", "xlogy")
+
+
+def logit(xp: Any, x: Any) -> Any:
+    # Near ½, the logarithm of the quotient cancels.
+    twice = 2 * x - 1
+    return xp.where(abs(twice) < 0.5, xp.log1p(twice) - xp.log1p(-twice), xp.log(x / (1 - x)))
+
+
+def ndtr(xp: Any, x: Any) -> Any:
+    return 0.5 * xp.special.erfc(x * -math.sqrt(0.5))
+
+
+def polygamma(xp: Any, order: int, x: Any) -> Any:
+    return xp.astype(closed_forms.polygamma(xp, xp.astype(x, "float64"), order), x.dtype)
+
+
+def add_special(xp: Namespace, module: Any) -> Namespace:
+    """Give `xp` its `special`, from these and from the engine's own `module`."""
+    ours = {f.__name__: functools.partial(f, xp) for f in (logit, ndtr, polygamma)}
+    vars(xp)["special"] = Namespace(**ours, **{name: getattr(module, name) for name in _SHARED})
+    return xp
