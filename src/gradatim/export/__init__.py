@@ -1,3 +1,5 @@
-"""Write functions for other programs to run."""
+"""Take a function, with its derivatives, to other tools."""
 
-__all__: list[str] = []
+from gradatim.export.files import to_onnx
+
+__all__ = ["to_onnx"]

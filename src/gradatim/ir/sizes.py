@@ -17,6 +17,10 @@ import numpy as np
 _serials = itertools.count()
 
 
+class UnknownSize(TypeError):
+    """Something needs a number for a size that is still a symbol."""
+
+
 class Symbol(NamedTuple):
     """An unknown size, which is at least zero."""
 
@@ -149,7 +153,7 @@ class Size:
         return monomial[0] if len(monomial) == weight == 1 and not others else None
 
     def _unknown(self, need: str) -> TypeError:
-        return TypeError(
+        return UnknownSize(
             f"The size {self} comes from a None in a shape, and this needs to know {need} before "
             "the program is fed. Give gd.static.data a number for that axis."
         )

@@ -51,7 +51,8 @@ def _resident(kind: type) -> type[Tensor]:
 
 def settle(tensor: Tensor, value: DeviceArray) -> None:
     """Give `tensor` a value that lies on a device."""
-    tensor.__class__ = _resident(type(tensor))
+    kind: type = type(tensor)
+    tensor.__class__ = _resident(kind)
     _write(tensor, value)
 
 

@@ -1,0 +1,223 @@
+"""The primitives that are written as ONNX operators. The others are first rewritten to these.
+
+Each rule takes the writer, the node, the names of its arguments and its parameters.
+"""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.backends.engine import Lacking
+from gradatim.export.writer import INDEX, Writer
+from gradatim.ir import BOOL, DType, Node, Shape
+
+Rule = Callable[..., str]
+
+
+def _wide(dtype: DType, ordered: bool = False) -> DType:
+    """Return the dtype to compute in. Of the integers, only int64 has every kernel."""
+    if ordered and dtype == np.uint64:
+        raise Lacking("unsigned 64-bit integers")
+    return dtype if dtype.kind == "f" else INDEX
+
+
+def _widened(rule: Rule, ordered: bool = False) -> Rule:
+    """Return a rule that gives `rule` int64 in place of other integers and booleans."""
+
+    def widened(w: Writer, node: Node, *args: str, **params: Any) -> str:
+        dtype = node.args[0].dtype
+        wide = _wide(dtype, ordered)
+        result = rule(w, node, *[w.cast(arg, dtype, wide) for arg in args], **params)
+        return w.cast(result, wide, dtype) if node.dtype == dtype else result
+
+    return widened
+
+
+def _direct(op: str, **attributes: Any) -> Rule:
+    return lambda w, node, *args: w(op, *args, **attributes)
+
+
+def _comparison(op: str, ordered: bool = True) -> Rule:
+    def compare(w: Writer, node: Node, *args: str) -> str:
+        dtype = node.args[0].dtype
+        return w(op, *[w.cast(arg, dtype, _wide(dtype, ordered)) for arg in args])
+
+    return compare
+
+
+def _where(w: Writer, node: Node, condition: str, a: str, b: str) -> str:
+    wide = _wide(node.dtype)
+    chosen = w("Where", condition, w.cast(a, node.dtype, wide), w.cast(b, node.dtype, wide))
+    return w.cast(chosen, wide, node.dtype)
+
+
+def _sign(w: Writer, node: Node, x: str) -> str:
+    return w("Where", w("IsNaN", x), x, w("Sign", x)) if node.type.inexact else w("Sign", x)
+
+
+def _integer_division(w: Writer, node: Node, a: str, b: str) -> tuple[str, str]:
+    # NumPy gives zero for a zero divisor, where the processor would end the process.
+    zero = w("Equal", b, w.constant(0))
+    b = w("Where", zero, w.constant(1), b)
+    rest = w("Mod", a, b)
+    return w("Where", zero, w.constant(0), w("Div", w("Sub", a, rest), b)), rest
+
+
+def _slice(w: Writer, node: Node, x: str, *, window: p.Window) -> str:
+    for axis, (span, size) in enumerate(zip(window, node.args[0].shape, strict=True)):
+        start, count, step = span
+        if step < 0:
+            x = w("Gather", x, w.range(*span), axis=axis)
+        elif span != (0, size, 1):
+            x = w("Slice", x, *[w.sizes([n]) for n in (start, start + count * step, axis, step)])
+    return x
+
+
+def _pad(w: Writer, node: Node, x: str, *, window: p.Window, shape: Shape) -> str:
+    sizes = list(node.args[0].shape)
+    for axis, (span, size) in enumerate(zip(window, shape, strict=True)):
+        start, count, step = span
+        if span == (0, size, 1):
+            continue
+        before, after = sizes[:axis], sizes[axis + 1 :]
+        if step == 1:
+            margins = [(*before, n, *after) for n in (start, size - start - count)]
+            low, high = (w.full(margin, 0, node.dtype) for margin in margins)
+            x = w("Concat", *[low] * (start != 0), x, *[high] * (size != start + count), axis=axis)
+        else:
+            index = w.expand(w.reshape(w.range(*span), (count, *[1] * len(after))), sizes)
+            zeros = w.full((*before, size, *after), 0, node.dtype)
+            x = w("ScatterElements", zeros, index, x, axis=axis)
+        sizes[axis] = size
+    return x
+
+
+def _reduction(op: str) -> Rule:
+    return lambda w, node, x, axes: w(op, x, w.constant(axes), keepdims=0)
+
+
+def _extreme(op: str) -> Rule:
+    def reduce(w: Writer, node: Node, x: str, *, axes: Sequence[int]) -> str:
+        result = _reduction(op)(w, node, x, axes)
+        if not node.type.inexact:
+            return result
+        # onnxruntime passes over NaN. The sum is NaN if there is one, and otherwise zero.
+        nans = w("Where", w("IsNaN", x), x, w.constant(0, node.dtype))
+        return w("Add", result, _reduction("ReduceSum")(w, node, nans, axes))
+
+    return reduce
+
+
+def _contract(w: Writer, node: Node, a: str, b: str, *, left: Shape, right: Shape) -> str:
+    # Not MatMul: onnxruntime folds a constant factor next to one into it, rounded to float32.
+    letters = dict(zip(sorted({*left, *right}), string.ascii_letters, strict=False))
+    first, second, out = (
+        "".join(map(letters.__getitem__, x)) for x in (left, right, range(node.ndim))
+    )
+    return w("Einsum", a, b, equation=f"{first},{second}->{out}")
+
+
+def _gather(w: Writer, node: Node, x: str, index: str, *, axis: int) -> str:
+    return w("GatherElements", x, w.expand(index, node.shape), axis=axis)
+
+
+def _scatter_add(w: Writer, node: Node, x: str, index: str, *, axis: int, size: int) -> str:
+    wide = _wide(node.dtype)
+    index, x = w.expand(index, node.args[0].shape), w.cast(x, node.dtype, wide)
+    added = w("ScatterElements", w.full(node.shape, 0, wide), index, x, axis=axis, reduction="add")
+    return w.cast(added, wide, node.dtype)
+
+
+def _count_along(w: Writer, shape: Shape) -> str:
+    return w.expand(w.range(0, shape[-1]), shape)
+
+
+def _last_write(w: Writer, node: Node, index: str, *, size: int) -> str:
+    never, turns = w.full(node.shape, -1, INDEX), _count_along(w, node.args[0].shape)
+    return w("ScatterElements", never, index, turns, axis=-1, reduction="max")
+
+
+def _argsort(w: Writer, node: Node, x: str) -> str:
+    def order_of(keys: str) -> str:
+        return w("TopK", keys, w.sizes(node.shape[-1:]), largest=0, result=1)
+
+    dtype = node.args[0].dtype
+    if dtype.kind != "f":
+        return order_of(w.cast(x, dtype, _wide(dtype, ordered=True)))
+    # TopK is stable but has no place for NaN, so a second sort moves those to the end.
+    missing = w("IsNaN", x)
+    order = order_of(w("Where", missing, w.constant(math.inf, dtype), x))
+    last = w("GatherElements", w.cast(missing, BOOL, INDEX), order, axis=-1)
+    return w("GatherElements", order, order_of(last), axis=-1)
+
+
+_FOR_FLOATS = {"ceil", "cos", "div", "exp", "floor", "log", "round", "sin", "sqrt", "tanh"}
+
+_RULES: dict[str, Rule] = {
+    **{name: _direct(name.title()) for name in _FOR_FLOATS},
+    **{name: _widened(_direct(name.title())) for name in ("add", "mul", "neg", "sub")},
+    **{f"logical_{name}": _direct(name.title()) for name in ("and", "not", "or")},
+    **{f"bitwise_{op.lower()}": _widened(_direct(f"Bitwise{op}")) for op in ("And", "Or", "Xor")},
+    "abs": _widened(_direct("Abs"), ordered=True),
+    "maximum": _widened(_direct("Max"), ordered=True),
+    "minimum": _widened(_direct("Min"), ordered=True),
+    "pow": _widened(_direct("Pow")),
+    "sign": _widened(_sign, ordered=True),
+    "equal": _comparison("Equal", ordered=False),
+    "not_equal": lambda w, node, a, b: w("Not", _RULES["equal"](w, node, a, b)),
+    "less": _comparison("Less"),
+    "less_equal": _comparison("LessOrEqual"),
+    "where": _where,
+    "convert": lambda w, node, x, dtype: w.cast(x, node.args[0].dtype, dtype),
+    "broadcast": lambda w, node, x, shape: w.expand(x, shape),
+    "reshape": lambda w, node, x, shape: w.reshape(x, shape),
+    # It fails unless the sizes are equal, as it should.
+    "fit": lambda w, node, x, shape: w.reshape(x, shape),
+    "size": lambda w, node, size, dtype: w.cast(w.size(size), INDEX, dtype),
+    "permute": lambda w, node, x, axes: w("Transpose", x, perm=axes),
+    "slice": _slice,
+    "pad": _pad,
+    "concat": lambda w, node, *pieces, axis: w("Concat", *pieces, axis=axis),
+    "sum": _widened(_reduction("ReduceSum")),
+    "max": _widened(_extreme("ReduceMax"), ordered=True),
+    "min": _widened(_extreme("ReduceMin"), ordered=True),
+    "prod": _widened(_reduction("ReduceProd")),
+    "cumulative_sum": _widened(lambda w, node, x, axis: w("CumSum", x, w.constant(axis))),
+    "contract": _widened(_contract),
+    # It fails for an index out of range, and counts a negative one from the end.
+    "position": lambda w, node, index, size: w(
+        "Gather", w.range(0, size), w.cast(index, node.args[0].dtype, INDEX)
+    ),
+    "gather": _gather,
+    "scatter_add": _scatter_add,
+    "last_write": _last_write,
+    "iota": lambda w, node, like: _count_along(w, node.shape),
+    "argsort": _argsort,
+}
+_BY_DTYPE: dict[str, tuple[Callable[[DType], bool], Rule]] = {
+    "atan": (lambda dtype: dtype == np.float32, _direct("Atan")),
+    "fmod": (lambda dtype: dtype.kind == "f", _direct("Mod", fmod=1)),
+    "floor_divide": (
+        lambda dtype: dtype.kind != "f",
+        _widened(lambda *args: _integer_division(*args)[0], ordered=True),
+    ),
+    "remainder": (
+        lambda dtype: dtype.kind != "f",
+        _widened(lambda *args: _integer_division(*args)[1], ordered=True),
+    ),
+}
+
+
+def rule_for(node: Node) -> Rule | None:
+    """Return the rule that writes `node`, if it has one."""
+    name = node.op.name.removesuffix("_p")
+    if name in _BY_DTYPE:
+        fits, rule = _BY_DTYPE[name]
+        return rule if fits(node.dtype) else None
+    return _RULES.get(name)

@@ -1,0 +1,92 @@
+"""Append nodes to an ONNX graph, using only the dtypes that onnxruntime has kernels for."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from gradatim.backends.engine import Lacking
+from gradatim.ir import DType, Node
+from gradatim.ir.sizes import Size, Symbol, symbolic, symbols
+
+INDEX = np.dtype(np.int64)
+
+
+def element_type(dtype: DType) -> int:
+    if dtype.kind == "c":
+        raise Lacking("complex numbers")
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+class Writer:
+    """A value is known by its name. None of its own is among the `reserved` ones."""
+
+    def __init__(self, inputs: Mapping[str, Node], reserved: Iterable[str]) -> None:
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        taken = {*inputs, *reserved}
+        self._names = (name for i in itertools.count() if (name := f"v{i}") not in taken)
+        self._sources = {s: name for name, node in inputs.items() for s in symbols(node.shape)}
+        self._known: dict[Any, str] = {}
+
+    def __call__(self, op: str, *args: str, result: int = 0, **attributes: Any) -> str:
+        """Apply an operator, and return its result of the index `result`, which is its last."""
+        key = (op, args, result, repr(attributes))
+        if key not in self._known:
+            outputs = [next(self._names) for _ in range(result + 1)]
+            self.nodes.append(helper.make_node(op, args, outputs, **attributes))
+            self._known[key] = outputs[result]
+        return self._known[key]
+
+    def constant(self, value: Any, dtype: DType = INDEX) -> str:
+        array = np.asarray(value, dtype)
+        key = (element_type(dtype), array.shape, array.tobytes())
+        if key not in self._known:
+            self._known[key] = next(self._names)
+            self.initializers.append(numpy_helper.from_array(array, self._known[key]))
+        return self._known[key]
+
+    def cast(self, value: str, source: DType, target: DType) -> str:
+        return value if source == target else self("Cast", value, to=element_type(target))
+
+    def sizes(self, sizes: Sequence[Any]) -> str:
+        """Return a list of sizes, some of which may come from the shapes of the inputs."""
+        if not symbolic(tuple(sizes)):
+            return self.constant(sizes)
+        return self("Concat", *map(self._listed, sizes), axis=0)
+
+    def size(self, size: Any) -> str:
+        """Return one size, with no axes."""
+        return self("Squeeze", self._listed(size)) if symbolic(size) else self.constant(size)
+
+    def _listed(self, size: Size | int) -> str:
+        if not isinstance(size, Size):
+            return self.constant([size])
+        terms = [
+            self._fold("Mul", [*map(self._symbol, monomial), self.constant([weight])])
+            for monomial, weight in size.terms
+        ]
+        return self._fold("Add", terms)
+
+    def _symbol(self, symbol: Symbol) -> str:
+        return self("Shape", self._sources[symbol], start=0, end=1)
+
+    def _fold(self, op: str, values: Sequence[str]) -> str:
+        return functools.reduce(lambda a, b: self(op, a, b), values)
+
+    def reshape(self, value: str, shape: Sequence[Any]) -> str:
+        return self("Reshape", value, self.sizes(shape), allowzero=1)
+
+    def expand(self, value: str, shape: Sequence[Any]) -> str:
+        return self("Expand", value, self.sizes(shape))
+
+    def full(self, shape: Sequence[Any], value: float, dtype: DType) -> str:
+        return self.expand(self.constant(value, dtype), shape)
+
+    def range(self, start: Any, count: Any, step: int = 1) -> str:
+        return self("Range", *map(self.size, (start, start + count * step, step)))
