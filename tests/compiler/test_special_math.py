@@ -43,6 +43,7 @@ def test_is_within_four_ulps_over_the_whole_range(name, dtype, target, rng):
 def test_edges_follow_scipy_inside_the_tiles(dtype):
     def everything(special, x, y):
         unary = "erf erfc erfinv ndtr gammaln digamma i0 i1 j0 j1 expit log_expit logit entr"
+        unary += " erfcx log_ndtr ndtri gamma"
         return {
             **{name: getattr(special, name)(x) for name in unary.split()},
             **{name: getattr(special, name)(x, y) for name in ("xlogy", "xlog1py", "rel_entr")},

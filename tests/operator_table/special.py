@@ -22,6 +22,22 @@ CASES = [
         precise="mp.log(abs(mp.gamma(x)))",
         points=[1e-3, -2.25, 1e4],
     ),
+    elementwise(
+        "xp.special.erfcx(x)",
+        precise="mp.exp(x * x) * mp.erfc(x)",
+        points=[0.0, 1.8, 2.5, 3.4, 3.6, 1e3, -5.0],
+    ),
+    elementwise(
+        "xp.special.log_ndtr(x)", precise="mp.log(mp.ncdf(x))", points=[-1.0, -4.0, -300.0, 9.0]
+    ),
+    elementwise(
+        "xp.special.ndtri(x)",
+        between(0.1, 0.9),
+        precise="mp.sqrt(2) * mp.erfinv(2 * x - 1)",
+        points=[0.5, 1e-4],
+    ),
+    elementwise("xp.special.gamma(x)", positive(), points=[-2.25, 20.0]),
+    case("xp.special.psi(x) + xp.special.sinc(x)", positive((3,))),
     elementwise("xp.special.digamma(x)", positive(), points=[1e-3, -0.3, -10.5, 1e4]),
     elementwise(
         "xp.special.polygamma(2, x)",

@@ -111,7 +111,8 @@ _VECTORS = SimpleNamespace(
     ones_like=lambda x: x.like(1),
     round=lambda x: x.intrinsic("rint"),
     sin=sin,
-    special=SimpleNamespace(erf=_erf, ndtr=_ndtr),
+    special=SimpleNamespace(erf=_erf, erfcx=functools.partial(each_lane, "erfcx"), ndtr=_ndtr),
+    sqrt=lambda x: x.intrinsic("sqrt"),
     where=Value.select,
 )
 
@@ -156,6 +157,9 @@ SPECIAL_FUNCTIONS: dict[Op, Callable[..., Value]] = {
     p.gelu: functools.partial(closed_forms.gelu, _VECTORS),
     p.silu: _silu,
     p.erfinv: _in_double(functools.partial(each_lane, "erfinv")),
+    p.erfcx: _in_double(functools.partial(closed_forms.erfcx, _VECTORS)),
+    p.ndtri: _in_double(functools.partial(each_lane, "ndtri")),
+    p.gamma: _in_double(functools.partial(each_lane, "gamma")),
     p.gammaln: _in_double(functools.partial(each_lane, "gammaln")),
     p.polygamma: _in_double(_polygamma),
     p.bessel_i: _in_double(functools.partial(_bessel, "i")),

@@ -44,6 +44,24 @@ def ndtr(xp: Any, x: Any, order: int) -> Any:
     return _gaussian_derivatives(xp, x, 1.0, order - 1)[-1] * (1 / math.sqrt(2 * math.pi))
 
 
+def erfcx(xp: Any, x: Any, order: int) -> Any:
+    """Return y⁽ⁿ⁾ for y = exp(x²) erfc(x), from y⁽ⁿ⁺¹⁾ = 2x y⁽ⁿ⁾ + 2n y⁽ⁿ⁻¹⁾."""
+    value = xp.special.erfcx(x)
+    if order == 0:
+        return value
+    last, upwards = value, 2 * x * value - 2 / math.sqrt(math.pi)
+    for n in range(1, order):
+        last, upwards = upwards, 2 * (x * upwards + n * last)
+    # Upwards, that cancels ever more to the right. There the ratios of neighbouring derivatives
+    # converge quickly downwards, as a continued fraction.
+    depth, downwards = 7 * order + 12, value
+    ratio = -2 * (depth + 1) / (x + xp.sqrt(x * x + 2 * (depth + 1)))
+    for n in range(depth, 0, -1):
+        ratio = 2 * n / (ratio - 2 * x)
+        downwards = downwards * ratio if n <= order else downwards
+    return xp.where(x > 7 / math.sqrt(2 * order + 2), downwards, upwards)
+
+
 def gelu(xp: Any, x: Any, order: int) -> Any:
     if order == 0:
         return xp.clip(x, -GAUSSIAN_REACH, None) * xp.special.ndtr(x)

@@ -35,11 +35,14 @@ __all__ = [
     "bessel_j",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
+    "gamma",
     "gammaln",
     "gelu",
     "logit",
     "ndtr",
+    "ndtri",
     "over_power",
     "polygamma",
     "silu",
@@ -155,11 +158,16 @@ erfinv = _Special(
     "erfinv", _named("erfinv"), lambda x, y: scale(exp(mul(y, y)), math.sqrt(math.pi) / 2)
 )
 ndtr = _Family("ndtr", closed_forms.ndtr)
+ndtri = _Special(
+    "ndtri", _named("ndtri"), lambda x, y: scale(exp(scale(mul(y, y), 0.5)), math.sqrt(2 * math.pi))
+)
+erfcx = _Family("erfcx", closed_forms.erfcx)
 gelu = _Family("gelu", closed_forms.gelu)
 silu = _Family("silu", closed_forms.silu)
 
 polygamma = _Family("polygamma", _polygamma)
 gammaln = _Special("gammaln", _named("gammaln"), lambda x, y: polygamma(x, order=0))
+gamma = _Special("gamma", _named("gamma"), lambda x, y: mul(y, polygamma(x, order=0)))
 bessel_i = _Family("bessel_i", _bessel("i"), _slope_of_i)
 bessel_j = _Family("bessel_j", _bessel("j"), _slope_of_j)
 

@@ -1,10 +1,13 @@
 """Special functions of real arguments, with SciPy's names and signatures."""
 
+from gradatim.ops.trigonometry import sinc
 from gradatim.special.classical import (
     digamma,
     erf,
     erfc,
+    erfcx,
     erfinv,
+    gamma,
     gammaln,
     i0,
     i1,
@@ -12,8 +15,11 @@ from gradatim.special.classical import (
     j0,
     j1,
     jv,
+    log_ndtr,
     ndtr,
+    ndtri,
     polygamma,
+    psi,
 )
 from gradatim.special.information import entr, expit, log_expit, logit, rel_entr, xlog1py, xlogy
 from gradatim.special.log_sums import log_softmax, logsumexp, softmax
@@ -23,8 +29,10 @@ __all__ = [
     "entr",
     "erf",
     "erfc",
+    "erfcx",
     "erfinv",
     "expit",
+    "gamma",
     "gammaln",
     "i0",
     "i1",
@@ -33,12 +41,16 @@ __all__ = [
     "j1",
     "jv",
     "log_expit",
+    "log_ndtr",
     "log_softmax",
     "logit",
     "logsumexp",
     "ndtr",
+    "ndtri",
     "polygamma",
+    "psi",
     "rel_entr",
+    "sinc",
     "softmax",
     "xlog1py",
     "xlogy",

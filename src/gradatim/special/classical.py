@@ -1,16 +1,20 @@
 """The error, gamma and Bessel functions."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ops.arithmetic import log
 from gradatim.ops.comparison import where
-from gradatim.ops.operands import Operand, unary
+from gradatim.ops.elementary import log1p
+from gradatim.ops.operands import Operand, cast, unary
 from gradatim.special.arguments import real_floats
 
 
@@ -27,6 +31,14 @@ def erfc(x: Tensor, /) -> Tensor:
 
 
 @unary
+def erfcx(x: Tensor, /) -> Tensor:
+    """Return `exp(x * x) * erfc(x)`, which doesn't underflow for large `x`."""
+    x = real_floats("erfcx", x)
+    # Its derivatives cancel a few digits, more than single precision can spare.
+    return cast(emit(p.erfcx, cast(x, dtypes.float64), order=0), x.dtype)
+
+
+@unary
 def erfinv(y: Tensor, /) -> Tensor:
     """Return the inverse of the error function."""
     return emit(p.erfinv, real_floats("erfinv", y))
@@ -39,6 +51,26 @@ def ndtr(x: Tensor, /) -> Tensor:
 
 
 @unary
+def log_ndtr(x: Tensor, /) -> Tensor:
+    """Return `log(ndtr(x))`, accurately in both tails."""
+    x = real_floats("log_ndtr", x)
+    left = log(erfcx(x * -math.sqrt(0.5)) * 0.5) - x * 0.5 * x
+    return where(x < -1, left, log1p(-ndtr(-x)))
+
+
+@unary
+def ndtri(y: Tensor, /) -> Tensor:
+    """Return the inverse of `ndtr`."""
+    return emit(p.ndtri, real_floats("ndtri", y))
+
+
+@unary
+def gamma(z: Tensor, /) -> Tensor:
+    """Return the gamma function of `z`."""
+    return emit(p.gamma, real_floats("gamma", z))
+
+
+@unary
 def gammaln(x: Tensor, /) -> Tensor:
     """Return the logarithm of the magnitude of the gamma function."""
     return emit(p.gammaln, real_floats("gammaln", x))
@@ -48,6 +80,9 @@ def gammaln(x: Tensor, /) -> Tensor:
 def digamma(z: Tensor, /) -> Tensor:
     """Return the derivative of `gammaln`."""
     return emit(p.polygamma, real_floats("digamma", z), order=0)
+
+
+psi = digamma
 
 
 @unary
