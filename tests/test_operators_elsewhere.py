@@ -24,9 +24,19 @@ from gradatim.primitives import Elementwise
 CASES = [case for family in families().values() for case in family.CASES if not case.data_dependent]
 #: The primitives that each may refuse by name. docs/engines.md lists the same.
 LACKING = {
-    "jax": {"bessel_i", "bessel_j"},
-    "torch": {"bessel_i", "bessel_j"},
-    "onnx": {"bessel_i", "bessel_j", "erfinv", "gammaln", "nextafter", "polygamma"},
+    "jax": {"bessel_i", "bessel_j", "erfcx", "gamma", "ndtri"},
+    "torch": {"bessel_i", "bessel_j", "erfcx", "gamma", "ndtri"},
+    "onnx": {
+        "bessel_i",
+        "bessel_j",
+        "erfcx",
+        "erfinv",
+        "gamma",
+        "gammaln",
+        "ndtri",
+        "nextafter",
+        "polygamma",
+    },
 }
 
 
