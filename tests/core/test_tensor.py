@@ -273,3 +273,19 @@ def test_numpy_never_drops_a_gradient_silently(use):
 def test_numpy_cannot_write_to_a_tensor(write):
     with pytest.raises(TypeError, match="write"):
         write(gd.to_tensor(X))
+
+
+def test_a_trace_may_branch_on_what_constants_alone_give(mode):
+    def f(x):
+        _, rest = divmod(gd.arange(4).sum(), 4)
+        return x * int(rest) if rest > 1 else x
+
+    assert_allclose(mode(f)(X), 2 * X)
+
+
+def test_a_size_that_is_not_fed_yet_is_no_constant():
+    with gd.static.program_guard(gd.static.Program()):
+        rows = gd.static.data("x", [None]).shape[0]
+        for value in (gd.asarray(rows), gd.ones(rows).sum()):
+            with pytest.raises(TypeError, match="traced"):
+                value.item()

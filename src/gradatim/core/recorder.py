@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from gradatim.core.constants import Constants
 from gradatim.ir import Array, Node, Type
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Recorder:
         self.swept: set[Step] = set()
         #: Lines for `explain`.
         self.notes: list[str] = []
+        self._constants = Constants()
 
     def local(self, tensor: Tensor) -> Tensor:
         """Return the tensor that stands for `tensor` here: itself, if it was made here."""
@@ -49,7 +51,7 @@ class Recorder:
 
     def known(self, tensor: Tensor, use: str) -> Array | None:
         """Return the value of a local tensor for `use`, if it is the same in every run."""
-        return None
+        return self._constants.value_of(tensor._value)
 
     def require_tape(self, action: str) -> None:
         """Raise if `action`, which only the tape can remember, would be lost here."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.core import dtypes
+from gradatim.core.context import recorder
 from gradatim.core.conversion import scalar_type, to_tensor
 from gradatim.core.devices import CPU, check_device
 from gradatim.core.tensor import Tensor
@@ -103,8 +104,9 @@ class NamespaceInfo:
     """What `gd` supports, as the Array API standard asks it."""
 
     def capabilities(self) -> dict[str, Any]:
-        """Return the optional features. A shape that depends on values needs eager mode."""
-        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
+        """Return the optional features. In a trace, no shape can depend on values."""
+        eager = recorder.get() is None
+        return {"boolean indexing": eager, "data-dependent shapes": eager, "max dimensions": 64}
 
     def default_device(self) -> str:
         return CPU
