@@ -32,42 +32,45 @@ def even_blocks(features: int, largest: int) -> list[Blocks]:
 
 @dataclass(frozen=True)
 class Product:
-    """out[n] = Σ over k of weights[k, n] · in[k], `height` features by `width` columns at a time.
+    """out[n] = Σ over k of weights[k, n] · in[k], in blocks of features by `width` columns.
 
-    Arguments: the weights, packed as [block][k][height]; the number of blocks; the number of k;
-    the strides of in and of out; the number of columns; an (in, out) pair for each column.
+    Arguments: for each of `heights`, the weights, packed as [block][k][height], and the number of
+    blocks; the number of k; the strides of in and of out; the number of columns; an (in, out) pair
+    for each column.
     """
 
     dtype: DType
     lanes: int
-    height: int
+    heights: tuple[int, ...]
     width: int
 
     def emit(self, f: Builder) -> None:
         element, itemsize = element_type(self.dtype), self.dtype.itemsize
-        weights = f.pointer(in_scratch=False)
-        blocks, depth, in_stride, out_stride, columns = (f.word() for _ in range(5))
-        table = f.remaining_words()
-        zeros = [f.constant(0, element, self.lanes)] * (self.height * self.width)
+        panels = [(height, f.pointer(in_scratch=False), f.word()) for height in self.heights]
+        depth, in_stride, out_stride, columns = (f.word() for _ in range(4))
+        table, zero = f.remaining_words(), f.constant(0, element, self.lanes)
         with f.loop(columns, self.width) as column:
             entry = table.at(column.index * 16)
             ins = [f.scratch.at(f.load(entry.at(16 * j))) for j in range(self.width)]
-            with f.loop(blocks, carried=[weights]) as block:
-                with f.loop(depth, carried=[block.values[0], f.constant(0), *zeros]) as k:
-                    panel, offset, *sums = k.values
-                    xs = [f.load(start.at(offset), element, self.lanes) for start in ins]
-                    for i in range(self.height):
-                        weight = f.load(panel.at(i * itemsize), element).splat(self.lanes)
-                        for j, x in enumerate(xs):
-                            sums[i * self.width + j] += weight * x
-                    k.values = [panel.at(self.height * itemsize), offset + in_stride, *sums]
-                block.values = k.values[:1]
-                for j in range(self.width):
-                    out = f.scratch.at(f.load(entry.at(16 * j + 8)))
-                    out = out.at(block.index * self.height * out_stride)
-                    for i in range(self.height):
-                        f.store(k.values[2 + i * self.width + j], out)
-                        out = out.at(out_stride)
+            done = f.constant(0)
+            for height, weights, blocks in panels:
+                with f.loop(blocks, carried=[weights, done]) as block:
+                    starts = [block.values[0], f.constant(0), *[zero] * (height * self.width)]
+                    with f.loop(depth, carried=starts) as k:
+                        panel, offset, *sums = k.values
+                        xs = [f.load(start.at(offset), element, self.lanes) for start in ins]
+                        for i in range(height):
+                            weight = f.load(panel.at(i * itemsize), element).splat(self.lanes)
+                            for j, x in enumerate(xs):
+                                sums[i * self.width + j] += weight * x
+                        k.values = [panel.at(height * itemsize), offset + in_stride, *sums]
+                    for j in range(self.width):
+                        out = f.scratch.at(f.load(entry.at(16 * j + 8))).at(block.values[1])
+                        for i in range(height):
+                            f.store(k.values[2 + i * self.width + j], out)
+                            out = out.at(out_stride)
+                    block.values = [k.values[0], block.values[1] + out_stride * height]
+                done = block.values[1]
 
 
 @dataclass(frozen=True)

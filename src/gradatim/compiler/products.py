@@ -111,7 +111,7 @@ class Products:
         for stack, pairs in self._over_rows.items():
             scalars = stack.across.first_stride == stack.matrix.dtype.itemsize
             calls += (self._wide_calls if scalars else self._row_product_calls)(stack, pairs)
-        calls += [c for item in self._within_rows.items() for c in self._product_calls(*item)]
+        calls += [self._product_call(*item) for item in self._within_rows.items()]
         self._over_rows.clear()
         self._within_rows.clear()
         return calls
@@ -124,23 +124,18 @@ class Products:
         )
         return [(a.with_strides((), o), b.with_strides((), o)) for a, b in pairs for o in offsets]
 
-    def _product_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
+    def _product_call(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Call:
         weights, down, across = stack
         columns, lanes = self._columns(pairs), self._target.vector_bytes // weights.dtype.itemsize
         width = min(len(pairs) * self._tile // lanes, self._widest)
         columns += columns[-1:] * (-len(columns) % width)
-        for blocks in even_blocks(across.size, _TALLEST_BLOCK):
-            skip = blocks.start * across.second_stride
-            table = [place for x, out in columns for place in (x, out.with_strides((), skip))]
-            sizes = [
-                blocks.repeats,
-                down.size,
-                down.second_stride,
-                across.second_stride,
-                len(columns),
-            ]
-            kernel = Product(weights.dtype, lanes, blocks.size, width)
-            yield Call(kernel, [self._pack(stack, blocks), *sizes, *table])
+        blocks = even_blocks(across.size, _TALLEST_BLOCK)
+        panels: list[int | Place] = []
+        for some in blocks:
+            panels += [self._pack(stack, some), some.repeats]
+        sizes = [down.size, down.second_stride, across.second_stride, len(columns)]
+        kernel = Product(weights.dtype, lanes, tuple(some.size for some in blocks), width)
+        return Call(kernel, [*panels, *sizes, *itertools.chain(*columns)])
 
     def _pack(self, stack: _Stack, blocks: Blocks) -> Place:
         """Copy weights, before the region runs, into the order in which the kernel reads them."""

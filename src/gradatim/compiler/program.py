@@ -19,6 +19,7 @@ from gradatim.compiler.threads import get_num_threads, pool
 from gradatim.ir import Array, Graph
 
 _PAGE = 4096
+_HUGE_PAGE = 2 * 2**20
 # For each thread. More than this is given back after the call.
 _LARGEST_KEPT = 64 * 2**20
 _LAYOUT = attrgetter("__class__", "shape", "dtype", "flags.c_contiguous")
@@ -43,9 +44,11 @@ _idle: list[_Workspace] = []
 
 
 def _aligned_bytes(size: int) -> Array:
-    # Zeros, so that the lanes past the last row start as ordinary numbers.
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    return raw[-raw.ctypes.data % CACHE_LINE :][:size]
+    # NumPy asks for huge pages from 4 MB. They spread a scratch evenly over the cache.
+    alignment = _HUGE_PAGE if size > _HUGE_PAGE // 8 else CACHE_LINE
+    size = round_up(size, alignment)
+    raw = np.empty(size + alignment, np.uint8)
+    return raw[-raw.ctypes.data % alignment :][:size]
 
 
 def _words(call: Call) -> list[int]:
