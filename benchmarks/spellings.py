@@ -1,5 +1,6 @@
 """One training step in each library, and in each way that its users write it."""
 
+import dataclasses
 import functools
 
 from equations import network
@@ -30,6 +31,11 @@ def nested_grad(xp, leaf, grad, problem):
 def gradatim_step(problem, options):
     import gradatim as gd
 
+    if "avx2" in options:
+        from gradatim.compiler import program
+
+        narrow = dataclasses.replace(program.host(), cpu="x86-64-v3", features="+avx,+avx2,+fma")
+        program.host = lambda: narrow
     step = nested_grad(gd, lambda a: gd.to_tensor(a, stop_gradient=False), gd.grad, problem)
     return step if "eager" in options else gd.jit(step)
 

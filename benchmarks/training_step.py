@@ -15,14 +15,7 @@ import time
 import numpy as np
 from equations import PROBLEMS
 from spellings import LIBRARIES
-
-# Peers run much faster when glibc keeps the large blocks that they free after each step.
-GENEROUS_MALLOC = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(2**32),
-    "MALLOC_TOP_PAD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**33),
-}
+from timing import GENEROUS_MALLOC, seconds
 
 
 def measure_here(spelling, name, dtype):
@@ -31,22 +24,27 @@ def measure_here(spelling, name, dtype):
         LIBRARIES[library](PROBLEMS[name], options),
         PROBLEMS[name].data(dtype),
     )
-    times = []
-    while len(times) < 8 or sum(times[3:]) < 1:
-        start = time.perf_counter()
-        loss, gradients = step(weights, points)
-        times.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    loss, gradients = step(weights, points)
+    first = time.perf_counter() - start
     flat = [
         np.zeros(w.size) if g is None else np.ravel(g.tolist())
         for w, g in zip(weights, gradients, strict=True)
     ]
     values = [float(loss), *np.concatenate(flat)]
-    return {"first": times[0], "step": statistics.median(times[3:]), "values": values}
+    result = {"first": first, "step": seconds(lambda: step(weights, points), 1), "values": values}
+    if spelling == "gradatim":
+        from peak import multiply_adds, peak
+
+        result["share"] = (
+            multiply_adds(step.program(weights, points)) / result["step"] / peak(dtype)
+        )
+    return result
 
 
 def measure(spelling, name, dtype, eager):
     env = os.environ | {"GRADATIM_CACHE_DIR": ""}
-    if not eager and spelling != "gradatim":
+    if not eager and not spelling.startswith("gradatim"):
         env |= GENEROUS_MALLOC
     if "unfused" in spelling:
         env["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
@@ -75,6 +73,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=PROBLEMS)
     parser.add_argument("--eager", action="store_true", help="compare without compiling")
+    parser.add_argument("--avx2", action="store_true", help="also time gradatim's AVX2 code")
     parser.add_argument("--only", nargs=2, metavar=("SPELLING", "DTYPE"), help="print one as JSON")
     args = parser.parse_args()
     if args.only:
@@ -92,7 +91,18 @@ def main():
             for peer in peers if args.eager else [min(peers, key=lambda s: peers[s]["step"])]:
                 ratio = peers[peer]["step"] / ours["step"]
                 ratios.setdefault(peer if args.eager else "the fastest peer", []).append(ratio)
-                line += f"; {ratio:.2f}x {peer} (first call {peers[peer]['first']:.1f} s)"
+                line += f"; {ratio:.2f}x {peer} ({peers[peer]['step'] * 1e3:.2f} ms)"
+            if not args.eager:
+                fastest = min(result["step"] for result in peers.values())
+                jax = min((peers[s] for s in peers if s != "torch"), key=lambda r: r["step"])
+                more = {"JAX's first call": jax["first"] / ours["first"]}
+                if args.avx2:
+                    held = measure("gradatim-avx2", name, dtype, False)
+                    more["the fastest peer, held to AVX2"] = fastest / held["step"]
+                for label, ratio in more.items():
+                    ratios.setdefault(label, []).append(ratio)
+                    line += f"; {ratio:.2f}x {label}"
+                line += f"; {ours['share']:.0%} of the FMA peak"
             print(line, flush=True)
     for peer, values in ratios.items():
         print(f"geometric mean: {statistics.geometric_mean(values):.2f}x the speed of {peer}")
