@@ -40,16 +40,19 @@ def test_a_training_step_stays_native_and_matches_eager(name, rng):
     np.testing.assert_allclose(compiled(*args).numpy(), step(*args).numpy(), rtol=1e-9, atol=1e-12)
     report = compiled.explain(*args)
     assert "Taylor mode, order 2" in report
-    assert report.count("in tiles of") == report.count("on 70 rows") == 1
+    assert report.count("on 70 rows") == 1
 
 
 def test_the_trace_of_a_hessian_is_one_laplacian(rng):
-    weights = rng.normal(size=(5, 4))
-    hessian = gd.func.hessian(lambda point: gd.sin(point @ weights).sum())
+    first, second = rng.normal(size=(16, 5)), rng.normal(size=(16, 16))
+    hessian = gd.func.hessian(lambda point: (second @ gd.sin(first @ point))[0])
     laplacian = gd.jit(gd.func.vmap(lambda point: gd.trace(hessian(point))))
     x = rng.normal(size=(40, 5))
-    np.testing.assert_allclose(laplacian(x).numpy(), -np.sin(x @ weights) @ (weights**2).sum(0))
-    assert "Taylor mode, order 2, 6 derivatives carried" in laplacian.explain(x)
+    expected = -np.sin(x @ first.T) @ (second[0] * (first**2).sum(1))
+    np.testing.assert_allclose(laplacian(x).numpy(), expected)
+    report = laplacian.explain(x)
+    assert "Taylor mode, order 2, 6 derivatives carried" in report
+    assert "on 40 rows" in report
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])

@@ -119,6 +119,9 @@ class Contract(Bilinear):
             (0,) * (arg.ndim - len(labels)) + tuple(i + 1 if i >= 0 else i for i in labels)
             for arg, labels in zip(args, (node.params["left"], node.params["right"]), strict=True)
         )
+        if args[0].ndim == node.args[0].ndim:
+            # The compiler looks for the rows in the first side.
+            return self(*reversed(args), left=right, right=left)
         return self(*args, left=left, right=right)
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
