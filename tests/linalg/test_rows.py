@@ -36,11 +36,14 @@ def test_a_training_step_stays_native_and_matches_eager(name, rng):
         u_xx = gd.grad(du[:, 0].sum(), x, create_graph=True)[0][:, 0]
         return gd.grad(gd.mean((u_xx + w[0, 0]) ** 2), w)[0]
 
-    args, compiled = (rng.normal(size=(70, 2)), rng.normal(size=(2, 9))), gd.jit(step, strict=True)
+    args, compiled = (
+        (rng.normal(size=(1030, 2)), rng.normal(size=(2, 9))),
+        gd.jit(step, strict=True),
+    )
     np.testing.assert_allclose(compiled(*args).numpy(), step(*args).numpy(), rtol=1e-9, atol=1e-12)
     report = compiled.explain(*args)
     assert "Taylor mode, order 2" in report
-    assert report.count("on 70 rows") == 1
+    assert report.count("in tiles of") == report.count("on 1030 rows") == 1
 
 
 def test_the_trace_of_a_hessian_is_one_laplacian(rng):

@@ -21,6 +21,8 @@ T = TypeVar("T", bound=Hashable)
 # A few rows with very many features would leave most lanes idle and fill the scratch.
 _MANY_FEATURES = 4096
 _FULL_LANES = 32
+# An axis this long is taken for the rows even where it comes last, as in `weights @ x.T`.
+_LONGER_THAN_FEATURES = 1024
 # A matrix with this many lines, of this length, is summed where it lies. Longer sums lose digits.
 _STREAMED_LINES, _STREAMED_LENGTH = range(64, 2**15), range(512, 2**15)
 
@@ -227,7 +229,10 @@ def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:
         return 0
     work, rows = math.prod(sizes.values()), sizes[label]
     # Where two axes cover much the same work, the leading one is the likelier to be the rows.
-    if p.primitive_of(node).labels(node)[0][0] == label:
+    leading, longest = p.primitive_of(node).labels(node)[0][0], max(sizes, key=sizes.__getitem__)
+    if leading is not None and sizes[longest] >= max(_LONGER_THAN_FEATURES, 8 * sizes[leading]):
+        leading = longest
+    if leading == label:
         work *= 2
     features = max(value.type.size for value in (node, *node.args)) // rows
     return work * min(1, rows / _FULL_LANES) if features > _MANY_FEATURES else work
