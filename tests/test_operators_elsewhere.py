@@ -24,19 +24,10 @@ from gradatim.primitives import Elementwise
 CASES = [case for family in families().values() for case in family.CASES if not case.data_dependent]
 #: The primitives that each may refuse by name. docs/engines.md lists the same.
 LACKING = {
-    "jax": {"bessel_i", "bessel_j", "erfcx", "gamma", "ndtri"},
-    "torch": {"bessel_i", "bessel_j", "erfcx", "gamma", "ndtri"},
-    "onnx": {
-        "bessel_i",
-        "bessel_j",
-        "erfcx",
-        "erfinv",
-        "gamma",
-        "gammaln",
-        "ndtri",
-        "nextafter",
-        "polygamma",
-    },
+    "jax": "bessel_i bessel_j erfcx",
+    "torch": "bessel_i bessel_j gamma",
+    "onnx": "adjugate bessel_i bessel_j eigvals eigvalsh eigvecs eigvecsh erfcx erfinv expm gamma "
+    "gammaln ndtri nextafter pinv polygamma qr svdvals svdvecs",
 }
 
 
@@ -141,4 +132,4 @@ def _is_a_documented_refusal(engine, message):
     if engine == "onnx" and re.search("draws random numbers|complex", message):
         return True
     named = set(re.findall(r"the operator (\w+) for", message))
-    return bool(named) and named <= LACKING[engine]
+    return bool(named) and named <= set(LACKING[engine].split())

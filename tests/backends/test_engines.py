@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import gradatim as gd
 from gradatim.backends.engine import Engine
+from gradatim.distributed.host_call import on_host
 
 
 @pytest.fixture(params=["jax", "torch"])
@@ -120,6 +121,27 @@ def test_an_index_out_of_range_raises_and_changes_nothing(jit):
     with pytest.raises(IndexError, match="index 3 is out of range"):
         take(np.arange(3.0), np.array([0, 3]))
     assert taken.tolist() == [2, 1]
+
+
+def test_a_matrix_that_fails_spoils_no_other(jit):
+    stack = np.array([4 * np.eye(2), np.zeros((2, 2)), np.full((2, 2), np.inf)])
+    for result, diagonal in zip(
+        jit(lambda a: (gd.linalg.inv(a), gd.linalg.cholesky(a)))(stack), (0.25, 2), strict=True
+    ):
+        assert_allclose(result.numpy()[0], diagonal * np.eye(2))
+        assert not np.isfinite(result.numpy()[1:, 0, 0]).any()
+
+
+def test_a_call_of_python_runs_once_between_the_parts(jit):
+    seen = []
+
+    def exchange(array):
+        seen.append(array.tolist())
+        return array[::-1].copy()
+
+    function = jit(lambda x: 10 * on_host(exchange, x + 1) + x)
+    assert [function(np.array([k, 0.0])).tolist() for k in (1, 2)] == [[11, 20], [12, 30]]
+    assert seen == [[2, 1], [3, 1]]
 
 
 def test_the_engines_own_arrays_are_inputs():

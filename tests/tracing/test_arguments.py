@@ -285,3 +285,16 @@ def test_program_and_explain_do_not_run_the_function():
     assert "NumPy" not in add.explain(x)
     assert "NumPy" in gd.jit(gd.sin, backend="numpy").explain(x)
     assert total.item() == 0
+
+
+def test_a_complex_number_is_an_input():
+    traces = []
+
+    @gd.jit(backend="numpy")
+    def function(x, factor):
+        traces.append(1)
+        return x * factor
+
+    results = [function(np.ones(1, "float32"), k * 1j) for k in (1, 2)]
+    assert [(y.item(), y.dtype) for y in results] == [(1j, gd.complex64), (2j, gd.complex64)]
+    assert len(traces) == 1

@@ -136,6 +136,19 @@ def test_arrays_in_a_list_are_refilled_without_a_new_trace():
     assert len(traces) == 1
 
 
+def test_an_index_that_is_added_at_and_also_computed_with():
+    index = np.array([0, 1])
+
+    @jit
+    def function(x):
+        x[index] += 1
+        return x * float(index[1])
+
+    assert function(np.zeros(3)).tolist() == [1, 1, 0]
+    index[1] = 2
+    assert function(np.zeros(3)).tolist() == [2, 0, 2]
+
+
 def test_an_array_that_the_function_reuses_as_a_buffer():
     def function(x):
         buffer = np.zeros(2)

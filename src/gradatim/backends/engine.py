@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from gradatim import primitives as p
-from gradatim.backends.checks import with_checks
-from gradatim.backends.compiled import Compiled, Resident
+from gradatim.backends.compiled import Compiled, Resident, on_numpy
+from gradatim.backends.native import cut_in_turns, in_turn
+from gradatim.compiler.indices import IndexChecks, harmless_indices
 from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
+from gradatim.primitives.linalg.base import OnMatrices
 
 #: From the engine's arrays to the engine's arrays.
 OnDevice: TypeAlias = Callable[..., Sequence[Any]]
@@ -77,6 +81,17 @@ class DeviceArray:
         return self._host
 
 
+def _fetched(value: Array | DeviceArray) -> Array:
+    return value.fetch() if isinstance(value, DeviceArray) else value
+
+
+def _on_finite_matrices(xp: Any, rule: Callable[..., Any], a: Any, *others: Any) -> Any:
+    """Give NaN for a matrix that isn't finite, on which a solver may raise or never end."""
+    spoiled = xp.sum(~xp.isfinite(a), axis=(-2, -1)) > 0
+    result = rule(xp.where(spoiled[..., None, None], 0, a), *others)
+    return xp.where(spoiled[(..., *[None] * (result.ndim - spoiled.ndim))], math.nan, result)
+
+
 class Engine:
     """An array library on one of its devices."""
 
@@ -100,43 +115,61 @@ class Engine:
 
     def hold(self, value: Array | DeviceArray) -> DeviceArray:
         """Return an immutable value as one that lies on this device."""
-        if isinstance(value, DeviceArray):
-            if value.engine is self:
-                return value
-            value = value.fetch()
-        return DeviceArray(self, self.put(value), value)
+        if isinstance(value, DeviceArray) and value.engine is self:
+            return value
+        array = _fetched(value)
+        return DeviceArray(self, self.put(array), array)
 
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
         """Compute one node."""
+        xp = self.xp
+        rule = self.rules.get(node.op.name) or partial(p.primitive_of(node).spelled, xp)
+        if isinstance(node.op, OnMatrices):
+            rule = partial(_on_finite_matrices, xp, rule)
         try:
-            if rule := self.rules.get(node.op.name):
-                result = rule(*args, **node.params)
-            else:
-                result = p.primitive_of(node).spelled(self.xp, *args, **node.params)
-            return self.xp.astype(result, node.dtype)
+            return xp.astype(rule(*args, **node.params), node.dtype)
         except (Lacking, NotImplementedError) as missing:
             remedy = "Compile this function with backend='native'."
             raise lacks(f"The {self.name} backend", {node: missing}, remedy) from None
 
     def compile(self, graph: Graph) -> Compiled:
-        checked, check = with_checks(graph)
-        function = self.prepared(self._evaluator(checked), checked)
-        count = len(graph.outputs)
-
-        def start(*values: Array | DeviceArray) -> list[DeviceArray]:
-            arrays = function(
-                *[self.hold(x).array if type(x) is DeviceArray else self.put(x) for x in values]  # type: ignore[arg-type]
-            )
-            if check:
-                check([self.get(array) for array in arrays[count:]])
-            return [DeviceArray(self, array) for array in arrays[:count]]
+        """Compile `graph`. What calls back into Python, as an exchange does, cuts it in parts."""
+        nodes = toposort(graph.outputs)
+        calls = {node: "" for node in nodes if any(map(callable, node.params.values()))}
+        report = [f"{self.name}: {sum(bool(n.args) for n in nodes)} operations on {self.device}"]
+        start: Callable[..., Any]
+        if calls:
+            parts = [
+                (self._on_host(part) if on_host else self._on_device(part), reads, makes)
+                for on_host, reads, makes, part in cut_in_turns(graph, nodes, calls)
+            ]
+            start = in_turn(graph, parts)
+            report.append(f"{len(calls)} calls of Python run on the host")
+        else:
+            start = self._on_device(graph)
 
         def run(*values: Array | DeviceArray) -> list[Array]:
-            return [result.fetch() for result in start(*values)]
+            return list(map(_fetched, start(*values)))
 
-        size = sum(bool(node.args) for node in toposort(graph.outputs))
-        report = [f"{self.name}: {size} operations on {self.device}"]
         return Compiled(run, report, Resident(self.hold, start))
+
+    def _on_host(self, graph: Graph) -> Callable[..., Any]:
+        run = on_numpy(graph)
+        return lambda *values: list(map(self.hold, run(*map(_fetched, values))))
+
+    def _on_device(self, graph: Graph) -> Callable[..., Any]:
+        checks = IndexChecks(graph)
+        graph = Graph(graph.inputs, tuple(harmless_indices(checks.graph.outputs)))
+        function = self.prepared(self._evaluator(graph), graph)
+
+        def start(*values: Any) -> list[DeviceArray]:
+            arrays = function(
+                *[self.hold(x).array if type(x) is DeviceArray else self.put(x) for x in values]
+            )
+            results = [DeviceArray(self, array) for array in arrays]
+            return checks.passed(values, results, _fetched) if checks.any else results
+
+        return start
 
     def _evaluator(self, graph: Graph) -> OnDevice:
         nodes = toposort(graph.outputs, set(graph.inputs))

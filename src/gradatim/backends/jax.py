@@ -52,9 +52,10 @@ def _contract(a: Any, b: Any, *, left: Sequence[int], right: Sequence[int]) -> A
 
 
 def _namespace() -> Namespace:
-    from jax.scipy import special
+    from jax.scipy import linalg, special
 
-    return add_special(Namespace(jnp, index_add=_index_add, linalg=Namespace(jnp.linalg)), special)
+    matrices = Namespace(jnp.linalg, expm=functools.partial(linalg.expm, max_squarings=64))
+    return add_special(Namespace(jnp, index_add=_index_add, linalg=matrices), special, "gamma")
 
 
 class Jax(Engine):
@@ -63,7 +64,7 @@ class Jax(Engine):
     def __init__(self, device: Any) -> None:
         self.device = device
         self.xp = _namespace()
-        self.rules = {"pad_p": _pad, "contract_p": _contract}
+        self.rules = {"pad_p": _pad, "complex_p": jax.lax.complex, "contract_p": _contract}
 
     def put(self, array: Array) -> Any:
         # JAX may read the memory that it is given later, or keep it.

@@ -21,7 +21,7 @@ def compile_native(graph: Graph, strict: bool = False) -> Compiled:
         return Compiled(program, program.report)
 
     segments, report, row_counts = [], [], set()
-    for on_host, reads, makes, part in _segments(graph, nodes, obstacles):
+    for on_host, reads, makes, part in cut_in_turns(graph, nodes, obstacles):
         run: Runner
         if on_host:
             run = on_numpy(part)
@@ -38,6 +38,11 @@ def compile_native(graph: Graph, strict: bool = False) -> Compiled:
         if strict and sizes and (sizes & row_counts or not row_counts):
             raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
     report += [line + f" ({n} times)" * (n > 1) for line, n in Counter(lines.values()).items()]
+    return Compiled(in_turn(graph, segments), report)
+
+
+def in_turn(graph: Graph, segments: Sequence[tuple[Runner, list[Node], list[Node]]]) -> Runner:
+    """Return a runner for `graph` from its parts, each with the nodes that it reads and makes."""
 
     def run_segments(*arrays: Array) -> list[Array]:
         values = dict(zip(graph.inputs, arrays, strict=True))
@@ -45,10 +50,10 @@ def compile_native(graph: Graph, strict: bool = False) -> Compiled:
             values.update(zip(makes, run(*[values[node] for node in reads]), strict=True))
         return [values[node] for node in graph.outputs]
 
-    return Compiled(run_segments, report)
+    return run_segments
 
 
-def _segments(
+def cut_in_turns(
     graph: Graph, nodes: Sequence[Node], obstacles: dict[Node, str]
 ) -> list[tuple[bool, list[Node], list[Node], Graph]]:
     """Cut the graph into parts that take turns: even ones are native, and odd ones are not."""

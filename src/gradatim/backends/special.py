@@ -7,7 +7,7 @@ from typing import Any
 from gradatim.backends.engine import Namespace
 from gradatim.primitives import closed_forms
 
-_SHARED = ("digamma", "erf", "erfc", "erfinv", "expit", "gammaln", "i0", "i1", "xlog1py", "xlogy")
+_SHARED = "digamma erf erfc erfinv expit gammaln i0 i1 ndtri xlog1py xlogy"
 
 
 def logit(xp: Any, x: Any) -> Any:
@@ -24,8 +24,9 @@ def polygamma(xp: Any, order: int, x: Any) -> Any:
     return xp.astype(closed_forms.polygamma(xp, xp.astype(x, "float64"), order), x.dtype)
 
 
-def add_special(xp: Namespace, module: Any) -> Namespace:
+def add_special(xp: Namespace, module: Any, *more: str) -> Namespace:
     """Give `xp` its `special`, from these and from the engine's own `module`."""
     ours = {f.__name__: functools.partial(f, xp) for f in (logit, ndtr, polygamma)}
-    vars(xp)["special"] = Namespace(**ours, **{name: getattr(module, name) for name in _SHARED})
+    theirs = {name: getattr(module, name) for name in (*_SHARED.split(), *more)}
+    vars(xp)["special"] = Namespace(**ours, **theirs)
     return xp

@@ -13,6 +13,8 @@ import numpy as np
 from gradatim.backends.engine import Engine, OnDevice, import_extra
 from gradatim.backends.torch_names import RULES, namespace
 from gradatim.ir import Array, Graph, toposort
+from gradatim.primitives.fourier import Fourier
+from gradatim.primitives.linalg.base import OnMatrices
 
 torch = import_extra("torch", "backend='torch'")
 # The precision of products is one setting for all threads, and so is a capture.
@@ -100,10 +102,7 @@ class Torch(Engine):
 
 def _replays(graph: Graph) -> bool:
     """Whether the graph can be captured. Solvers and transforms plan on the host as they go."""
-    return not any(
-        type(node.op).__module__.rpartition(".")[2] in ("linalg", "fourier")
-        for node in toposort(graph.outputs)
-    )
+    return not any(isinstance(node.op, OnMatrices | Fourier) for node in toposort(graph.outputs))
 
 
 _engine = functools.cache(Torch)

@@ -94,7 +94,26 @@ def _take(x: Any, index: Any, axis: int = 0) -> Any:
     return x.index_select(axis, index)
 
 
-RULES: dict[str, Callable[..., Any]] = {"slice_p": _slice, "pad_p": _pad, "sech2_p": _sech2}
+def _nan_where_failed(result: Any, failures: Any) -> Any:
+    return torch.where(failures[..., None, None] == 0, result, torch.nan)
+
+
+def _solve(a: Any, b: Any) -> Any:
+    # Not `solve_ex`, which takes a square `b` for a stack of vectors if the sizes allow it.
+    factors, pivots, failures = torch.linalg.lu_factor_ex(a)
+    return _nan_where_failed(torch.linalg.lu_solve(factors, pivots, b), failures)
+
+
+def _cholesky(a: Any) -> Any:
+    return _nan_where_failed(*torch.linalg.cholesky_ex(a))
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "slice_p": _slice,
+    "pad_p": _pad,
+    "sech2_p": _sech2,
+    "complex_p": torch.complex,
+}
 
 
 def namespace(device: Any) -> Namespace:
@@ -106,6 +125,8 @@ def namespace(device: Any) -> Namespace:
     def asarray(value: Any, dtype: Any = None) -> Any:
         if isinstance(value, torch.Tensor):
             return _astype(value, dtype or value.dtype)
+        if np.ndim(value):
+            return torch.tensor(value, dtype=_dtype(dtype), device=device)
         return making(torch.full)((), value, dtype=dtype or np.result_type(value))
 
     xp = Namespace(
@@ -137,6 +158,6 @@ def namespace(device: Any) -> Namespace:
         sum=_reduction(torch.sum),
         take=_take,
         take_along_axis=lambda x, index, axis: x.gather(axis, index),
-        linalg=Namespace(torch.linalg),
+        linalg=Namespace(torch.linalg, cholesky=_cholesky, expm=torch.matrix_exp, solve=_solve),
     )
-    return add_special(xp, torch.special)
+    return add_special(xp, torch.special, "erfcx")

@@ -1,6 +1,7 @@
 """Indices in native code, which can't raise: what stands for them, and the check that does."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,30 +31,58 @@ class IndexChecks:
         self.graph = Graph(graph.inputs, tuple(values[len(graph.inputs) :]))
         self.any = bool(self._checks)
 
-    def passed(self, inputs: Sequence[Array], results: list[Array]) -> list[Array]:
+    def passed(
+        self, inputs: Sequence[Any], results: list[Any], read: Callable[[Any], Array] = np.asarray
+    ) -> list[Any]:
         """Return the results that were asked for, or raise `IndexError`."""
         values = [*inputs, *results]
         for slot, check in self._checks:
-            check(values[slot])
+            check(read(values[slot]))
         return results[: self._results]
+
+
+def _limit(node: Node) -> int | None:
+    """Return the size of the axis that `node` indexes, if its index may be out of range."""
+    size: int
+    if node.op is p.position:
+        size = node.params["size"]
+    elif node.op in (p.gather, p.scatter_add, p.last_write):
+        size = (node.args[0] if node.op is p.gather else node).shape[node.params.get("axis", -1)]
+    else:
+        return None
+    index = node.args[-1]
+    return size if index.type.size and not _is_within(source_of(index), size) else None
 
 
 def _limits(outputs: Sequence[Node]) -> Iterator[tuple[Node, int]]:
     """Yield each index that may be out of range, with the size of its axis."""
     for node in toposort(outputs):
-        if node.op is p.position:
-            size = node.params["size"]
-        elif node.op in (p.gather, p.scatter_add, p.last_write):
-            size = (node.args[0] if node.op is p.gather else node).shape[
-                node.params.get("axis", -1)
-            ]
-        else:
-            continue
-        index = node.args[-1]
-        if index.type.size and not _is_within(source_of(index), size):
+        if (size := _limit(node)) is not None:
+            index = node.args[-1]
             while index.op in (p.reshape, p.broadcast, p.permute):
                 index = index.args[0]
             yield index, size
+
+
+def harmless_indices(outputs: Sequence[Node]) -> list[Node]:
+    """Put zero for each index out of range, which on a GPU would end the process."""
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        size = _limit(node)
+        if size is None:
+            return p.convert(args[0], dtype=p.INDEX) if node.op is p.position else None
+        index = _from_the_front(args[-1], size)
+        zero, end = p.full(index.type, 0), p.full(index.type, size)
+        index = p.where(p.logical_and(p.less_equal(zero, index), p.less(index, end)), index, zero)
+        return index if node.op is p.position else node.op.with_args(node, [*args[:-1], index])
+
+    return rebuild(outputs, replace)
+
+
+def _from_the_front(index: Node, size: int) -> Node:
+    index = p.convert(index, dtype=p.INDEX)
+    wrapped = p.add(index, p.full(index.type, size))
+    return p.where(p.less(index, p.full(index.type, 0)), wrapped, index)
 
 
 def _is_within(index: Node, size: int) -> bool:
@@ -69,9 +98,7 @@ def without_index_primitives(outputs: Sequence[Node]) -> list[Node]:
 
     def replace(node: Node, args: list[Node]) -> Node | None:
         if node.op is p.position:
-            index = p.convert(args[0], dtype=p.INDEX)
-            wrapped = p.add(index, p.full(index.type, node.params["size"]))
-            return p.where(p.less(index, p.full(index.type, 0)), wrapped, index)
+            return _from_the_front(args[0], node.params["size"])
         return _order(args[0]) if node.op is p.argsort else None
 
     return rebuild(outputs, replace)

@@ -16,6 +16,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.backends import special
+from gradatim.export import matrices
 
 _LN2 = math.log(2)
 # Beyond this, x * x + 1 is x * x in any precision.
@@ -204,6 +205,11 @@ def _search(side: str) -> Callable[..., Any]:
 FORMULAS: dict[str, Callable[..., Any]] = {
     "acos": lambda xp, x: xp.atan2(xp.sqrt((1 - x) * (1 + x)), x),
     "acosh": _acosh,
+    "adjugate": matrices.adjugate,
+    "cholesky": matrices.cholesky,
+    "det": matrices.det,
+    "slogdet": matrices.slogdet,
+    "solve": matrices.solve,
     "asin": lambda xp, x: xp.atan2(x, xp.sqrt((1 - x) * (1 + x))),
     "asinh": _asinh,
     "at_least": _clip("maximum"),

@@ -10,7 +10,7 @@ from gradatim.core.context import Setting, recorder
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor, wrap
-from gradatim.ir import Node
+from gradatim.ir import Array, Node, constant
 
 
 class _Calls(Recorder):
@@ -21,6 +21,9 @@ class _Calls(Recorder):
 
     def adopt(self, node: Node) -> Tensor:
         return wrap(node, node.type, None, self)
+
+    def array(self, array: Array) -> Tensor:
+        return self.adopt(constant(array))
 
     def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         nodes = tuple(arg._value for arg in args)

@@ -23,7 +23,8 @@ from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.usage import Usage
 
-ARRAYS = (np.ndarray, np.floating)
+ARRAYS = (np.ndarray, np.inexact)
+SCALARS = (float, complex)
 
 
 def state_of(tensor: Tensor) -> Hashable:
@@ -150,7 +151,7 @@ class TracedCall:
             outsider = self._trace.admit(leaf)
             self._positions.setdefault(outsider, position)
             return outsider.local
-        if not isinstance(leaf, (*ARRAYS, float)):
+        if not isinstance(leaf, (*ARRAYS, *SCALARS)):
             return leaf
         array = np.asarray(leaf)
         tensor = self._trace.adopt(
@@ -176,7 +177,7 @@ class TracedCall:
         self._computed: list[tuple[int, int]] = []
         self._passed: list[tuple[int, Outsider]] = []
         for position, leaf in enumerate(self._returned):
-            if isinstance(leaf, (Tensor, *ARRAYS, float)):
+            if isinstance(leaf, (Tensor, *ARRAYS, *SCALARS)):
                 tensor = as_tensor(leaf)._local()
                 self._returned[position] = None
                 if outsider := trace.outsider_of(tensor):

@@ -20,7 +20,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import remember, watching
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
-from gradatim.tracing.call import ARRAYS, EarlierHistory, TracedCall, state_of
+from gradatim.tracing.call import ARRAYS, SCALARS, EarlierHistory, TracedCall, state_of
 from gradatim.tracing.draws import DrawsNumbers
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 
@@ -45,11 +45,11 @@ def _constant_key(value: Any) -> Any:
     if type(value) is _Static:
         leaves, structure = flatten(value.value)
         return structure, *map(_constant_key, leaves)
-    return type(value), repr(value) if isinstance(value, float) else value
+    return type(value), repr(value) if isinstance(value, SCALARS) else value
 
 
 def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ...]:
-    key: list[Hashable] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
+    key: list[Any] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
     first: dict[int, int] = {}
     for position, leaf in enumerate(leaves):
         if isinstance(leaf, ARRAYS):
@@ -57,7 +57,7 @@ def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ..
         elif isinstance(leaf, Tensor):
             key.append((state_of(leaf), first.setdefault(id(leaf), position)))
         else:
-            key.append(float if isinstance(leaf, float) else _constant_key(leaf))
+            key.append(type(leaf) if isinstance(leaf, SCALARS) else _constant_key(leaf))
     return tuple(key)
 
 

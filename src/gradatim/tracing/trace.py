@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -139,7 +140,9 @@ class Trace(Recorder):
 
     def array(self, array: Array) -> Tensor:
         frame = user_frame()
-        self._array_sites[id(owner_of(array))].add((frame.f_code, frame.f_lasti))
+        # By its place in the source, which the read and the write of `x[index] += y` share.
+        site = frame.f_code, _source_spans(frame.f_code)[frame.f_lasti // 2]
+        self._array_sites[id(owner_of(array))].add(site)
         held = self._arrays_by_id.get(id(array))
         if held is None or not held.unchanged():
             input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
@@ -256,9 +259,16 @@ class Trace(Recorder):
         self.holders.append(holder)
 
 
+@functools.lru_cache(maxsize=64)
+def _source_spans(code: CodeType) -> list[Any]:
+    return list(code.co_positions())
+
+
 def _warn_of_outer_broadcast(function: Specialization) -> None:
     shape = function.types[0].shape if function.types else ()
-    if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 1 or function.name.endswith("_grad"):
+    # `a[i[:, None], i]` is how NumPy takes a submatrix.
+    meant = function.name.endswith("_grad") or function.name in ("getitem", "setitem")
+    if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 1 or meant:
         return
     if {shape[:1], (shape[0], 1)} <= {node.shape for node in function.graph.inputs}:
         frame = user_frame()
