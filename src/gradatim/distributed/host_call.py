@@ -21,15 +21,8 @@ class _HostCall(p.Primitive):
     def result_type(self, *types: Type, **params: Any) -> Type:
         return types[0]
 
-    def evaluate(self, *arrays: Array, **params: Any) -> Array:
-        result: Array = params["function"](arrays[0])
-        return result
-
-    def spelled(self, xp: Any, *args: Any, **params: Any) -> Any:
-        raise NotImplementedError(
-            "gd.distributed exchanges values on the host, so a function that uses it runs on the "
-            "'native' and 'numpy' backends only. Exchange them outside that function."
-        )
+    def evaluator(self, *types: Type, **params: Any) -> Callable[..., Array]:
+        return lambda x, after: params["function"](x)
 
 
 _host_call = _HostCall("host_call")
