@@ -42,7 +42,7 @@ def _expm1(x: Array) -> Any:
     if x.dtype.kind != "c":
         return np.expm1(x)
     # NumPy's special cases for complex numbers are not the Array API's.
-    return np.where(np.isfinite(x), np.expm1(x), np.exp(x) - 1)
+    return np.where(np.isfinite(x) & (x != 0), np.expm1(x), np.exp(x) - 1)
 
 
 def _log1p(x: Array) -> Any:
