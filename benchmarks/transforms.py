@@ -28,12 +28,8 @@ def per_point(laplacian):
     return lambda net, x: func.vmap(laplacian(lambda point: net(point)[0]))(x)
 
 
-def diagonal_of_hessian(f):
-    def laplacian(x):
-        h = func.hessian(f)(x)
-        return sum(h[i, i] for i in range(len(x)))
-
-    return laplacian
+def trace_of_hessian(f):
+    return lambda x: gd.trace(func.hessian(f)(x))
 
 
 def masked_hessian(f):
@@ -59,7 +55,8 @@ SPELLINGS = {
     "nested gd.grad": nested_grad,
     "gd.calculus.laplacian": on_rows,
     "vmap(laplacian(f))": per_point(func.laplacian),
-    "vmap of hessian's diagonal": per_point(diagonal_of_hessian),
+    "vmap of trace(hessian(f))": per_point(trace_of_hessian),
+    "trace of vmap(hessian(f))": lambda net, x: gd.trace(per_point(func.hessian)(net, x), 0, 1, 2),
     "vmap of sum(hessian * eye)": per_point(masked_hessian),
     "vmap of nested jvp": per_point(nested_jvp),
     "vmap of linearize(grad(f))": per_point(linearized_grad),
