@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -13,6 +15,13 @@ def no_disk_cache():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRADATIM_CACHE_DIR", "")
         yield
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """Hide what earlier tests and imports left from the collector, which would keep scanning it."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["eager", "numpy", "native"])

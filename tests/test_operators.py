@@ -13,6 +13,7 @@ def test_every_public_operator_has_an_entry():
     assert sorted(set(public_operators()) - named) == []
 
 
+@pytest.mark.filterwarnings("ignore:.*pairs every row with every other")
 @pytest.mark.parametrize(
     "case", [pytest.param(case, id=f"{family}-{case}") for family, case in ENTRIES]
 )
