@@ -8,7 +8,7 @@ CASES = [
     case("x[:, y]", (2, 3), integers(-3, 3, (2, 2))),
     case("x[y, :, z]", (2, 2, 3), integers(-2, 2, (3,)), integers(-3, 3, ())),
     case("x[y]", (2, 3), integers(0, 2, (0,))),
-    case("x[y]", (2, 3), booleans((2, 3)), data_dependent=True),
+    case("x[y]", (2, 2), given([[True, False], [True, True]]), data_dependent=True),
     case("x[y] = 1; x[y], x", (2, 3), booleans((0, 3)), data_dependent=True),
     case("x[:, 1:] = y; x", (2, 3), (2,)),
     case("x[0][1] = y; x", (2, 3), ()),

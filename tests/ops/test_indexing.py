@@ -130,6 +130,15 @@ def test_the_last_write_wins_at_second_order(derivative, backend):
     assert (gd.jit(f, backend=backend) if backend else f)(1.0).item() == 18
 
 
+def test_an_overwritten_entry_lets_no_nan_into_the_gradient():
+    def f(x):
+        z = gd.sqrt(x)
+        z[[0, 0]] = gd.log(x)
+        return z.sum()
+
+    np.testing.assert_allclose(gd.func.grad(f)(np.array([0.0, 4.0])).numpy(), [0, 0.5])
+
+
 def test_a_tensor_with_no_axes_indexes_like_an_integer():
     x, i = gd.zeros((2, 2)), gd.asarray(1)
     row = x[i]
