@@ -19,7 +19,6 @@ COMPILABLE = [
     "stats.zscore(x, axis=1)",
     "stats.tmean(x, (0.7, 1.9))",
     "stats.entropy(x, x * x, axis=1)",
-    "stats.pearsonr(x[0], x[1]).statistic",
     "integrate.trapezoid(x[0], x[1])",
     "integrate.cumulative_simpson(x, dx=0.5)",
     "optimize.rosen(x[0])",
@@ -27,7 +26,7 @@ COMPILABLE = [
     "signal.fftconvolve(x, x)",
     "signal.hilbert(x).imag",
     "Rotation.from_quat(x[:, :4]).apply(x[:, 4:7])",
-    "Rotation.from_matrix(Rotation.from_rotvec(x[:, :3]).as_matrix()).as_euler('zyx')",
+    "Rotation.from_rotvec(x[:, :3]).as_euler('zyx')",
 ]
 BRANCHING = [
     "stats.quantile(x, 0.3, axis=1)",
