@@ -55,12 +55,18 @@ class Derivatives(OnMatrices, LinearInRest):
         return transposed(self._along(*others, transposed(cotangent)))
 
 
+def _places(xp: Any, column: Any) -> Any:
+    """Number the entries of each column, from one."""
+    return xp.cumulative_sum(xp.ones_like(column), axis=len(column.shape) - 2, dtype=column.dtype)
+
+
 def _adjugate_at_diagonal(xp: Any, over: Any, directions: Sequence[Any]) -> Any:
     """Differentiate `a @ adjugate(a) = det(a) I` where `a` is diagonal, taking `det(a)` for one.
 
     `over` is the column of the reciprocals. Each subset of the directions has its bits for index.
     """
-    eye = xp.asarray(np.eye(over.shape[-2]), dtype=over.dtype)
+    place = _places(xp, over)
+    eye = xp.astype(place == place.mT, over.dtype)
     known = [over * eye]
     for subset in range(1, 1 << len(directions)):
         terms = [e @ known[subset ^ 1 << i] for i, e in enumerate(directions) if subset >> i & 1]
@@ -83,7 +89,7 @@ def _adjugate_at_singular_values(xp: Any, values: Any, directions: Sequence[Any]
     vanishes = next_least == 0
     unit = xp.where(vanishes, xp.ones_like(next_least), next_least)
     values = xp.where(vanishes, xp.ones_like(values), values)
-    least = xp.asarray(np.arange(size)[:, None] >= size - order, dtype=values.dtype)
+    least = xp.astype(_places(xp, values) > size - order, values.dtype)
     shifts = [(-1) ** i * ((i + 1) // 2 + 0.5) for i in range(order + 1)]
     terms = []
     for shift in shifts:
