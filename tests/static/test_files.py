@@ -46,6 +46,39 @@ def test_a_program_comes_back_with_its_derivatives(tmp_path, switch, transform, 
     assert_close(run(loaded, fetches, "native", x=x), in_closed_form(x))
 
 
+@pytest.mark.parametrize("transform", [lambda program: None, gd.prim.prim2orig])
+def test_a_loaded_program_can_be_differentiated_further(tmp_path, switch, transform):
+    w, points = gd.nn.Parameter(np.array(3.0)), np.array([0.5, 2.0])
+    with gd.static.program_guard(gd.static.Program()) as program:
+        x = variable("x", [None])
+        a, b = w * x, w * x
+        y = a**2 * b * x.detach()
+        fetches = [y, x, a, *gd.static.gradients(y, x)]
+    transform(program)
+    for _ in range(2):
+        save(program, tmp_path / "program", fetches)
+        program, fetches = load(tmp_path / "program")
+    y, x, a, dx = fetches
+    with gd.static.program_guard(program):
+        found = gd.static.gradients(y, [a, *program.parameters()]) + gd.static.gradients(dx, x)
+        found += gd.static.forward_grad(y, x)
+    expected = [18 * points**3, 27 * np.sum(points**4), 162 * points**2, 81 * points**3]
+    assert_every_spelling_gives(program, found, expected, x=points)
+
+
+def test_a_loaded_fetch_has_no_history_where_that_needs_python(tmp_path):
+    halved = gd.func.custom_jvp(lambda x: x)
+    halved.defjvp(lambda xs, ts: (xs[0], ts[0] / 2))
+    with gd.static.program_guard(gd.static.Program()) as program:
+        x = variable("x", [2])
+        hooked = 2 * x
+        hooked.register_hook(lambda gradient: -gradient)
+        save(program, tmp_path / "program", [x, x * x, hooked + 1, halved(x) * x])
+    loaded, fetches = load(tmp_path / "program")
+    with gd.static.program_guard(loaded):
+        assert [fetch.stop_gradient for fetch in fetches] == [False, False, True, True]
+
+
 def test_a_file_of_version_1_still_runs(rng):
     x = rng.normal(size=(3, 2))
     assert_close(run(*load(VERSION_1), x=x), in_closed_form(x))
@@ -109,6 +142,8 @@ def node(description, name):
         (lambda d: d["parameters"][0].update(offset=10**6), "offset"),
         (lambda d: d["parameters"][0].update(shape=[-1, 1]), "negative"),
         (lambda d: d.update(updates=[[1, 0]]), "writes float64"),
+        (lambda d: d["history"].update(variables=[[9, 0, []]]), "entry 9"),
+        (lambda d: d["history"].update(variables=[[0, 0, []]]), "its history has"),
         (lambda d: d.pop("fetches"), "fetches"),
     ],
 )

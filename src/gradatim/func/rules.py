@@ -8,8 +8,8 @@ from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
 from gradatim.core.conversion import fresh
 from gradatim.core.tensor import Tensor
+from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
-from gradatim.func.staged import shows_more_than_the_graph
 from gradatim.func.steps import leaf_of
 from gradatim.ir import Graph, Type, dependents, placeholder
 from gradatim.tracing.trace import Trace

@@ -10,10 +10,10 @@ from gradatim.autodiff.directional import along_a_line
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import fresh
 from gradatim.core.dispatch import Specialization, apply
-from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
+from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.func.cotangents import carries_cotangent, check_history
 from gradatim.func.plans import plan_for
@@ -92,17 +92,6 @@ class Staged:
             if steps and result._type.inexact:
                 results[index] = depending_on(result, steps)
         return results
-
-
-def shows_more_than_the_graph(walk: Walk, trace: Recorder) -> bool:
-    """Whether the tape has a cut, a hook or a rule of its own on the way of `walk`."""
-    return bool(walk.cuts) or any(
-        (step.rule and step.rule.opaque)
-        or step in trace.opaque
-        or (step.notes and step.notes.hooks)
-        for step, wanted in walk.order.items()
-        if wanted
-    )
 
 
 class _Retraced(Rule):

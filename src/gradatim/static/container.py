@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import os
-import secrets
 import struct
 from pathlib import Path
 from typing import Any
+
+from gradatim.core.atomic import write_whole
 
 VERSION = 1
 _MAGIC = b"gradatim"
@@ -19,18 +19,7 @@ def write(path: Path, description: Any, arrays: bytes) -> None:
     """Write the file. If that fails, whatever was at `path` is still there."""
     text = json.dumps(description, separators=(",", ":")).encode()
     content = _HEADER.pack(_MAGIC, VERSION, len(text), len(arrays)) + text + arrays
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"save: there is no folder {path.parent} to write {path.name} in.")
-    draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content + hashlib.sha256(content).digest())
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, content + hashlib.sha256(content).digest())
 
 
 def read(path: Path) -> tuple[bytes, bytes]:

@@ -36,6 +36,7 @@ from gradatim.ir.node import NO_PARAMS
 from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
 from gradatim.static import container
 from gradatim.static.executor import fetched_nodes
+from gradatim.static.history import Entry, history_of, restore
 from gradatim.static.program import Program, checked_program, program_guard
 from gradatim.static.signatures import checked_params
 from gradatim.static.spelling import is_bundle
@@ -52,6 +53,9 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
     graph, forms, writer = program.graph, program._spelled().forms, _Writer()
     parameters = recording.parameters()
     nodes, at = writer.nodes(graph)
+    listed = [fetch_list] if isinstance(fetch_list, Tensor) else list(fetch_list or ())
+    history = history_of(recording, listed)
+    past, at_past = writer.nodes(Graph(graph.inputs, tuple(entry.node for entry in history)))
     description = {
         "feeds": [{"name": name, **writer.type(n.type)} for name, n in recording.feeds.items()],
         "parameters": [
@@ -62,6 +66,10 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
         "nodes": nodes,
         "updates": [[at[old], at[forms[new]]] for _, old, new in recording.updates()],
         "fetches": [at[forms[node]] for node in fetches],
+        "history": {
+            "nodes": past,
+            "variables": [[e.variable, at_past[e.node], e.parents] for e in history],
+        },
     }
     container.write(Path(path), description, bytes(writer.arrays))
 
@@ -177,12 +185,25 @@ class _Reader:
         operators = [self._operator(entry) for entry in description["operators"]]
         nodes = self._nodes(inputs, description["nodes"], operators)
         recording.values.update(dict.fromkeys(node for node in nodes if not is_bundle(node)))
+        fetches = [recording.adopt(node) for node in _values(nodes, description["fetches"])]
+        if "history" in description:
+            past = self._nodes(inputs, description["history"]["nodes"], operators)
+            numbers = range(len(locals_) + len(fetches))
+            entries = [
+                Entry(
+                    _entry(numbers, i),
+                    _values(past, [node])[0],
+                    [_entry(numbers, k) for k in parents],
+                )
+                for i, node, parents in description["history"]["variables"]
+            ]
+            restore(program, locals_, fetches, entries)
         for old, new in description["updates"]:
             local, (value,) = _entry(locals_, old - len(recording.feeds)), _values(nodes, [new])
             if value.type is not local._type:
                 raise ValueError(f"it writes {value.type} to a parameter of {local._type}.")
             local._value, local._step = value, None
-        return program, [recording.adopt(node) for node in _values(nodes, description["fetches"])]
+        return program, fetches
 
     def _feed_type(self, feed: Any) -> Type:
         for size in feed["shape"]:
