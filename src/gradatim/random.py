@@ -9,8 +9,8 @@ from gradatim.core import dtypes
 from gradatim.core.context import recorder
 from gradatim.core.conversion import from_array
 from gradatim.core.tensor import Tensor
-from gradatim.ir import array_type
-from gradatim.ops.operands import Operand, normal_shape
+from gradatim.ir import Shape, array_type
+from gradatim.ops.operands import Operand, has_negative, normal_shape
 
 __all__ = ["get_state", "normal", "set_state", "uniform"]
 
@@ -41,13 +41,14 @@ def set_state(state: dict[str, Any]) -> None:
 
 def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:
     type = array_type(normal_shape(name, shape), dtypes.float_or_default(dtype))
-    if type.dtype.kind != "f" or min(type.shape, default=0) < 0:
+    if type.dtype.kind != "f" or has_negative(type.shape):
         raise ValueError(
             f"{name}: expected a real floating-point dtype and no negative size, got {type}."
         )
 
-    def supply() -> Any:
-        return np.asarray(method(_generator, type.shape, type.dtype))
+    def supply(shape: Shape = type.shape) -> Any:
+        """Draw. A static program passes the shape, once its feeds have settled the sizes."""
+        return np.asarray(method(_generator, shape, type.dtype))
 
     current = recorder.get()
     return current.supplied(supply, type) if current else from_array(supply())

@@ -22,3 +22,11 @@ def test_the_branch_not_taken_stays_out_of_a_large_second_derivative():
     (first,) = gd.grad(gd.where(t > 0, gd.sqrt(t), t * t), t, create_graph=True)
     want = np.where(values > 0, -0.25 * np.abs(values) ** -1.5, 2)
     np.testing.assert_allclose(gd.grad(first, t)[0], want, rtol=1e-13)
+
+
+def test_a_large_operator_that_detaches_keeps_its_cut():
+    values = np.linspace(-1, 1, 20_000)
+    x = gd.to_tensor(values, stop_gradient=False)
+    y = gd.operator(lambda x: gd.sin(x.detach()) * x)(x)
+    np.testing.assert_allclose(y.numpy(), np.sin(values) * values, rtol=1e-14)
+    np.testing.assert_allclose(gd.grad(y, x)[0], np.sin(values), rtol=1e-14)

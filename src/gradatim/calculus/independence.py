@@ -19,7 +19,7 @@ from gradatim.core.conversion import from_array
 from gradatim.core.dispatch import OperatorRule
 from gradatim.core.tape import RESULT, Step
 from gradatim.core.tensor import Tensor
-from gradatim.eager.engine import _DEPENDS_ON, Pass
+from gradatim.eager.engine import DEPENDS_ON, Pass
 from gradatim.eager.walk import Walk
 from gradatim.ir import Array, Function, Node, dependents, placeholder
 from gradatim.static.sizing import example_of
@@ -115,7 +115,7 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
             (call,) = step.parents
             assert call is not None
             found = (results[call][step.saved if isinstance(call.rule, OperatorRule) else 0],)
-        elif rule is _DEPENDS_ON:
+        elif rule is DEPENDS_ON:
             # A gradient's first parent is its value. It only counts as depending on the rest.
             found = given[:1]
         else:

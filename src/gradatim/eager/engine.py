@@ -85,13 +85,13 @@ class _DependsOn(Rule):
         return (cotangent,)
 
 
-_DEPENDS_ON = _DependsOn()
+DEPENDS_ON = _DependsOn()
 
 
 def depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
     home = gradient._home
     result = positive(gradient) if home else gradient._alias()
-    result._step = Step(_DEPENDS_ON, (result._step, *roots), None, result._type)
+    result._step = Step(DEPENDS_ON, (result._step, *roots), None, result._type)
     if home:
         home.bind(result._step, result._value)
     return result
@@ -196,7 +196,7 @@ def _certainly_used(plan: Pass, walk: Walk) -> list[Step]:
     for step, wanted in reversed(walk.order.items()):
         if wanted and step in reached and step.rule:
             if not isinstance(step.rule, _Requested):
-                reached.update(step.parents[:1] if step.rule is _DEPENDS_ON else step.parents)
+                reached.update(step.parents[:1] if step.rule is DEPENDS_ON else step.parents)
             if step.rule.consumable:
                 used.append(step)
     return used
