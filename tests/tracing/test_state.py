@@ -41,6 +41,22 @@ def test_rebinding_a_closure_variable(kind):
     assert function(1.0).item() == 7
 
 
+def test_closures_are_followed_on_a_frozen_heap():
+    factor, offset = 2.0, 0.0
+
+    def terms(x):
+        yield x * factor
+        yield x
+
+    function = jit(lambda x: sum(terms(x)) + offset)
+    gc.freeze()
+    results = [function(1.0).item()]
+    factor = 7.0
+    results.append(function(1.0).item())
+    offset = 10.0
+    assert [*results, function(1.0).item()] == [3, 8, 18]
+
+
 def test_side_effects_happen_once_and_cause_no_retrace(monkeypatch):
     monkeypatch.setitem(globals(), "calls", 0)
     count, log, counts, box = 0, [], {"all": {"n": 0}}, types.SimpleNamespace(n=0)

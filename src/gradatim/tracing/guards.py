@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import itertools
 import math
 import operator
@@ -189,31 +188,19 @@ class _Search:
                 self._watch_name(name, scope, name, (id(scope), name) in assigned)
 
     def _watch_cells(self) -> None:
-        # A frame doesn't show its cells, so the functions are found from their code.
-        closed_over = self._usage.closed_over
-        closures = [
-            (f.__code__, list(zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)))
-            for f in (gc.get_referrers(*closed_over) if closed_over else ())
-            if isinstance(f, FunctionType) and f.__code__ in closed_over
+        cells = [
+            (name, cell, name in names_in(f.__code__).assigned_cells)
+            for f in self._usage.closures
+            for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
         ]
-        assigned = {
-            id(cell)
-            for code, cells in closures
-            for name, cell in cells
-            if name in names_in(code).assigned_cells
-        }
-        for code, cells in closures:
-            # Other closures with the same code did not run, and are none of this trace's business.
-            steady = [id(cell) not in assigned for _, cell in cells]
-            held = [id(_contents_of(cell)) for _, cell in cells if id(cell) not in assigned]
-            if any(list(itertools.compress(ids, steady)) == held for ids in closed_over[code]):
-                for name, cell in cells:
-                    value = _contents_of(cell)
-                    if id(cell) not in assigned or _is_model_state(value):
-                        getter: Callable[[], Any] = functools.partial(_contents_of, cell)
-                        if value is not None:
-                            getter = functools.partial(getattr, cell, "cell_contents")
-                        self._watch((id(cell), None), getter, _Found(name, value, name))
+        assigned = {id(cell) for _, cell, assigns in cells if assigns}
+        for name, cell, _ in cells:
+            value = _contents_of(cell)
+            if id(cell) not in assigned or _is_model_state(value):
+                getter: Callable[[], Any] = functools.partial(_contents_of, cell)
+                if value is not None:
+                    getter = functools.partial(getattr, cell, "cell_contents")
+                self._watch((id(cell), None), getter, _Found(name, value, name))
 
     def _follow(self, found: _Found) -> None:
         label, value = found.label, found.value

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
+import inspect
 import itertools
 import os
 import random
@@ -11,8 +13,9 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -44,6 +47,10 @@ def _runs_users_code(frame: FrameType | None) -> bool:
     if frame is None or frame.f_code.co_name == "<module>":
         return False
     return is_users(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
+
+
+def _functions_of(code: CodeType, values: Iterable[Any]) -> list[FunctionType]:
+    return [f for f in values if type(f) is FunctionType and f.__code__ is code]
 
 
 def owner_of(array: Array) -> Any:
@@ -121,8 +128,9 @@ class Usage:
     def __init__(self) -> None:
         #: The code that ran, each with its globals.
         self.called: dict[CodeType, dict[str, Any]] = {}
-        #: For the code of a closure, the ids of the values that it closed over on each call.
-        self.closed_over: dict[CodeType, set[tuple[int, ...]]] = defaultdict(set)
+        #: The closures that ran and are still alive.
+        self.closures: WeakSet[FunctionType] = WeakSet()
+        self._closure_frames: list[FrameType] = []
         #: The objects whose methods ran.
         self.receivers: dict[int, Any] = {}
         #: For the id of an object, the attributes that code which could see it assigns.
@@ -148,6 +156,17 @@ class Usage:
             sys.setprofile(previous if callable(previous) else None)
             if hasattr(previous, "enable"):
                 previous.enable()
+            self._find_closures()
+
+    def _find_closures(self) -> None:
+        # A frame doesn't show its function, but once it has returned the collector does.
+        for frame in self._closure_frames:
+            code = frame.f_code
+            found = _functions_of(code, gc.get_referents(frame))
+            if not found and not code.co_flags & inspect.CO_GENERATOR:
+                found = _functions_of(code, gc.get_referrers(code))
+            self.closures.update(found)
+        self._closure_frames.clear()
 
     def _note(self, frame: FrameType, event: str, arg: object) -> None:
         if id(frame.f_code) in self._foreign:
@@ -182,8 +201,9 @@ class Usage:
         code, scope = frame.f_code, frame.f_globals
         self.called[code] = scope
         names, variables = names_in(code), frame.f_locals
+        self._find_closures()
         if code.co_freevars:
-            self.closed_over[code].add(tuple(id(variables.get(n)) for n in code.co_freevars))
+            self._closure_frames.append(frame)
         if "self" in variables:
             self.receivers[id(variables["self"])] = variables["self"]
         for name, value in variables.items():
