@@ -33,11 +33,17 @@ class _Workspace:
         self.address = 0
         #: The first argument of the runtime's function that runs a program.
         self.plan = (ctypes.c_int64 * 6)()
+        self.planned: tuple[object, ...] = ()
 
-    def reserve(self, size: int) -> None:
-        if size > self.memory.size:
+    def prepare(
+        self, steps: tuple[int, int], arena: int, scratch: int, threads: int, workers: int
+    ) -> None:
+        """Fill in the plan, with room for `arena` bytes and `scratch` more for each thread."""
+        if (size := arena + threads * scratch) > self.memory.size:
             self.memory = _aligned_bytes(size)
             self.address = self.memory.ctypes.data
+        self.plan[:] = [*steps, self.address + arena, scratch, threads, workers]
+        self.planned = (steps, arena, scratch, threads, workers)
 
 
 _idle: list[_Workspace] = []
@@ -125,14 +131,15 @@ class NativeProgram:
         results = list(map(np.empty, self._output_shapes, self._output_dtypes))
         filled = results if self._all_filled else [result for result in results if result.size]
         workers = pool()
-        threads = workers.threads(min(get_num_threads(), self._most_chunks))
+        chunks = self._most_chunks
+        threads = 1 if chunks == 1 else workers.threads(min(get_num_threads(), chunks))
         try:
             space = _idle.pop()
         except IndexError:
             space = _Workspace()
-        space.reserve(self._arena_bytes + threads * self._scratch_bytes)
-        scratch = space.address + self._arena_bytes
-        space.plan[:] = [*self._steps, scratch, self._scratch_bytes, threads, workers.address]
+        wanted = (self._steps, self._arena_bytes, self._scratch_bytes, threads, workers.address)
+        if space.planned != wanted:
+            space.prepare(*wanted)
         everything = (space.memory, *arrays, *filled, *self._constants)
         workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET)
         if space.memory.size <= _LARGEST_KEPT * threads:

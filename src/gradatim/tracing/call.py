@@ -12,7 +12,7 @@ from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tape import Step
-from gradatim.core.tensor import Tensor, TracedFloat, outlived
+from gradatim.core.tensor import Tensor, TracedFloat, outlived, wrap
 from gradatim.eager.walk import Walk
 from gradatim.ir import Graph, Node, array_type, placeholder
 from gradatim.tracing.draws import Draws, DrawsNumbers
@@ -103,6 +103,7 @@ class TracedCall:
         self._tracked = [outsider for outsider in outsiders if outsider.step]
         self._grads_read = [o for o in outsiders if o.had_grad is not None]
         self._grad_inputs = {self._slots[o]: o.grad_input for o in outsiders if o.grad_input}
+        self._array_dtypes = [(position, node.dtype) for position, node in self._array_inputs]
         self._arrays = list(trace.arrays)
         self._suppliers = list(trace.suppliers.values())
         inputs = [
@@ -244,8 +245,8 @@ class TracedCall:
         taped = executable.differentiable and grad_enabled.get()
         # What is saved for a backward step must not change with the user's arrays.
         convert: Any = np.array if taped else np.asarray
-        for position, node in self._array_inputs:
-            values.append(convert(leaves[position], node.type.dtype))
+        for position, dtype in self._array_dtypes:
+            values.append(convert(leaves[position], dtype))
         for held in self._arrays:
             values.append(convert(held.array, held.input.type.dtype))
         if self._grad_inputs:
@@ -254,8 +255,11 @@ class TracedCall:
             values.append(supply())
         arrays = executable.start(values)
 
-        parents = [tensors[slot]._step for slot in self._tracked_slots] if taped else ()
-        results = {i: executable.result(i, arrays[i], values, parents) for i in self._wrapped}
+        if taped:
+            parents = [tensors[slot]._step for slot in self._tracked_slots]
+            results = {i: executable.result(i, arrays[i], values, parents) for i in self._wrapped}
+        else:
+            results = {i: wrap(arrays[i], executable.types[i]) for i in self._wrapped}
         if resident:
             for index, result in results.items():
                 settle(result, arrays[index])

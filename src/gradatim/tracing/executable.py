@@ -60,7 +60,7 @@ class Executable(Rule):
         self._results = [result._alias() for result in results]
         self._leaves = leaves
         self._compile = compile
-        self._types = [result._type for result in results]
+        self.types = [result._type for result in results]
         self._backwards: dict[Any, _Backward] = {}
         outputs = [result._value for result in results]
         if trace.overwritten:
@@ -112,7 +112,7 @@ class Executable(Rule):
         `parents` has the step outside for each leaf, or is empty if no history is kept. Each result
         gets a step of its own, so that it depends on just the leaves that it reaches.
         """
-        type, reached = self._types[index], self._reached[index]
+        type, reached = self.types[index], self._reached[index]
         if reached and parents:
             behind = [step if hit else None for hit, step in zip(reached, parents, strict=True)]
             if any(behind):
@@ -150,7 +150,7 @@ class Executable(Rule):
 
     def _trace_backward(self, index: int, wanted: tuple[bool, ...], masked: bool) -> _Backward:
         trace, usage = self._trace, Usage()
-        result, seed_input = self._results[index], placeholder(self._types[index])
+        result, seed_input = self._results[index], placeholder(self.types[index])
         masks = [placeholder(array_type(result.shape, BOOL))] if masked else []
         targets = [leaf for leaf, want in zip(self._leaves, wanted, strict=True) if want]
         with Setting(recorder, trace), enable_grad(), trace.without_writes(), usage.recording():
