@@ -40,6 +40,7 @@ def test_complex_functions_keep_their_digits():
     np.testing.assert_allclose(gd.log1p(tiny).numpy(), tiny, rtol=1e-15)
     assert gd.expm1(np.array(complex(np.inf, 0))).item() == complex(np.inf, 0)
     assert not np.signbit(gd.expm1(np.array(complex(-0.0, 0))).item().real)
+    assert not np.signbit(gd.sign(np.array([complex(-0.0, -0.0)])).numpy().view(float)).any()
     slopes = gd.func.jvp(gd.tanh, (np.array([30 + 1j, 900 + 1j]),), (np.ones(2, complex),))[1]
     np.testing.assert_allclose(slopes.numpy(), [np.cosh(30 + 1j) ** -2, 0], rtol=1e-14)
 

@@ -6,6 +6,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, require_kinds
+from gradatim.ops.comparison import where
 from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
 
 __all__ = [
@@ -92,7 +93,7 @@ def sign(x: Tensor, /) -> Tensor:
         return applied("sign", p.sign, x)
     a, b = emit(p.real, x), emit(p.imag, x)
     unit = emit(p.complex_, emit(p.over_hypot, a, b), emit(p.over_hypot, b, a))
-    return emit(p.where, x == 0, x.detach(), unit)
+    return where(x == 0, 0, unit)
 
 
 @unary
