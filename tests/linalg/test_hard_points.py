@@ -53,6 +53,29 @@ def test_determinant_at_any_rank(series, rng, size, rank, at):
     assert_close(series(lambda t: linalg.det(a + t * b), at, 4), exact(polynomial, at, 4))
 
 
+_GRADED = np.array([[1e-6], [1e12], [1], [1e-12], [1]])
+_TINY_ROW = np.array([[1], [1e-30], [1], [1], [1]])
+
+
+@pytest.mark.parametrize(
+    ("scale", "scale_of_slope"),
+    [(_GRADED, _GRADED), (_GRADED.T, _GRADED.T), (_GRADED, 1), (_GRADED.T, 1), (_TINY_ROW, 1)],
+)
+def test_determinant_of_a_badly_scaled_matrix(series, rng, scale, scale_of_slope):
+    a, b = rng.normal(size=(5, 5)) * scale, rng.normal(size=(5, 5)) * scale_of_slope
+    with mp.workdps(100):
+        terms = mp.diffs(lambda t: mp.det(mp.matrix(a) + t * mp.matrix(b)), 0, 3)
+        expected = [float(term) for term in terms]
+    np.testing.assert_allclose(series(lambda t: linalg.det(a + t * b), 0, 3), expected, rtol=1e-9)
+
+
+def test_the_hessian_of_a_determinant_beside_a_tiny_row(rng):
+    a = rng.normal(size=(5, 5)) * _TINY_ROW
+    without = gd.func.hessian(linalg.det)(a * (_TINY_ROW == 1)).numpy()
+    assert without[0, 0, 1, 1] == pytest.approx(np.linalg.det(a[2:, 2:]))
+    assert_close(gd.func.hessian(linalg.det)(a).numpy(), without)
+
+
 def test_determinant_of_a_singular_complex_matrix(series):
     a = np.outer([1, 2j, -1], [1 + 1j, 2, 1])
     # With rank one, the determinant is t³ + trace(a) t².

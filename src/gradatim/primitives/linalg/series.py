@@ -75,8 +75,12 @@ def _adjugate_at_diagonal(xp: Any, over: Any, directions: Sequence[Any]) -> Any:
     return known[-1]
 
 
-def _adjugate_at_singular_values(xp: Any, values: Any, directions: Sequence[Any]) -> Any:
+def _adjugate_at_singular_values(
+    xp: Any, values: Any, directions: Sequence[Any], log_factor: Any
+) -> Any:
     """Return the derivative at the diagonal matrix of the column `values`, which decrease.
+
+    It is multiplied by `exp(log_factor)`, which alone might overflow.
 
     A derivative of the determinant of order q leaves out q of the values, so that the q least may
     be zero. It is a polynomial in a shift of those, and is interpolated from shifts that bring them
@@ -84,7 +88,7 @@ def _adjugate_at_singular_values(xp: Any, values: Any, directions: Sequence[Any]
     """
     size, order = values.shape[-2], len(directions) + 1
     if order == size:
-        return _adjugate_at_diagonal(xp, xp.ones_like(values), directions)
+        return _adjugate_at_diagonal(xp, xp.ones_like(values), directions) * xp.exp(log_factor)
     next_least = values[..., -order - 1 : -order, :]
     vanishes = next_least == 0
     unit = xp.where(vanishes, xp.ones_like(next_least), next_least)
@@ -96,9 +100,34 @@ def _adjugate_at_singular_values(xp: Any, values: Any, directions: Sequence[Any]
         weight = math.prod(other / (other - shift) for other in shifts if other != shift)
         shifted = values + shift * least * unit
         logs = xp.sum(xp.log(xp.abs(shifted)), axis=-2, keepdims=True) - order * xp.log(unit)
-        factor = weight * math.copysign(1, shift) ** order * xp.exp(logs)
+        factor = weight * math.copysign(1, shift) ** order * xp.exp(logs + log_factor)
         terms.append(factor * _adjugate_at_diagonal(xp, unit / shifted, directions))
     return sum(terms[1:], terms[0]) * (next_least / unit)
+
+
+def _quotient(xp: Any, a: Any, b: Any) -> Any:
+    return xp.where(b == 0, xp.zeros_like(b), a / b)
+
+
+def _row_exponents(xp: Any, a: Any, directions: Sequence[Any]) -> Any:
+    """Return the column of powers of two that brings the rows to one size.
+
+    Singular values would otherwise lose the small rows. But a derivative of order q can leave out
+    q rows. Those that are smallest beside a direction take their size from it, as in scaling them
+    up they would make it huge, and its terms would cancel.
+    """
+    order = len(directions) + 1
+    sizes = own = xp.max(xp.abs(a), axis=-1, keepdims=True)
+    for direction in directions:
+        along = xp.max(xp.abs(direction), axis=-1, keepdims=True)
+        overall = _quotient(xp, *[xp.max(x, axis=-2, keepdims=True) for x in (along, own)])
+        ratios = _quotient(xp, along, own)
+        # The q-th largest is the least that fewer than q are larger than.
+        larger = xp.sum(xp.astype(ratios.mT > ratios, ratios.dtype), axis=-1, keepdims=True)
+        ratio = xp.min(xp.where(larger < order, ratios, math.inf), axis=-2, keepdims=True)
+        ratio = xp.maximum(ratio, overall)
+        sizes = xp.maximum(sizes, _quotient(xp, along, ratio))
+    return xp.floor(xp.log2(xp.where(sizes == 0, xp.ones_like(sizes), sizes)))
 
 
 class Adjugate(Derivatives):
@@ -117,11 +146,18 @@ class Adjugate(Derivatives):
         return self.spelled(np, a, *directions)
 
     def spelled(self, xp: Any, a: Any, *directions: Any) -> Any:
+        units, log_factor = [], 0
+        for _ in ("rows", "columns"):
+            exponents = _row_exponents(xp, a, directions)
+            units.append(2.0**exponents)
+            log_factor = log_factor + xp.sum(exponents, axis=-2, keepdims=True) * math.log(2)
+            a, directions = (a / units[-1]).mT, tuple((e / units[-1]).mT for e in directions)
         u, values, vh = xp.linalg.svd(a, full_matrices=False)
         uh, v = spelled_adjoint(xp, u), spelled_adjoint(xp, vh)
         turned = [uh @ direction @ v for direction in directions]
-        inner = xp.astype(_adjugate_at_singular_values(xp, values[..., None], turned), a.dtype)
-        return xp.linalg.det(u @ vh)[..., None, None] * (v @ inner @ uh)
+        inner = _adjugate_at_singular_values(xp, values[..., None], turned, log_factor)
+        balanced = xp.linalg.det(u @ vh)[..., None, None] * (v @ xp.astype(inner, a.dtype) @ uh)
+        return balanced / units[1] / units[0].mT
 
 
 def _norm(xp: Any, a: Any) -> Any:
