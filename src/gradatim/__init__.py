@@ -1,30 +1,11 @@
 """Derivatives of any order, of ordinary array code, compiled to native code."""
 
+import importlib as _importlib
 import types as _types
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
 import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
-from gradatim import (
-    calculus as calculus,
-    distributed as distributed,
-    export as export,
-    fft as fft,
-    func as func,
-    linalg as linalg,
-    nn as nn,
-    optim as optim,
-    prim as prim,
-    random as random,
-    special as special,
-    static as static,
-    testing as testing,
-    tree as tree,
-)
-from gradatim.compiler.threads import (
-    get_num_threads as get_num_threads,
-    set_num_threads as set_num_threads,
-)
 from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
 from gradatim.core.conversion import detach as detach, to_tensor as to_tensor
 from gradatim.core.dispatch import detect_anomaly as detect_anomaly
@@ -33,7 +14,6 @@ from gradatim.core.operator import operator as operator
 from gradatim.core.tensor import Tensor as Tensor
 from gradatim.eager.grad import grad as grad
 from gradatim.eager.pylayer import PyLayer as PyLayer
-from gradatim.io import *
 from gradatim.ops.aliases import *
 from gradatim.ops.arithmetic import *
 from gradatim.ops.bitwise import *
@@ -60,8 +40,6 @@ from gradatim.ops.selection import *
 from gradatim.ops.sorting import *
 from gradatim.ops.statistics import *
 from gradatim.ops.trigonometry import *
-from gradatim.random import seed as seed
-from gradatim.tracing.jit import jit as jit
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -69,14 +47,65 @@ __array_namespace_info__ = _NamespaceInfo
 
 newaxis = None
 
-# Type checkers read the imports above, and would take a computed list for an empty one.
-if not _typing.TYPE_CHECKING:
+# These are imported when first used, so that importing the library is quick.
+_SUBPACKAGES = (
+    *("calculus", "distributed", "export", "fft", "func", "linalg", "nn", "optim", "prim"),
+    *("random", "special", "static", "testing", "tree"),
+)
+_HOMES = {
+    "get_num_threads": "compiler.threads",
+    "jit": "tracing.jit",
+    "load": "io",
+    "save": "io",
+    "seed": "random",
+    "set_num_threads": "compiler.threads",
+}
+
+if _typing.TYPE_CHECKING:
+    from gradatim import (
+        calculus as calculus,
+        distributed as distributed,
+        export as export,
+        fft as fft,
+        func as func,
+        linalg as linalg,
+        nn as nn,
+        optim as optim,
+        prim as prim,
+        random as random,
+        special as special,
+        static as static,
+        testing as testing,
+        tree as tree,
+    )
+    from gradatim.compiler.threads import (
+        get_num_threads as get_num_threads,
+        set_num_threads as set_num_threads,
+    )
+    from gradatim.io import load as load, save as save
+    from gradatim.random import seed as seed
+    from gradatim.tracing.jit import jit as jit
+else:
+    # Type checkers would take a computed list for an empty one, and `__getattr__` for any name.
     __all__ = [
         *[
             name
             for name, value in globals().items()
             if name[0] != "_" and not isinstance(value, _types.ModuleType)
         ],
-        *["calculus", "distributed", "export", "fft", "func", "linalg", "nn", "optim", "prim"],
-        *["random", "special", "static", "testing", "tree"],
+        *_HOMES,
+        *_SUBPACKAGES,
     ]
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return _importlib.import_module(f"gradatim.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gradatim' has no attribute {name!r}")
+        value = globals()[name] = getattr(
+            _importlib.import_module(f"gradatim.{_HOMES[name]}"), name
+        )
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, *[name for name in globals() if name.startswith("__")]]

@@ -5,8 +5,6 @@ The choice depends on its shapes alone, never on what ran before, so results are
 
 from gradatim.autodiff.custom import MARKERS
 from gradatim.backends.numpy import Runner, to_python
-from gradatim.compiler.instructions import VIEWS, obstacle
-from gradatim.compiler.program import NativeProgram
 from gradatim.ir import Graph, rebuild, toposort
 
 # Below this, generating a kernel would rarely pay.
@@ -17,7 +15,14 @@ def eager_runner(graph: Graph) -> Runner:
     """Return NumPy's calls for small work, and native code for large."""
     outputs = rebuild(graph.outputs, lambda node, args: args[0] if node.op in MARKERS else None)
     graph = Graph(graph.inputs, tuple(outputs))
-    work = [node for node in toposort(graph.outputs) if node.args and node.op not in VIEWS]
+    nodes = toposort(graph.outputs)
+    if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
+        return to_python(graph)
+    # The compiler is slow to import, and small programs never need it.
+    from gradatim.compiler.instructions import VIEWS, obstacle
+    from gradatim.compiler.program import NativeProgram
+
+    work = [node for node in nodes if node.args and node.op not in VIEWS]
     largest = max((value.type.size for node in work for value in (node, *node.args)), default=0)
     # A view or a mask that is passed on must not be copied: it is free, and known by its identity.
     computes_all = set(work).issuperset(graph.outputs)

@@ -5,6 +5,7 @@ operator doesn't take, NumPy does the work, and converting a tensor raises if it
 """
 
 import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -48,7 +49,7 @@ class Counterparts:
     def _search(self, function: Function) -> Function | None:
         mirrors = {"numpy": self._operators}
         for theirs, name in _MIRRORS.items():
-            module = sys.modules[name]
+            module = importlib.import_module(name)
             mirrors[theirs] = {name: getattr(module, name) for name in module.__all__}
         # The two have some functions under one name, such as i0 and log1p.
         special = mirrors["scipy.special"]

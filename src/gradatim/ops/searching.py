@@ -5,7 +5,6 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.autodiff.planner import lower
 from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
 from gradatim.core.context import user_line
@@ -43,6 +42,8 @@ def values_of(x: Any, use: str) -> Array:
     if x._home:
         nodes = toposort([x._value])
         if not any(n.op is INPUT or symbolic((n.shape, *n.params.values())) for n in nodes):
+            from gradatim.autodiff.planner import lower  # It is slow to import.
+
             return to_python(Graph((), tuple(lower([x._value])[0])))()[0]
     try:
         return np.asarray(x._array(use))
