@@ -13,9 +13,11 @@ print(Module.generated)
 """
 
 
-def start(directory, home):
+def start(directory, home, prelude=""):
     env = os.environ | {"GRADATIM_CACHE_DIR": str(directory), "XDG_CACHE_HOME": str(home)}
-    return subprocess.Popen([sys.executable, "-c", SCRIPT], env=env, stdout=subprocess.PIPE)
+    return subprocess.Popen(
+        [sys.executable, "-B", "-c", prelude + SCRIPT], env=env, stdout=subprocess.PIPE
+    )
 
 
 def modules_generated(process):
@@ -48,3 +50,10 @@ def test_code_is_not_loaded_from_a_folder_that_others_can_write_to(tmp_path):
     assert (tmp_path / "kernels").stat().st_mode & 0o077 == 0
     (tmp_path / "kernels").chmod(0o777)
     assert modules_generated(start(tmp_path, tmp_path)) > 0
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no limit on a file's size")
+def test_a_full_disk_costs_a_recompile_and_leaves_no_part_of_an_entry(tmp_path):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert modules_generated(start(tmp_path, tmp_path, no_room)) > 0
+    assert not list((tmp_path / "kernels").iterdir())

@@ -20,12 +20,12 @@ def eager_runner(graph: Graph) -> Runner:
         return to_python(graph)
     # The compiler is slow to import, and small programs never need it.
     from gradatim.compiler.instructions import VIEWS, obstacle
+    from gradatim.compiler.permission import may_run_generated_code
     from gradatim.compiler.program import NativeProgram
 
     work = [node for node in nodes if node.args and node.op not in VIEWS]
     largest = max((value.type.size for node in work for value in (node, *node.args)), default=0)
     # A view or a mask that is passed on must not be copied: it is free, and known by its identity.
     computes_all = set(work).issuperset(graph.outputs)
-    if largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work)):
-        return NativeProgram(graph)
-    return to_python(graph)
+    suits = largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work))
+    return NativeProgram(graph) if suits and may_run_generated_code() else to_python(graph)

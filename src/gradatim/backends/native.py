@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from gradatim.backends.compiled import Compiled, on_numpy
 from gradatim.backends.numpy import Runner
 from gradatim.compiler.instructions import obstacle
+from gradatim.compiler.permission import may_run_generated_code
 from gradatim.compiler.program import NativeProgram
 from gradatim.ir import CONSTANT, Array, Graph, Node, placeholder, rebuild, toposort
 
 
 def compile_native(graph: Graph, strict: bool = False) -> Compiled:
     """Compile `graph`. With `strict`, work on rows that has no native code raises."""
+    if not may_run_generated_code():
+        return Compiled(on_numpy(graph), ["Everything runs on NumPy: executable memory is denied."])
     nodes = toposort(graph.outputs)
     obstacles = {node: why for node in nodes if node.args and (why := obstacle(node))}
     if not obstacles and not any(map(obstacle, graph.outputs)):
@@ -74,11 +77,14 @@ def cut_in_turns(
     makes: dict[int, list[Node]] = defaultdict(list)
     for node in dict.fromkeys([*shared, *graph.outputs]):
         makes[turn.get(node, last)].append(node)
+    members: dict[int, list[Node]] = defaultdict(list)
+    for node, index in turn.items():
+        members[index].append(node)
     parts = []
     for index, made in sorted(makes.items()):
-        earlier = {node for node in nodes if node.op is not CONSTANT and turn.get(node) != index}
-        used = [*made, *[arg for node in toposort(made, earlier) for arg in node.args]]
-        inputs = {node: placeholder(node.type) for node in used if node in earlier}
+        used = [*made, *[arg for node in members[index] for arg in node.args]]
+        earlier = [node for node in used if node.op is not CONSTANT and turn.get(node) != index]
+        inputs = {node: placeholder(node.type) for node in earlier}
         part = Graph(tuple(inputs.values()), tuple(rebuild(made, known=dict(inputs))))
         parts.append((index % 2 == 1, list(inputs), made, part))
     return parts
