@@ -131,7 +131,8 @@ def test_idle_workers_sleep_and_processes_of_both_kinds_compute():
 def test_the_process_exits_cleanly_while_a_daemon_thread_computes():
     done = run("""
         import threading
-        f, x, started = gd.jit(lambda x: gd.sum(gd.tanh(x))), np.ones((2_000_000, 2)), threading.Event()
+        f, x = gd.jit(lambda x: gd.sum(gd.tanh(x))), np.ones((2_000_000, 2))
+        started = threading.Event()
 
         def for_ever():
             while True:
