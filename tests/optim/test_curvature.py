@@ -13,8 +13,9 @@ def steps(rng, size, count):
         yield np.pad(s, padding), np.pad(hessian @ s, padding)
 
 
-@pytest.mark.parametrize("length", [32, 96])
-def test_the_triangle_acts_as_the_whole_matrix(length, rng):
+@pytest.mark.parametrize(("length", "share"), [(32, 2**20), (96, 2**20), (96, 1000)])
+def test_the_triangle_acts_as_the_whole_matrix(length, share, rng, monkeypatch):
+    monkeypatch.setattr(native, "_SHARE", share)
     triangle, matrix = native.identity(length), np.eye(length)
     for scale in (1.0, 0.3, 2.0):
         weights, vectors, operands = (rng.normal(size=s) for s in (3, (3, length), (2, length)))

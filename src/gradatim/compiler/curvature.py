@@ -1,14 +1,16 @@
-"""The two sweeps over memory that quasi-Newton methods need, as native code on one thread.
+"""The two sweeps over memory that quasi-Newton methods need, as native code.
 
 BLAS would take several passes, and leave its threads spinning on the cores that the loss needs.
-The order of every sum is fixed, so a resumed run gets the same bits.
+The order of every sum is fixed, so the bits don't depend on the threads.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +20,16 @@ from gradatim.compiler.builder import Builder, Value
 from gradatim.compiler.calls import Kernel
 from gradatim.compiler.layout import CACHE_LINE, round_up
 from gradatim.compiler.target import host
+from gradatim.compiler.threads import get_num_threads
 from gradatim.ir import Array
 
 #: Saved curvature has the layout that these give.
 _LANES, _STRIP, _BLOCK = 8, 4, 32
 _BYTES = 8
+# With so much arithmetic for each line, the processor alone doesn't read far enough ahead.
+_AHEAD = 4096
+# A share of the triangle this large is worth a thread.
+_SHARE, _MOST_SHARES = 2**20, 16
 RANK, PRODUCTS = 3, 2
 
 
@@ -59,6 +66,11 @@ def _vector(f: Builder, pointer: Value) -> Value:
     return f.load(pointer, "double", _LANES)
 
 
+def _prefetch(f: Builder, pointer: Value) -> None:
+    f.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    f.lines.append(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+
+
 def _total(vector: Value) -> Value:
     while vector.lanes > 1:
         low, high = vector.halves()
@@ -70,14 +82,15 @@ def _total(vector: Value) -> Value:
 class _UpdateAndMultiply:
     def emit(self, f: Builder) -> None:
         triangle, left, right, operands, results = (f.word("ptr") for _ in range(5))
-        stride, scale = f.word(), f.word("double").splat(_LANES)
+        stride, first, extent = (f.word() for _ in range(3))
+        scale = f.word("double").splat(_LANES)
         zero = f.constant(0.0, "double", _LANES)
 
         def entry(vectors: Value, index: int, offset: Value) -> Value:
             return vectors.at(stride * index + offset)
 
-        with f.loop(stride, _STRIP * _BYTES, [triangle]) as strips:
-            rows = [strips.index + row * _BYTES for row in range(_STRIP)]
+        with f.loop(extent, _STRIP * _BYTES, [triangle]) as strips:
+            rows = [first + strips.index + row * _BYTES for row in range(_STRIP)]
             factors, by_row = (
                 [
                     [f.load(entry(vectors, k, row), "double").splat(_LANES) for k in range(count)]
@@ -91,6 +104,7 @@ class _UpdateAndMultiply:
                 lines = []
                 for row in range(_STRIP):
                     place = start.at(row * _LANES * _BYTES)
+                    _prefetch(f, place.at(_AHEAD))
                     line = _vector(f, place) * scale
                     for factor, term in zip(factors[row], terms, strict=True):
                         line = factor.intrinsic("fmuladd", term, line)
@@ -107,7 +121,7 @@ class _UpdateAndMultiply:
                         f.store(result, entry(results, k, column))
                 return [start.at(_STRIP * _LANES * _BYTES), *following]
 
-            diagonal = strips.index & -(_LANES * _BYTES)
+            diagonal = rows[0] & -(_LANES * _BYTES)
             carried = [strips.values[0], *[zero] * (_STRIP * PRODUCTS)]
             with f.when(diagonal.compare("sgt", 0), carried) as carried:
                 with f.loop(diagonal, _LANES * _BYTES, carried) as tiles:
@@ -170,16 +184,34 @@ def update_and_multiply(
 ) -> Array:
     """Replace the matrix M by scale M + Σ weight v vᵀ, and return its product with each operand."""
     length = padded(operands.shape[1])
-    left, results = weights[:, None] * vectors, np.empty((PRODUCTS, length))
-    _run(
-        _UpdateAndMultiply(),
-        address(triangle, triangle_size(length)),
-        *[address(array, RANK, length) for array in (left, vectors)],
-        *[address(array, PRODUCTS, length) for array in (operands, results)],
-        length * _BYTES,
-        int(np.float64(scale).view(np.int64)),
-    )
-    return results
+    count = min(max(triangle.size // _SHARE, 1), _MOST_SHARES)
+    ends = [round_up(int(length * math.sqrt(i / count)), _LANES) for i in range(count + 1)]
+    # Copies that start on a cache line are quicker to read again for each strip.
+    given = 2 * RANK + PRODUCTS
+    lines = aligned_zeros((given + count * PRODUCTS) * length).reshape(-1, length)
+    np.concatenate([weights[:, None] * vectors, vectors, operands], out=lines[:given])
+
+    def sweep(share: int) -> None:
+        first, end, start = ends[share], ends[share + 1], address(lines, len(lines), length)
+        rows = (0, RANK, 2 * RANK, given + share * PRODUCTS)
+        _run(
+            _UpdateAndMultiply(),
+            address(triangle, triangle_size(length)) + triangle_size(first) * _BYTES,
+            *[start + row * length * _BYTES for row in rows],
+            *[size * _BYTES for size in (length, first, end - first)],
+            int(np.float64(scale).view(np.int64)),
+        )
+
+    if count == 1:
+        sweep(0)
+    else:
+        # These threads start and end here, so none is left to spin.
+        with ThreadPoolExecutor(min(count, get_num_threads())) as pool:
+            sweeps = [pool.submit(sweep, share) for share in range(count)]
+        for done in sweeps:
+            done.result()
+    products: Array = lines[given:].reshape(count, PRODUCTS, length).sum(axis=0)
+    return products
 
 
 def project(vector: Array, pairs: Sequence[tuple[int, int]], coefficients: Array) -> None:

@@ -32,24 +32,29 @@ class Objective:
                 f"{type(loss_fn).__name__}."
             )
         self.loss_fn = loss_fn
-        self._params = params
         ends = [0, *itertools.accumulate(map(count, params))]
-        self._spans, self._size = list(itertools.starmap(slice, itertools.pairwise(ends))), ends[-1]
+        self._size = ends[-1]
+        self._places = [
+            (parameter, slice(*span), real_of(parameter.dtype), parameter.dtype, parameter.shape)
+            for parameter, span in zip(params, itertools.pairwise(ends), strict=True)
+        ]
         self._compiled = jit(functools.partial(_loss_and_gradient, name, loss_fn, params))
 
     def position(self) -> Array:
         """Return the parameters' present values."""
         x = np.zeros(padded(self._size))
-        for parameter, span in zip(self._params, self._spans, strict=True):
-            x[span] = parameter.numpy().reshape(-1).view(real_of(parameter.dtype))
+        for parameter, span, real, _, _ in self._places:
+            x[span] = parameter.numpy().reshape(-1).view(real)
         return x
 
-    def move_to(self, x: Array) -> None:
-        """Give the parameters these values, each rounded to its dtype."""
-        with np.errstate(over="ignore"):
-            for parameter, span in zip(self._params, self._spans, strict=True):
-                entries = x[span].astype(real_of(parameter.dtype)).view(parameter.dtype)
-                parameter._value = entries.reshape(parameter.shape)
+    def move_to(self, x: Array) -> Array:
+        """Round `x` in place to the parameters' dtypes, give it to them, and return it."""
+        for parameter, span, real, dtype, shape in self._places:
+            entries = x[span].astype(real)
+            parameter._value = entries.view(dtype).reshape(shape)
+            if real.itemsize < x.itemsize:
+                x[span] = entries
+        return x
 
     def __call__(self, args: Sequence[Any], peers: Peers | None) -> tuple[float, Array]:
         """Return the loss and its gradient at the parameters' present values."""

@@ -56,9 +56,9 @@ class _Descent:
     def result(self, message: str = "") -> Result:
         return Result(self.loss, self.iterations, self.evaluations, message)
 
-    def _move(self, direction: Array, step: float) -> None:
+    def _move(self, direction: Array, step: float) -> Array:
         with np.errstate(all="ignore"):
-            self._objective.move_to(self.x + step * direction)
+            return self._objective.move_to(self.x + step * direction)
 
     def advance(self, direction: Array, curvature: Curvature) -> Array | None:
         """Go to a lower point along `direction`, if there is one, and return the next direction."""
@@ -83,9 +83,9 @@ class _Descent:
         with np.errstate(all="ignore"):
             s, y = found.step * direction, found.gradient - self.gradient
             product = curvature.update(s, y, -found.step * found.step * slope, found.gradient)
-        # The point is read back as the parameters round it, which is where a later run starts.
-        self._move(direction, found.step)
-        self.x, self.loss, self.gradient = self._objective.position(), found.loss, found.gradient
+        # The point is kept as the parameters round it, which is where a later run starts.
+        self.x = self._move(direction, found.step)
+        self.loss, self.gradient = found.loss, found.gradient
         self.iterations += 1
         return -product
 
