@@ -11,8 +11,8 @@ def run(*args):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def test_a_seventh_of_the_main_job_reaches_the_papers_error(tmp_path):
-    done = run("--out", tmp_path / "new", "--seed", 1, "--iterations", 1000)
+def test_a_short_run_of_the_main_job_reaches_the_papers_error(tmp_path):
+    done = run("--out", tmp_path / "new", "--seed", 1, "--iterations", 800)
     assert done.returncode == 0, done.stderr
     with np.load(tmp_path / "new" / "solution.npz") as saved:
         x, t, u = saved["x"], saved["t"], saved["u"]

@@ -5,6 +5,7 @@
 for x in [-1, 1] and t in [0, 1], as in Raissi, Perdikaris and Karniadakis (2019).
 """
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +45,15 @@ def loss(model: Solution, points: gd.Tensor) -> gd.Tensor:
 
 
 def train(model: Solution, iterations: int, rng: np.random.Generator) -> None:
-    compiled_residual = gd.jit(residual)
+    compiled_residual, done = gd.jit(residual), itertools.count(0, ITERATIONS_PER_DRAW)
 
     def draw() -> list[Floats]:
-        candidates = rng.uniform([-1, 0], [1, 1], (CANDIDATES, 2))
-        return [common.where_worst(candidates, compiled_residual(model, candidates), POINTS, rng)]
+        # Most of the error is a shift of the shock, which moves with the luck of each draw. So the
+        # last draws are larger.
+        scale = 4 if next(done) >= 0.9 * iterations else 1
+        candidates = rng.uniform([-1, 0], [1, 1], (scale * CANDIDATES, 2))
+        misfit = compiled_residual(model, candidates)
+        return [common.where_worst(candidates, misfit, scale * POINTS, rng)]
 
     common.fit(model, loss, draw, iterations, ITERATIONS_PER_DRAW)
 
