@@ -1,5 +1,6 @@
 """One trial of an entry: run it in gradatim, and compare."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -256,5 +257,7 @@ def run(case, trial):
 def _is_a_documented_refusal(case, trial, error):
     if trial.execution == "saved" and "draws random numbers" in str(error):
         return any(name.startswith("random.") or "dropout" in name for name in case.operators)
+    if trial.execution == "open rows" and re.search(r"\bn\d|don't fit the program", str(error)):
+        return isinstance(error, TypeError | ValueError)
     traced = trial.execution != "eager" or trial.check == "vmap"
     return case.data_dependent and traced and isinstance(error, TypeError)

@@ -58,14 +58,17 @@ def _compiled(backend):
     return Execution(run)
 
 
-def _static(prim, transform=lambda program, fetches: (program, fetches)):
+def _static(prim, transform=lambda program, fetches: (program, fetches), open_rows=False):
     def run(function, arrays):
         program, feed = gd.static.Program(), {}
 
         def declare(array):
             name = f"x{len(feed)}"
             feed[name] = array
-            return gd.static.data(name, np.shape(array), array.dtype)
+            shape = list(array.shape)
+            if open_rows and shape and shape[0] > 1:
+                shape[0] = None
+            return gd.static.data(name, shape, array.dtype)
 
         if not prim:
             gd.prim.disable_prim()
@@ -99,8 +102,9 @@ EXECUTIONS = {
     "native": _compiled("native"),
     "prim on": _static(True),
     "prim off": _static(False),
+    "open rows": _static(True, open_rows=True),
     "saved": _static(True, _saved),
     "respelled": _static(True, _respelled),
 }
-#: The modes of a user's function. The other two check how each primitive is stored and spelled.
+#: The modes of a user's function. The others check how primitives are sized, stored and spelled.
 MODES = ("eager", "numpy", "native", "prim on", "prim off")

@@ -60,7 +60,7 @@ def every_trial(case):
 
 
 _OTHERS = {
-    "derivatives": ("saved", "respelled"),
+    "derivatives": ("open rows", "saved", "respelled"),
     "vmap": ("native", "eager", "numpy"),
     "taylor": ("eager", "native"),
     "precise_forward": MODES,

@@ -58,7 +58,9 @@ class Executor:
             if node not in values and node in plan.inputs:
                 raise _missing(name, node)
         values.update(
-            (n, supply()) for n, supply in recording.suppliers.items() if n in plan.inputs
+            (node, supply(substitute(node.shape, sizes)))
+            for node, supply in recording.suppliers.items()
+            if node in plan.inputs
         )
         results = plan.run(*[values[node] for node in plan.inputs])
         for (parameter, _, _), value in zip(updates, results[len(fetches) :], strict=True):
