@@ -159,3 +159,15 @@ def test_a_bad_fetch_is_named(program):
 def test_what_needs_the_row_count_says_so(program, use):
     with pytest.raises(TypeError, match="None in a shape"):
         use(data("x", [None]))
+
+
+def test_random_numbers_are_drawn_for_the_rows_that_are_fed(program):
+    x = variable("x", [None, 2])
+    draws = [
+        gd.random.uniform(0.0, 1.0, x.shape),
+        gd.func.vmap(lambda row: gd.random.uniform(0.0, 1.0, row.shape))(x),
+    ]
+    for rows in (3, 5):
+        found = run(program, draws, x=np.ones((rows, 2)))
+        assert np.shape(found) == (2, rows, 2)
+        assert len(np.unique(found)) == 4 * rows

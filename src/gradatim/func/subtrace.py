@@ -6,8 +6,6 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.planner import lower
@@ -20,7 +18,18 @@ from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk
 from gradatim.func.steps import leaf_of
-from gradatim.ir import CONSTANT, INPUT, Array, Graph, Node, Type, array_type, placeholder, toposort
+from gradatim.ir import (
+    CONSTANT,
+    INPUT,
+    Array,
+    Graph,
+    Node,
+    Shape,
+    Type,
+    array_type,
+    placeholder,
+    toposort,
+)
 from gradatim.ops.creation import zeros
 from gradatim.tracing.trace import Trace
 
@@ -106,11 +115,11 @@ class Subtrace(Trace):
             outer = as_tensor(array)
         return self.take(outer, tracked=False)[1]
 
-    def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
+    def supplied(self, supply: Callable[..., Array], type: Type) -> Tensor:
         size, many = self.size, array_type((self.size or 0, *type.shape), type.dtype)
 
-        def for_each_example() -> Array:
-            return np.array([supply() for _ in range(size or 0)], type.dtype).reshape(many.shape)
+        def for_each_example(shape: Shape = many.shape) -> Array:
+            return supply(shape)
 
         draw, drawn = (supply, type) if size is None else (for_each_example, many)
         with self._outside():

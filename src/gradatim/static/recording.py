@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -46,6 +46,9 @@ class _NeverSpent(set[Step]):
 
 class Recording(Trace):
     """The history of a program. It only grows: transforms change how it is spelled, elsewhere."""
+
+    #: Each is given its shape, which the feeds settle.
+    suppliers: dict[Node, Callable[..., Array]]
 
     def __init__(self) -> None:
         super().__init__("a static program")

@@ -90,7 +90,10 @@ def dropout(input: Operand, p: float = 0.5, training: bool = True, inplace: bool
 
 
 def _shared_heads(x: Tensor, query: Tensor) -> Tensor:
-    if min(x.ndim, query.ndim) < 3 or query.shape[-3] % x.shape[-3]:
+    if (
+        min(x.ndim, query.ndim) < 3
+        or query.shape[-3] // x.shape[-3] * x.shape[-3] != query.shape[-3]
+    ):
         raise ValueError(
             f"scaled_dot_product_attention: the heads (axis -3) of {x.shape} don't divide those "
             f"of the query, {query.shape}."
