@@ -104,7 +104,9 @@ def _trials(case, engine, full):
     yield Trial("derivatives", engine, "float64", moving, "equal", 2 if full else 1)
     if full:
         layout = "empty" if case.elementwise else "equal"
-        yield Trial("derivatives", engine, "float32", moving, "equal", 1)
+        # The entries at singular matrices count on NumPy, which factorises in double precision.
+        if "linalg.det" not in case.operators:
+            yield Trial("derivatives", engine, "float32", moving, "equal", 1)
         yield Trial("derivatives", engine, "float64", moving, layout, 1)
         if (
             case.elementwise

@@ -123,6 +123,9 @@ class Engine:
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
         """Compute one node."""
         xp = self.xp
+        if node.type.size == 0:
+            # Some of PyTorch's kernels refuse an empty array.
+            return xp.zeros(node.shape, dtype=node.dtype)
         rule = self.rules.get(node.op.name) or partial(p.primitive_of(node).spelled, xp)
         if isinstance(node.op, OnMatrices):
             rule = partial(_on_finite_matrices, xp, rule)

@@ -6,9 +6,8 @@ Each rule takes the writer, the node, the names of its arguments and its paramet
 from __future__ import annotations
 
 import math
-import string
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,13 +113,37 @@ def _extreme(op: str) -> Rule:
     return reduce
 
 
-def _contract(w: Writer, node: Node, a: str, b: str, *, left: Shape, right: Shape) -> str:
-    # Not MatMul: onnxruntime folds a constant factor next to one into it, rounded to float32.
-    letters = dict(zip(sorted({*left, *right}), string.ascii_letters, strict=False))
-    first, second, out = (
-        "".join(map(letters.__getitem__, x)) for x in (left, right, range(node.ndim))
-    )
-    return w("Einsum", a, b, equation=f"{first},{second}->{out}")
+class _Shaped(NamedTuple):
+    name: str
+    shape: Shape
+
+
+class _Products:
+    """What the spelling of a contraction needs.
+
+    onnxruntime's Einsum crashes on an empty stack. It also folds a constant factor into a MatMul
+    next to it, rounded to float32, which the reshapes on both sides prevent.
+    """
+
+    def __init__(self, w: Writer) -> None:
+        self._w = w
+
+    def permute_dims(self, x: _Shaped, axes: Shape) -> _Shaped:
+        if list(axes) == sorted(axes):
+            return x
+        return _Shaped(self._w("Transpose", x.name, perm=axes), tuple(x.shape[i] for i in axes))
+
+    def reshape(self, x: _Shaped, shape: Shape) -> _Shaped:
+        return _Shaped(self._w.reshape(x.name, shape), shape)
+
+    def matmul(self, a: _Shaped, b: _Shaped) -> _Shaped:
+        return _Shaped(self._w("MatMul", a.name, b.name), (*a.shape[:-1], b.shape[-1]))
+
+
+def _contract(w: Writer, node: Node, *args: str, **labels: Any) -> str:
+    sides = [_Shaped(name, arg.shape) for name, arg in zip(args, node.args, strict=True)]
+    product: _Shaped = p.contract.spelled(_Products(w), *sides, **labels)
+    return product.name
 
 
 def _gather(w: Writer, node: Node, x: str, index: str, *, axis: int) -> str:

@@ -67,7 +67,8 @@ def _adjugate_at_diagonal(xp: Any, over: Any, directions: Sequence[Any]) -> Any:
     """
     place = _places(xp, over)
     eye = xp.astype(place == place.mT, over.dtype)
-    known = [over * eye]
+    # PyTorch multiplies no real matrix by a complex one.
+    known = [xp.astype(over * eye, (directions or [over])[0].dtype)]
     for subset in range(1, 1 << len(directions)):
         terms = [e @ known[subset ^ 1 << i] for i, e in enumerate(directions) if subset >> i & 1]
         change = xp.sum(terms[0] * eye, axis=(-2, -1), keepdims=True)
