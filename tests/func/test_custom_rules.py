@@ -69,6 +69,16 @@ def test_a_rule_may_use_transforms_and_go_on_making_rules(mode):
     assert_allclose([y.numpy() for y in both], [6 * X, -np.sin(X)])
 
 
+def test_the_rule_of_a_linear_function_may_be_the_function(mode):
+    flip = custom(lambda x: 2 * x[::-1], lambda x, t: flip(t))
+    assert_allclose(
+        mode(lambda x: nested(lambda x: flip(x) ** 3, x, 2).detach())(X).numpy(), 48 * X
+    )
+    hidden = custom(lambda x: 2 * x.numpy(), lambda x, t: hidden(t))
+    with pytest.raises(TypeError, match="calls it on a tangent"):
+        nested(hidden, X, 1)
+
+
 def test_a_rule_under_vmap_with_a_shared_argument(mode):
     product = custom(gd.multiply, lambda a, b, da, db: 2 * product(a, b) * da + a * db)
     mapped = func.vmap(product, (0, None))

@@ -6,13 +6,15 @@ import functools
 import inspect
 import types
 from collections.abc import Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from gradatim.autodiff.custom import CUSTOM, Slopes
-from gradatim.core.context import enable_grad, grad_enabled, recorder
+from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import fresh
 from gradatim.core.tape import Masked, Rule, Step, next_serial
 from gradatim.core.tensor import Tensor
+from gradatim.eager.walk import Walk
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
 from gradatim.func.rules import is_sound, promised
 from gradatim.func.steps import attach, gradients, matters_outside, variable
@@ -21,6 +23,9 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros, zeros_like
 from gradatim.tracing.trace import Trace
 from gradatim.tracing.trees import Structure
+
+#: The function whose rule is running, and the tangents that the rule was given.
+_running: ContextVar[tuple[object, Sequence[Step]]] = ContextVar("running", default=(None, ()))
 
 
 class custom_jvp:
@@ -50,6 +55,8 @@ class custom_jvp:
         name, args = self._name, self._positional(args, kwargs)
         free = tuple(arg for index, arg in enumerate(args) if index not in self._fixed)
         primals, structure = tensors_of(name, "an argument that is not in nondiff_argnums", free)
+        if self._gets_its_own_tangents(primals):
+            return self._as_a_linear_map(args)
         start = next_serial()
         # Only a value that the function closes over can now give its result a history.
         rest = iter(structure.unflatten([primal.detach() for primal in primals]))
@@ -76,6 +83,21 @@ class custom_jvp:
                 rule.opaque = False
             attach(rule, parents, [primal._alias() for primal in primals], tracked)
         return returned.unflatten(outputs)
+
+    def _gets_its_own_tangents(self, primals: Sequence[Tensor]) -> bool:
+        function, tangents = _running.get()
+        roots = [primal._step for primal in primals if primal._step]
+        return function is self and bool(tangents and Walk(roots, tangents).targets)
+
+    def _as_a_linear_map(self, args: Sequence[Any]) -> Any:
+        """The rule of a linear function is the function, whose transpose only its body can give."""
+        result = self._function(*args)
+        if not any(y._step for y in tensors_of(self._name, "the result", result)[0]):
+            raise TypeError(
+                f"{self._name}: its rule calls it on a tangent, so its body needs a derivative. "
+                "Write it with operators, or give it a backward step with gd.PyLayer."
+            )
+        return result
 
     def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -171,7 +193,8 @@ class _Transposed(Rule):
         if rule is None:
             raise TypeError(f"{self.name} has no derivative rule. Give it one with defjvp.")
         nests = [self._arguments.unflatten([x._alias() for x in xs]) for xs in (primals, tangents)]
-        pair = rule(*self._fixed, *nests)
+        with Setting(_running, (self._function, [t._step for t in tangents if t._step])):
+            pair = rule(*self._fixed, *nests)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(
                 f"{self.name}: its rule must return a pair (output, tangent), got {describe(pair)}."

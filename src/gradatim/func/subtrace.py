@@ -116,12 +116,12 @@ class Subtrace(Trace):
         return self.take(outer, tracked=False)[1]
 
     def supplied(self, supply: Callable[..., Array], type: Type) -> Tensor:
-        size, many = self.size, array_type((self.size or 0, *type.shape), type.dtype)
+        size = self.size
+        drawn = type if size is None else array_type((size, *type.shape), type.dtype)
 
-        def for_each_example(shape: Shape = many.shape) -> Array:
+        def draw(shape: Shape = drawn.shape) -> Array:
             return supply(shape)
 
-        draw, drawn = (supply, type) if size is None else (for_each_example, many)
         with self._outside():
             outer = self._parent.supplied(draw, drawn) if self._parent else from_array(draw())
         return self.take(outer, tracked=False, batched=size is not None)[1]
