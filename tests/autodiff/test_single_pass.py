@@ -18,6 +18,7 @@ ONE_PASS = {
 }
 TWO_PASSES = {
     "quotient": lambda u, r: gd.mean(u * r) / gd.mean(u * u),
+    "variance": lambda u, r: gd.var(r * u),
     "neighbours": lambda u, r: gd.mean((r[1:] - r[:-1]) ** 2),
     "centred range": lambda u, r: gd.mean((r - gd.mean(r))[5:] ** 2),
     "nothing selected": lambda u, r: gd.sqrt(gd.mean(gd.where(r > 1e9, r * r, 0))),

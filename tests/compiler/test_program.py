@@ -227,3 +227,13 @@ def test_a_few_rows_are_still_the_rows_beside_an_optimisers_update(sizes):
     step = gd.jit(lambda x: optimizer.minimize(gd.mean(net(x) ** 2)))
     assert step.explain(np.ones((5, sizes[0]))).count(" rows, in tiles") == 1
     assert "on 5 rows" in step.explain(np.ones((5, sizes[0])))
+
+
+@pytest.mark.parametrize("columns", [[0, 1, 2, 3, 4, 5], [5, 0, 3, 3, 1], [2, 2, 2, 2]])
+def test_the_gradients_of_many_columns_land_in_their_places(columns, rng):
+    def gradient(x):
+        x = gd.to_tensor(x, stop_gradient=False)
+        return gd.grad(sum((k + 1) * x[:, c] ** 2 for k, c in enumerate(columns)), x)[0]
+
+    x, weights = rng.normal(size=(20, 6)), np.bincount(columns, np.arange(len(columns)) + 1, 6)
+    np.testing.assert_allclose(gd.jit(gradient)(x), 2 * weights * x)

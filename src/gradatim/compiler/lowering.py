@@ -9,12 +9,14 @@ from gradatim.compiler.calls import Step
 from gradatim.compiler.indices import without_index_primitives
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.region import Region
-from gradatim.compiler.rewrites import copy_before_reshapes, share_accumulators
+from gradatim.compiler.rewrites import copy_before_reshapes, join_pads, share_accumulators
 from gradatim.compiler.target import Target
 from gradatim.ir import Array, Graph, Node
 
 # Rows that are visited more often than this keep their values, where others recompute them.
 _MOST_PASSES_RECOMPUTED = 3
+# With three passes, as for a variance, the middle one reads the few values that it needs.
+_FEW_VALUES = 4
 
 
 class Lowered(NamedTuple):
@@ -26,7 +28,7 @@ class Lowered(NamedTuple):
 
 def lower(graph: Graph, target: Target) -> Lowered:
     """Lower a graph whose nodes all have native code, and none of whose outputs is empty."""
-    outputs = copy_before_reshapes(without_index_primitives(graph.outputs))
+    outputs = copy_before_reshapes(join_pads(without_index_primitives(graph.outputs)))
     partition = Partition(outputs)
     shared = share_accumulators(outputs, partition)
     if shared != outputs:
@@ -69,8 +71,10 @@ def _read_elsewhere(partition: Partition, phases: dict[Node, int]) -> set[Node]:
             if rows is None:
                 if later or node in partition.rows:
                     kept.add(source)
-            elif later and len(passes[rows.group]) > _MOST_PASSES_RECOMPUTED:
-                kept.add(source)
+            elif later:
+                few = source.type.size <= _FEW_VALUES * rows.size
+                if len(passes[rows.group]) + few > _MOST_PASSES_RECOMPUTED:
+                    kept.add(source)
     return kept
 
 

@@ -235,4 +235,6 @@ def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:
     if leading == label:
         work *= 2
     features = max(value.type.size for value in (node, *node.args)) // rows
-    return work * min(1, rows / _FULL_LANES) if features > _MANY_FEATURES else work
+    if features <= _MANY_FEATURES:
+        return work
+    return work * min(1, rows / _FULL_LANES) * math.sqrt(_MANY_FEATURES / features)

@@ -1,12 +1,14 @@
 """Changes to a graph that only matter to native code."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from gradatim import primitives as p
 from gradatim.compiler.instructions import COPY, GATHER, VIEWS
 from gradatim.compiler.partition import Partition
 from gradatim.ir import Node, consumers, rebuild, toposort
+
+_FEWEST_JOINED = 4
 
 
 def copy_before_reshapes(outputs: Sequence[Node]) -> list[Node]:
@@ -21,35 +23,85 @@ def copy_before_reshapes(outputs: Sequence[Node]) -> list[Node]:
     return rebuild(outputs, replace)
 
 
+class _Sums:
+    """Sees each tree of additions, whose inner results nothing else reads, as one sum."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self._outputs = outputs
+        self._readers, self._results = consumers(toposort(outputs)), set(outputs)
+        #: The replacement of each node so far.
+        self.known: dict[Node, Node] = {}
+
+    def is_inner(self, node: Node) -> bool:
+        return node not in self._results and [r.op for r in self._readers[node]] == [p.add]
+
+    def rewritten(self, rewrite: Callable[[Node, list[Node]], Node | None]) -> list[Node]:
+        """Return the outputs, with `rewrite(sum, terms)` in place of each sum that it answers."""
+
+        def replace(node: Node, args: list[Node]) -> Node | None:
+            if node.op is not p.add or self.is_inner(node) or not node.type.inexact:
+                return None
+            pending, terms = list(reversed(node.args)), []
+            while pending:
+                term = pending.pop()
+                if term.op is p.add and self.is_inner(term):
+                    pending += reversed(term.args)
+                else:
+                    terms.append(term)
+            return rewrite(node, terms)
+
+        return rebuild(self._outputs, replace, self.known)
+
+
 def share_accumulators(outputs: Sequence[Node], partition: Partition) -> list[Node]:
     """Gather the terms of each sum that add up the same rows, as a weight's gradient has many."""
-    readers, results = consumers(toposort(outputs)), set(outputs)
+    sums = _Sums(outputs)
 
-    def is_inner(node: Node) -> bool:
-        return node not in results and [reader.op for reader in readers[node]] == [p.add]
-
-    known: dict[Node, Node] = {}
-
-    def replace(node: Node, args: list[Node]) -> Node | None:
-        if (
-            node.op is not p.add
-            or node in partition.rows
-            or is_inner(node)
-            or not node.type.inexact
-        ):
-            return None
+    def gather(node: Node, terms: list[Node]) -> Node | None:
         groups: dict[Hashable, list[Node]] = defaultdict(list)
-        pending, terms = list(reversed(node.args)), 0
-        while pending:
-            term = pending.pop()
-            if term.op is p.add and is_inner(term):
-                pending += reversed(term.args)
-                continue
-            terms += 1
-            rows = partition.summed_rows(term) if is_inner(term) else None
-            groups[terms if rows is None else (rows, partition.earliest[term])].append(known[term])
-        if len(groups) == terms:
+        for index, term in enumerate(terms):
+            rows = partition.summed_rows(term) if sums.is_inner(term) else None
+            key = index if rows is None else (rows, partition.earliest[term])
+            groups[key].append(sums.known[term])
+        if node in partition.rows or len(groups) == len(terms):
             return None
         return p.total(GATHER(*group) if len(group) > 1 else group[0] for group in groups.values())
 
-    return rebuild(outputs, replace, known)
+    return sums.rewritten(gather)
+
+
+def join_pads(outputs: Sequence[Node]) -> Sequence[Node]:
+    """Put the gradients of many slices side by side, where padding each costs quadratically."""
+    if sum(node.op is p.pad for node in toposort(outputs)) < _FEWEST_JOINED:
+        return outputs
+    sums = _Sums(outputs)
+
+    def join(node: Node, terms: list[Node]) -> Node | None:
+        bands: dict[int, dict[int, Node]] = defaultdict(dict)
+        others = []
+        for term in map(sums.known.__getitem__, terms):
+            if at := _single_position(term):
+                band, part = bands[at[0]], term.args[0]
+                band[at[1]] = p.add(band[at[1]], part) if at[1] in band else part
+            else:
+                others.append(term)
+        if len(bands) != 1:
+            return None
+        ((axis, band),) = bands.items()
+        if len(band) < max(_FEWEST_JOINED, node.shape[axis] // 2):
+            return None
+        zeros = p.full(next(iter(band.values())).type, 0)
+        joined = p.concat(*[band.get(i, zeros) for i in range(node.shape[axis])], axis=axis)
+        return p.total([joined, *others])
+
+    return sums.rewritten(join)
+
+
+def _single_position(node: Node) -> tuple[int, int] | None:
+    """Return the axis and the position, if `node` pads one slice along one axis."""
+    if node.op is not p.pad:
+        return None
+    spans = list(zip(node.params["window"], p.whole(node.shape), strict=True))
+    axis, *others = [axis for axis, (span, whole) in enumerate(spans) if span != whole]
+    start, count, _ = spans[axis][0]
+    return (axis, start) if count == 1 and not others else None
