@@ -59,6 +59,10 @@ def _sign(x: Any) -> Any:
     return torch.where(x.isnan(), x, x.sgn())
 
 
+def _round(x: Any) -> Any:
+    return torch.complex(x.real.round(), x.imag.round()) if x.is_complex() else x.round()
+
+
 def _sech2(x: Any) -> Any:
     # Three kernels, where its spelling takes nine.
     return x.cosh().reciprocal().square()
@@ -151,6 +155,7 @@ def namespace(device: Any) -> Namespace:
         minimum=_of_tensors(torch.minimum),
         permute_dims=torch.permute,
         prod=_reduction(_product),
+        round=_round,
         searchsorted=lambda x, y, side: torch.searchsorted(
             x.contiguous(), y.contiguous(), side=side
         ),

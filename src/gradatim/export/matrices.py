@@ -28,7 +28,8 @@ def _eliminate(xp: Any, rows: Any, size: int) -> tuple[Any, Any]:
 
     Return the other columns, and a row of factors whose product is the determinant.
     """
-    place, factors = xp.asarray(np.arange(size)[:, None]), []
+    place = xp.asarray(np.arange(size)[:, None])
+    factors = [xp.ones((*rows.shape[:-2], 1, 1), dtype=rows.dtype)]
     for k in range(size):
         best = k + xp.argmax(xp.abs(rows[..., k:, :1]), axis=-2, keepdims=True)
         rows = xp.take_along_axis(
