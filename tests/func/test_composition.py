@@ -183,3 +183,23 @@ def test_gradients_nested_through_lambdas_are_one_derivative():
     compiled = gd.jit(f, backend="numpy")
     assert_allclose(compiled(0.5).item(), np.sin(0.5))
     assert "order 12, 12 derivatives carried" in compiled.explain(0.5)
+
+
+@pytest.mark.parametrize(
+    "laplacian",
+    [
+        func.laplacian,
+        lambda f: lambda p: gd.trace(func.hessian(f)(p)),
+        lambda f: lambda p: gd.diagonal(func.hessian(f)(p)).sum(),
+    ],
+)
+def test_a_laplacian_collapses_though_the_function_ends_in_sums(laplacian, rng):
+    w, points = rng.normal(size=(5, 7)), rng.normal(size=(9, 5))
+
+    def f(p):
+        return gd.sin(p @ w).sum() - 2 * gd.exp(p).mean()
+
+    compiled = gd.jit(func.vmap(laplacian(f)), backend="numpy")
+    exact = -np.sin(points @ w) @ (w**2).sum(axis=0) - 2 * np.exp(points).mean(axis=1)
+    assert_allclose(compiled(points).numpy(), exact)
+    assert "order 2, 6 derivatives carried" in compiled.explain(points)

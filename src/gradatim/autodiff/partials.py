@@ -7,11 +7,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Direction, Polynomial
-from gradatim.ir import Node, Op, Type, rebuild
+from gradatim.ir import Node, Op, Shape, Type, rebuild
 from gradatim.ir.graph import reapply
 
 # Products of constants stay inside float32's range, where the user's own arithmetic might have.
@@ -52,10 +52,22 @@ class _Operand(NamedTuple):
 
     base: Node
     factor: Node | None = None
+    #: If the result is then summed to one entry, the shape that this has.
+    total: Shape | None = None
 
     def apply(self, polynomial: Polynomial) -> Node:
         derivative = partial(self.base, polynomial)
-        return p.mul(self.factor, derivative) if self.factor else derivative
+        result = p.mul(self.factor, derivative) if self.factor else derivative
+        if self.total is None:
+            return result
+        return p.reshape(p.reduce_sum(result, axes=tuple(range(result.ndim))), shape=self.total)
+
+    def like(self, node: Node) -> _Operand:
+        """Return the operand for the reshape `node`, or for its sum to one entry."""
+        if self.total is not None or node.op is p.reduce_sum:
+            return self._replace(total=node.shape)
+        factor = self.factor and p.reshape(self.factor, shape=node.shape)
+        return _Operand(p.reshape(self.base, shape=node.shape), factor)
 
 
 class _Sum(NamedTuple):
@@ -108,18 +120,19 @@ class Partials:
     def _merge(self, node: Node) -> Node:
         first, terms = node.args[0], _linear_terms(node)
         # A sum to a scalar stays outside, where the next request looks for it.
-        sums = node.op is p.reduce_sum and node.type.size != 1
+        sums = node.op is p.reduce_sum
+        totals = sums and node.type.size == 1
         moves = node.op in (p.reshape, p.slice_, p.permute)
         varying = [arg for _, arg in terms] or ([first] if moves or sums else [])
         varying = [arg for arg in varying if p.uniform_value(arg) is None]
         if varying and all(arg.op is p.stop_gradient for arg in varying):
             return p.stop_gradient(self._like(node, *map(_uncut, node.args)))
-        if first.op is PARTIAL and (moves or sums):
+        if first.op is PARTIAL and (moves or sums) and not totals:
             return partial(node.op.with_args(node, first.args), polynomial_of(first))
         if first in self._joined and (moves or sums):
             return self._of_joined(node)
-        if first in self._sums and node.op is p.reshape:
-            self._note_reshaped(node, self._sums[first])
+        if (first in self._sums or first.op is PARTIAL) and (node.op is p.reshape or totals):
+            self._note_like(node, self._as_sum(first))
         entrywise = isinstance(node.op, p.Elementwise) and node.op is not p.variable
         if node.op is p.concat or (entrywise and not self._joined.isdisjoint(node.args)):
             self._joined.add(node)
@@ -132,13 +145,10 @@ class Partials:
             self._sums[node] = _Sum({operand: polynomial_of(derivative)}, None)
         return node
 
-    def _note_reshaped(self, node: Node, whole: _Sum) -> None:
-        def reshaped(part: Node | None) -> Any:
-            return part and p.reshape(part, shape=node.shape)
-
-        operators = {_Operand(*map(reshaped, o)): terms for o, terms in whole.operators.items()}
+    def _note_like(self, node: Node, whole: _Sum) -> None:
+        operators = {operand.like(node): terms for operand, terms in whole.operators.items()}
         if len(operators) == len(whole.operators):
-            self._sums[node] = _Sum(operators, reshaped(whole.rest))
+            self._sums[node] = _Sum(operators, whole.rest and node.op.with_args(node, [whole.rest]))
 
     def _of_joined(self, node: Node) -> Node:
         """Take a slice, move or sum down to the columns, so that unread ones are never computed."""
@@ -152,7 +162,7 @@ class Partials:
             return node
         if axis < 0:
             summed = [self._like(node, piece) for piece in joined.args]
-            if not all(term.op is PARTIAL or term in self._sums for term in summed):
+            if not all(term.op is PARTIAL or term in self._sums for term in map(_uncut, summed)):
                 return node
             return functools.reduce(lambda a, b: self.merge(p.add(a, b)), summed)
         pieces = []
