@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import gradatim as gd
-from gradatim.compiler import machine
 from gradatim.compiler.builder import element_type
+from gradatim.compiler.runtime import machine
 from gradatim.compiler.target import host
 from gradatim.ir import toposort
 

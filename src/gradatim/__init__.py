@@ -53,12 +53,12 @@ _SUBPACKAGES = (
     *("random", "special", "static", "testing", "tree"),
 )
 _HOMES = {
-    "get_num_threads": "compiler.threads",
+    "get_num_threads": "compiler.runtime.threads",
     "jit": "tracing.jit",
     "load": "io",
     "save": "io",
     "seed": "random",
-    "set_num_threads": "compiler.threads",
+    "set_num_threads": "compiler.runtime.threads",
 }
 
 if _typing.TYPE_CHECKING:
@@ -78,7 +78,7 @@ if _typing.TYPE_CHECKING:
         testing as testing,
         tree as tree,
     )
-    from gradatim.compiler.threads import (
+    from gradatim.compiler.runtime.threads import (
         get_num_threads as get_num_threads,
         set_num_threads as set_num_threads,
     )

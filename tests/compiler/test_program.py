@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import gradatim as gd
-from gradatim.compiler import machine
 from gradatim.compiler.lowering import lower
 from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.runtime import machine
 from gradatim.compiler.target import Target, host
 
 FUNCTIONS = {

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from gradatim.backends.compiled import Compiled, on_numpy
 from gradatim.backends.numpy import Runner
 from gradatim.compiler.instructions import obstacle
-from gradatim.compiler.permission import may_run_generated_code
 from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.runtime.permission import may_run_generated_code
 from gradatim.ir import CONSTANT, Array, Graph, Node, placeholder, rebuild, toposort
 
 

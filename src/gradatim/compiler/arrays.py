@@ -8,11 +8,11 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler import gathering
-from gradatim.compiler.array_loops import array_step, reduction_step
 from gradatim.compiler.calls import Step
-from gradatim.compiler.expressions import IDENTITY, PRODUCT, Expression, Source
 from gradatim.compiler.instructions import COMBINERS, LOOKUPS, VIEWS
+from gradatim.compiler.kernels import gathering
+from gradatim.compiler.kernels.array_loops import array_step, reduction_step
+from gradatim.compiler.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
 from gradatim.compiler.layout import Buffer, Place, dense_strides
 from gradatim.compiler.partition import sizes_by_label, source_of
 from gradatim.compiler.stages import Fused, schedule

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradatim.compiler import machine
 from gradatim.compiler.builder import Builder, Value
 from gradatim.compiler.calls import Kernel
 from gradatim.compiler.layout import CACHE_LINE, round_up
+from gradatim.compiler.runtime import machine
+from gradatim.compiler.runtime.threads import get_num_threads
 from gradatim.compiler.target import host
-from gradatim.compiler.threads import get_num_threads
 from gradatim.ir import Array
 
 #: Saved curvature has the layout that these give.

@@ -9,15 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler import (
-    vector_angles,
-    vector_exponentials,
-    vector_math,
-    vector_powers,
-    vector_steps,
-)
 from gradatim.compiler.builder import Value, element_type
-from gradatim.compiler.special_math import SPECIAL_FUNCTIONS
+from gradatim.compiler.maths import angles, exponentials, powers, steps, vector_math
+from gradatim.compiler.maths.special import SPECIAL_FUNCTIONS
 from gradatim.ir import Array, DType, Node, Op, Type
 
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
@@ -89,7 +83,7 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.mul: Instruction(operator.mul),
     p.neg: Instruction(operator.neg),
     p.abs_: Instruction(abs),
-    p.sign: Instruction(vector_steps.sign),
+    p.sign: Instruction(steps.sign),
     p.div: Instruction(operator.truediv, costly=True),
     p.where: Instruction(Value.select),
     p.convert: Instruction(_convert),
@@ -104,8 +98,8 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.bitwise_or: Instruction(operator.or_),
     p.bitwise_xor: Instruction(operator.xor),
     p.bitwise_invert: Instruction(operator.invert),
-    p.bitwise_left_shift: Instruction(vector_steps.left_shift),
-    p.bitwise_right_shift: Instruction(vector_steps.right_shift),
+    p.bitwise_left_shift: Instruction(steps.left_shift),
+    p.bitwise_right_shift: Instruction(steps.right_shift),
     p.isnan: Instruction(lambda x: x.compare("uno", x)),
     p.isinf: Instruction(lambda x: abs(x).compare("oeq", math.inf)),
     p.isfinite: Instruction(lambda x: abs(x) < math.inf),
@@ -114,46 +108,46 @@ INSTRUCTIONS: dict[Op, Instruction] = {
     p.ceil: _intrinsic("ceil"),
     p.trunc: _intrinsic("trunc"),
     p.round_: _intrinsic("rint"),
-    p.at_least: Instruction(vector_steps.maximum),
-    p.at_most: Instruction(vector_steps.minimum),
-    p.maximum: Instruction(vector_steps.maximum),
-    p.minimum: Instruction(vector_steps.minimum),
-    p.nextafter: Instruction(vector_steps.nextafter),
-    p.fmod: Instruction(vector_steps.fmod, costly=True),
-    p.remainder: Instruction(vector_steps.remainder, costly=True),
-    p.floor_divide: Instruction(vector_steps.floor_divide, costly=True),
+    p.at_least: Instruction(steps.maximum),
+    p.at_most: Instruction(steps.minimum),
+    p.maximum: Instruction(steps.maximum),
+    p.minimum: Instruction(steps.minimum),
+    p.nextafter: Instruction(steps.nextafter),
+    p.fmod: Instruction(steps.fmod, costly=True),
+    p.remainder: Instruction(steps.remainder, costly=True),
+    p.floor_divide: Instruction(steps.floor_divide, costly=True),
     p.root: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
     p.sqrt: Instruction(lambda x: x.intrinsic("sqrt"), costly=True),
-    p.pow_: Instruction(vector_powers.power, costly=True, kinds="f"),
+    p.pow_: Instruction(powers.power, costly=True, kinds="f"),
     p.exp: Instruction(vector_math.exp, costly=True),
     p.log: Instruction(vector_math.log, costly=True),
     p.sin: Instruction(vector_math.sin, costly=True),
     p.cos: Instruction(vector_math.cos, costly=True),
     p.tanh: Instruction(vector_math.tanh, costly=True),
     p.sech2: Instruction(vector_math.sech2, costly=True),
-    p.power_of_two: Instruction(vector_exponentials.exp2, costly=True),
-    p.exp2: Instruction(vector_exponentials.exp2, costly=True),
-    p.expm1: Instruction(vector_exponentials.expm1, costly=True),
-    p.log1p: Instruction(vector_exponentials.log1p, costly=True),
-    p.sinh: Instruction(vector_exponentials.sinh, costly=True),
-    p.cosh: Instruction(vector_exponentials.cosh, costly=True),
-    p.asinh: Instruction(vector_exponentials.asinh, costly=True),
-    p.acosh: Instruction(vector_exponentials.acosh, costly=True),
-    p.atanh: Instruction(vector_exponentials.atanh, costly=True),
-    p.cbrt: Instruction(vector_exponentials.cbrt, costly=True),
-    p.logistic: Instruction(vector_exponentials.logistic, costly=True),
-    p.logistic_slope: Instruction(vector_exponentials.logistic_slope, costly=True),
-    p.tanh_half: Instruction(vector_exponentials.tanh_half, costly=True),
-    p.softplus: Instruction(vector_exponentials.softplus, costly=True),
-    p.logaddexp: Instruction(vector_exponentials.logaddexp, costly=True),
-    p.log2: Instruction(vector_powers.log2, costly=True),
-    p.log10: Instruction(vector_powers.log10, costly=True),
-    p.tan: Instruction(vector_angles.tan, costly=True),
-    p.asin: Instruction(vector_angles.asin, costly=True),
-    p.acos: Instruction(vector_angles.acos, costly=True),
-    p.atan: Instruction(vector_angles.atan, costly=True),
-    p.atan2: Instruction(vector_angles.atan2, costly=True),
-    p.hypot: Instruction(vector_angles.hypot, costly=True),
+    p.power_of_two: Instruction(exponentials.exp2, costly=True),
+    p.exp2: Instruction(exponentials.exp2, costly=True),
+    p.expm1: Instruction(exponentials.expm1, costly=True),
+    p.log1p: Instruction(exponentials.log1p, costly=True),
+    p.sinh: Instruction(exponentials.sinh, costly=True),
+    p.cosh: Instruction(exponentials.cosh, costly=True),
+    p.asinh: Instruction(exponentials.asinh, costly=True),
+    p.acosh: Instruction(exponentials.acosh, costly=True),
+    p.atanh: Instruction(exponentials.atanh, costly=True),
+    p.cbrt: Instruction(exponentials.cbrt, costly=True),
+    p.logistic: Instruction(exponentials.logistic, costly=True),
+    p.logistic_slope: Instruction(exponentials.logistic_slope, costly=True),
+    p.tanh_half: Instruction(exponentials.tanh_half, costly=True),
+    p.softplus: Instruction(exponentials.softplus, costly=True),
+    p.logaddexp: Instruction(exponentials.logaddexp, costly=True),
+    p.log2: Instruction(powers.log2, costly=True),
+    p.log10: Instruction(powers.log10, costly=True),
+    p.tan: Instruction(angles.tan, costly=True),
+    p.asin: Instruction(angles.asin, costly=True),
+    p.acos: Instruction(angles.acos, costly=True),
+    p.atan: Instruction(angles.atan, costly=True),
+    p.atan2: Instruction(angles.atan2, costly=True),
+    p.hypot: Instruction(angles.hypot, costly=True),
     p.one_minus_square: as_spelled(p.one_minus_square, costly=False),
     p.over_hypot: as_spelled(p.over_hypot),
     p.over_squares: as_spelled(p.over_squares),
@@ -186,7 +180,7 @@ COMBINERS: dict[Op, Combiner] = {
 
 #: Primitives that are only addressing.
 VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)
-#: Primitives that have the kernel of `gathering.py`.
+#: Primitives that have the kernel of `kernels/gathering.py`.
 LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
 # A native sort compares every pair.
 _LONGEST_SORTED = 64

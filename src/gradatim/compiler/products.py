@@ -11,8 +11,7 @@ from typing import NamedTuple
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
-from gradatim.compiler.matmul import (
+from gradatim.compiler.kernels.matmul import (
     Blocks,
     FeaturesToLanes,
     Pack,
@@ -21,7 +20,8 @@ from gradatim.compiler.matmul import (
     WideRowProduct,
     even_blocks,
 )
-from gradatim.compiler.tile_loops import RUN
+from gradatim.compiler.kernels.tile_loops import RUN
+from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
 
 _TALLEST_BLOCK = 6
 _PACKED_PER_CHUNK = 32768

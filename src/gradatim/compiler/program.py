@@ -8,14 +8,14 @@ from operator import attrgetter
 
 import numpy as np
 
-from gradatim.compiler import machine
 from gradatim.compiler.arrays import ARENA
 from gradatim.compiler.calls import Call
 from gradatim.compiler.indices import IndexChecks
 from gradatim.compiler.layout import CACHE_LINE, Place, allocate, round_up
 from gradatim.compiler.lowering import lower
+from gradatim.compiler.runtime import machine
+from gradatim.compiler.runtime.threads import get_num_threads, pool
 from gradatim.compiler.target import Target, host
-from gradatim.compiler.threads import get_num_threads, pool
 from gradatim.ir import Array, Graph
 
 _PAGE = 4096

@@ -8,11 +8,20 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
 from gradatim import primitives as p
-from gradatim.compiler import gathering
 from gradatim.compiler.arrays import Arrays, pieces, views_of
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.expressions import IDENTITY, PRODUCT, Expression, Source, bits_of, lanes_for
 from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS
+from gradatim.compiler.kernels import gathering
+from gradatim.compiler.kernels.expressions import (
+    IDENTITY,
+    PRODUCT,
+    Expression,
+    Source,
+    bits_of,
+    lanes_for,
+)
+from gradatim.compiler.kernels.tile_loops import RUN, tile_loop
+from gradatim.compiler.kernels.transfer import transfer
 from gradatim.compiler.layout import (
     CACHE_LINE,
     Buffer,
@@ -26,8 +35,6 @@ from gradatim.compiler.partition import Partition, sizes_by_label, source_of
 from gradatim.compiler.products import Operand, Products, starts
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.sums import ClearPadding, RowSums
-from gradatim.compiler.tile_loops import RUN, tile_loop
-from gradatim.compiler.transfer import transfer
 from gradatim.ir import Array, Node, Shape, Type, array_type
 
 _MOST_CHUNKS = 64

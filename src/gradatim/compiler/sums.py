@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.array_loops import array_loop, reduction_step
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.builder import Builder, element_type
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.expressions import IDENTITY, lanes_for
 from gradatim.compiler.instructions import COMBINERS, GATHER, INSTRUCTIONS, Combiner
+from gradatim.compiler.kernels.array_loops import array_loop, reduction_step
+from gradatim.compiler.kernels.expressions import IDENTITY, lanes_for
+from gradatim.compiler.kernels.shuffles import folded
 from gradatim.compiler.layout import Buffer, Place, dense_strides
 from gradatim.compiler.partition import Partition
-from gradatim.compiler.shuffles import folded
 from gradatim.ir import DType, Node, Op
 
 # From this width a matrix of sums holds scalars, not vectors: sooner if the cache is short of room.

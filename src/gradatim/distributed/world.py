@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.compiler import threads
+from gradatim.compiler.runtime import threads
 from gradatim.ir import Array
 
 #: How MPICH and Intel MPI, Open MPI, MVAPICH and Slurm tell a process the size of its job.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.compiler.builder import Value
-from gradatim.compiler.scipy_calls import each_lane
-from gradatim.compiler.vector_exponentials import log1p
-from gradatim.compiler.vector_math import bounded, exp, hyperbolic_parts, log, polynomial, sin
+from gradatim.compiler.maths.exponentials import log1p
+from gradatim.compiler.maths.scipy_calls import each_lane
+from gradatim.compiler.maths.vector_math import bounded, exp, hyperbolic_parts, log, polynomial, sin
 from gradatim.ir import Op
 from gradatim.primitives import closed_forms
 

@@ -3,7 +3,7 @@
 import math
 
 from gradatim.compiler.builder import Value
-from gradatim.compiler.vector_math import (
+from gradatim.compiler.maths.vector_math import (
     FORMATS,
     bounded,
     exp,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gradatim.compiler.builder import Value
-from gradatim.compiler.vector_math import (
+from gradatim.compiler.maths.vector_math import (
     FORMATS,
     bounded,
     exp,

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from gradatim.compiler.array_loops import array_loop
 from gradatim.compiler.builder import Builder, element_type
 from gradatim.compiler.calls import Call
-from gradatim.compiler.expressions import IDENTITY
+from gradatim.compiler.kernels.array_loops import array_loop
+from gradatim.compiler.kernels.expressions import IDENTITY
+from gradatim.compiler.kernels.shuffles import transposed
 from gradatim.compiler.layout import Place, collapse, without
-from gradatim.compiler.shuffles import transposed
 from gradatim.ir import DType, Shape
 
 _SMALL_SIDE = 4

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from gradatim.compiler.builder import Builder, Value, element_type
 from gradatim.compiler.calls import Call
-from gradatim.compiler.expressions import (
+from gradatim.compiler.instructions import INSTRUCTIONS
+from gradatim.compiler.kernels.expressions import (
     Expression,
     Source,
     bits_of,
     lanes_for,
     offset_of,
 )
-from gradatim.compiler.instructions import INSTRUCTIONS
 from gradatim.compiler.layout import Buffer, Place, collapse
 from gradatim.ir import Array, DType, Shape
 

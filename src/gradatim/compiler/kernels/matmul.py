@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradatim.compiler.builder import Builder, element_type
-from gradatim.compiler.shuffles import transposed
+from gradatim.compiler.kernels.shuffles import transposed
 from gradatim.ir import DType
 
 

@@ -3,7 +3,7 @@
 import math
 
 from gradatim.compiler.builder import Value
-from gradatim.compiler.vector_math import FORMATS, cos, polynomial, sin
+from gradatim.compiler.maths.vector_math import FORMATS, cos, polynomial, sin
 
 # fmt: off
 #: (atan(t) / t - 1) / t², in t², for |t| ≤ tan(π / 8).

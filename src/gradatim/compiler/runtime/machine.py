@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gradatim.compiler import disk_cache
 from gradatim.compiler.builder import Builder
 from gradatim.compiler.calls import Kernel
+from gradatim.compiler.runtime import disk_cache
 from gradatim.compiler.target import Target
 
 _RECENT_MODULES = 64

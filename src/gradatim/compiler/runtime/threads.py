@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.compiler.machine import Source, modules_for
+from gradatim.compiler.runtime.machine import Source, modules_for
 from gradatim.compiler.target import host
 
 _MOST_THREADS = 256

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from gradatim.compiler.builder import Builder, Value, element_type
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.expressions import (
+from gradatim.compiler.instructions import COMBINERS, INSTRUCTIONS
+from gradatim.compiler.kernels.expressions import (
     IDENTITY,
     Expression,
     Source,
@@ -19,7 +20,6 @@ from gradatim.compiler.expressions import (
     lanes_for,
     offset_of,
 )
-from gradatim.compiler.instructions import COMBINERS, INSTRUCTIONS
 from gradatim.compiler.layout import Place, collapse
 from gradatim.ir import Array, DType, Shape
 

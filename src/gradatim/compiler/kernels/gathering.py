@@ -16,8 +16,8 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.builder import Builder, Value, element_type
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.expressions import lanes_for
 from gradatim.compiler.instructions import INSTRUCTIONS
+from gradatim.compiler.kernels.expressions import lanes_for
 from gradatim.compiler.layout import Place, collapse, without
 from gradatim.ir import Array, DType, Node, Op, Shape, constant
 

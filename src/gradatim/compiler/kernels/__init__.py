@@ -1,0 +1,1 @@
+"""Hashable descriptions of loops, each of which writes its own LLVM text."""

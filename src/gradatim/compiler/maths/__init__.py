@@ -1,0 +1,1 @@
+"""Elementary and special functions, written for vectors of any length."""
