@@ -6,6 +6,7 @@ import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
 import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
+from gradatim.core import foreign as _foreign
 from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
 from gradatim.core.conversion import detach as detach, to_tensor as to_tensor
 from gradatim.core.dispatch import detect_anomaly as detect_anomaly
@@ -101,7 +102,7 @@ else:
         if name in _SUBPACKAGES:
             return _importlib.import_module(f"gradatim.{name}")
         if name not in _HOMES:
-            raise AttributeError(f"module 'gradatim' has no attribute {name!r}")
+            raise _foreign.absent("module 'gradatim'", name, _foreign.FUNCTIONS)
         value = globals()[name] = getattr(
             _importlib.import_module(f"gradatim.{_HOMES[name]}"), name
         )

@@ -47,6 +47,8 @@ _default_float = float64
 
 def as_dtype(dtype: Any) -> DType:
     """Return the supported dtype that `dtype` names, in this machine's byte order."""
+    if isinstance(dtype, int):
+        raise TypeError(f"Expected a dtype, got {dtype}. Give the sizes of a shape as one tuple.")
     found = SUPPORTED.get(np.dtype(dtype).newbyteorder("="))
     if found is None:
         raise TypeError(

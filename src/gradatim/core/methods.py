@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from gradatim.core.foreign import TENSOR_MEMBERS, check_keywords, lacks
 from gradatim.ir.sizes import Size
 
 if TYPE_CHECKING:
@@ -55,8 +56,8 @@ def _method(name: str) -> Callable[..., Tensor]:
     functions = vars(table)
 
     def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        if "dim" in kwargs:
-            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
+        if kwargs:
+            check_keywords(name, kwargs)
         result: Tensor = functions[name](self, *args, **kwargs)
         return result
 
@@ -64,6 +65,7 @@ def _method(name: str) -> Callable[..., Tensor]:
     return method
 
 
+@lacks(TENSOR_MEMBERS)
 class Methods:
     """A base of `Tensor`."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -13,6 +14,7 @@ from gradatim.core import dtypes
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import Specialization, apply, apply_to_one, remember
+from gradatim.core.foreign import check_keywords
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor, TracedFloat, wrap
 from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
@@ -162,8 +164,8 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     entries: dict[Hashable, _Entry] = {}
 
     def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> _Entry:
-        if "dim" in kwargs and "dim" not in body.__code__.co_varnames:
-            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
+        if kwargs and not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
+            check_keywords(name, kwargs, inspect.signature(body).parameters)
         pack = None
 
         def flat(*inputs: Tensor) -> Sequence[Tensor]:

@@ -175,6 +175,11 @@ class Tensor(Methods, Exits):
             assert step is not None
             step.noted().frozen = not required
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
     @property
     def stop_gradient(self) -> bool:
         """The opposite of `requires_grad`. Setting it cuts the graph at this tensor."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.core.context import no_grad, recorder
+from gradatim.core.foreign import refuses_functions
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, table, wrap
 from gradatim.eager.engine import Pass
@@ -17,6 +18,10 @@ Tensors = Tensor | Sequence[Tensor]
 _NO_HISTORY = (
     "They have no history: compute them outside no_grad, and any gradient among them with "
     "create_graph=True. "
+)
+_A_PART = (
+    "A slice or a reshape is a new tensor: differentiate for the one that it was taken from, and "
+    "take the same part of the gradient. "
 )
 
 
@@ -69,6 +74,7 @@ def _seed(output: Tensor, given: Any, what: str) -> Tensor:
     return wrap(np.ones(output.shape, output.dtype), output._type)
 
 
+@refuses_functions
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -116,9 +122,10 @@ def grad(
         current.asked.update(targets)
     for index, step in enumerate(targets):
         if step not in walk.targets and not allow_unused:
+            cause = _NO_HISTORY if not plan.roots() else _A_PART if xs[index]._view else ""
             raise ValueError(
                 f"grad: inputs[{index}] ({step.type}) is not used to compute the outputs. "
-                f"{'' if plan.roots() else _NO_HISTORY}Pass allow_unused=True to get None for it."
+                f"{cause}Pass allow_unused=True to get None for it."
             )
     gradients = plan.run(walk)
     return [gradients.get(step) for step in targets]

@@ -1,5 +1,8 @@
 """Networks."""
 
+import typing as _typing
+
+from gradatim.core.foreign import absent as _absent
 from gradatim.nn import functional, init
 from gradatim.nn.convolution import Conv1d, Conv2d
 from gradatim.nn.layers import MLP, Embedding, FourierFeatures, Linear
@@ -56,3 +59,15 @@ __all__ = [
     "functional",
     "init",
 ]
+
+_REMEDIES = {
+    "BatchNorm1d BatchNorm2d": "Use gd.nn.BatchNorm.",
+    "CrossEntropyLoss L1Loss MSELoss": "The losses are functions, in gd.nn.functional.",
+    "Layer": "Use gd.nn.Module.",
+    "LayerList ModuleDict ModuleList ParameterList": "Use a plain list or dict.",
+}
+
+if not _typing.TYPE_CHECKING:  # Type checkers would accept any name.
+
+    def __getattr__(name: str) -> object:
+        raise _absent("module 'gradatim.nn'", name, _REMEDIES)

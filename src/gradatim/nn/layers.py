@@ -75,6 +75,11 @@ class MLP(Module):
             raise ValueError(
                 f"MLP: expected the sizes of the input and the output at least, got {sizes}."
             )
+        if isinstance(activation, type) or not callable(activation):
+            raise TypeError(
+                f"MLP: the activation must be a function such as gd.tanh, or a module such as "
+                f"nn.GELU(), got {activation!r}."
+            )
         self.layers = [Linear(a, b, dtype=dtype) for a, b in itertools.pairwise(sizes)]
         self.activation = activation
 

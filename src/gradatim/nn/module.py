@@ -9,6 +9,7 @@ import numpy as np
 
 from gradatim.core.context import eagerly, no_grad, recorder
 from gradatim.core.conversion import as_tensor, make_leaf, to_tensor
+from gradatim.core.foreign import lacks
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 
@@ -32,6 +33,17 @@ class Parameter(Tensor):
         pass
 
 
+@lacks(
+    {
+        "apply children sublayers": "Loop over modules().",
+        "cpu cuda double float to": (
+            "Give layers dtype=, or call gd.set_default_dtype first. For a device, use "
+            "gd.jit(fn, backend=..., device=...)."
+        ),
+        "requires_grad_": "Set stop_gradient on each of parameters().",
+        "set_state_dict": "Use load_state_dict.",
+    }
+)
 class Module(Stateful):
     """Subclass it, keep parameters and modules in attributes, and define `forward`."""
 

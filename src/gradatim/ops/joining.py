@@ -9,11 +9,12 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
+from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import atleast_1d, atleast_2d, concat, flip, refuses_dim, reshape
+from gradatim.ops.manipulation import atleast_1d, atleast_2d, concat, flip, reshape
 from gradatim.ops.operands import (
     Axes,
     Operand,

@@ -1,14 +1,14 @@
 """Operators that rearrange entries."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.devices import check_device
+from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import Shape
@@ -48,23 +48,6 @@ __all__ = [
     "swapaxes",
     "transpose",
 ]
-
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def refuses_dim(function: Callable[P, R]) -> Callable[P, R]:
-    """Have a function that is no operator itself say, as operators do, that `dim` is `axis`."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if "dim" in kwargs:
-            name = function.__name__
-            raise TypeError(f"{name}: there is no argument dim. It is called axis here.")
-        return function(*args, **kwargs)
-
-    return call
 
 
 @operator

@@ -62,6 +62,11 @@ def mean(x: Tensor, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool =
 def _extreme(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     if x.dtype.kind == "c":
         raise TypeError(f"{name}: {x.dtype} has no order. Take abs or real first.")
+    if isinstance(axis, Tensor | float):
+        raise TypeError(
+            f"{name}: the second argument is an axis, and must be an int. To compare two operands "
+            f"entry by entry, use gd.{name}imum."
+        )
     if count(name, x, axis) == 0:
         raise ValueError(f"{name}: the shape {x.shape} has no entries along axis {axis}.")
     return reduced(name, primitive, x, axis, keepdims)

@@ -18,6 +18,11 @@ def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
     """Return `params` as a list of leaves, each once."""
     if isinstance(params, set | frozenset):
         raise TypeError(f"{name}: a set has no fixed order, which saved state needs. Pass a list.")
+    if not isinstance(params, Iterable):
+        raise TypeError(
+            f"{name}: the first argument is the parameters, got {type(params).__name__}. Pass "
+            "module.parameters()."
+        )
     items = [params] if isinstance(params, Tensor) else list(params)
     if not items:
         raise ValueError(f"{name}: there are no parameters. Pass module.parameters().")

@@ -87,7 +87,9 @@ class Optimizer(Stateful):
         self.clip_norm, self.clip_value = clip_norm, clip_value
         with eagerly():
             self._steps = zeros((), "float64")
-        items: Any = params if isinstance(params, Tensor | set | frozenset) else list(params)
+        items: Any = params
+        if isinstance(params, Iterable) and not isinstance(params, Tensor | set | frozenset):
+            items = list(params)
         grouped = isinstance(items, list) and items and isinstance(items[0], Mapping)
         for group in items if grouped else [{"params": items}]:
             self.add_param_group(group)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gradatim.core.context import recorder
+from gradatim.core.foreign import lacks
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.optim import saved
@@ -90,6 +91,13 @@ class _Descent:
         return -product
 
 
+@lacks(
+    {
+        "clear_grad minimize step zero_grad": (
+            "Use run(loss_fn, max_iter=...), with a function that only returns the loss."
+        )
+    }
+)
 class QuasiNewton:
     """Searches along the direction that an estimate of the curvature gives, and improves that."""
 
