@@ -14,6 +14,7 @@ MISTAKES = {
     "gd.nn.ModuleList()": (AttributeError, "plain list"),
     "x.view(-1)": (AttributeError, "x.reshape"),
     "net.layers[0].weight.data": (AttributeError, "'Parameter' object .* x.copy_"),
+    "setattr(x, 'data', x)": (AttributeError, "x.copy_"),
     "net.double()": (AttributeError, "set_default_dtype"),
     "gd.optim.LBFGS(net.parameters()).step()": (AttributeError, r"run\(loss_fn"),
     "x.sum(1, keepdim=True)": (TypeError, "called keepdims"),

@@ -76,19 +76,27 @@ class _Absent:
 
     def __get__(self, instance: Any, owner: type) -> Any:
         # A mixin later among the bases may have the name.
-        later: Any = super(self._home, owner if instance is None else instance)  # type: ignore[arg-type]
+        later: Any = super(self._home, owner if instance is None else instance)
         if hasattr(later, self._name):
             return getattr(later, self._name)
         raise absent(f"{owner.__name__!r} object", self._name, {self._name: self._remedy})
+
+
+class _AbsentSlot(_Absent):
+    """The same, for a class whose instances take no new attributes."""
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        self.__get__(instance, type(instance))
 
 
 def lacks(remedies: Mapping[str, str]) -> Callable[[C], C]:
     """Have a class give these remedies for names that it doesn't have. Subclasses may use them."""
 
     def decorate(cls: C) -> C:
+        kind = _Absent if cls.__dictoffset__ else _AbsentSlot
         for name, remedy in _by_name(remedies).items():
             assert not hasattr(cls, name), name
-            setattr(cls, name, _Absent(cls, name, remedy))
+            setattr(cls, name, kind(cls, name, remedy))
         return cls
 
     return decorate
