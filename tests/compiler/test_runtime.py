@@ -79,14 +79,23 @@ def test_no_access_leaves_its_array(function, rows, inputs, width, dtype, rng, m
             np.testing.assert_allclose(got, expected.numpy(), atol=1e3 * np.finfo(dtype).eps)
 
 
-def test_what_the_scratch_held_before_never_shows(rng):
-    args = rng.normal(size=(37, 5)), rng.normal(size=(5, 7)), np.array([4, 0])
-    compiled = gd.jit(everything)
+def narrow_sums(x, w, columns):
+    h = gd.tanh(x @ w)
+    counts = (h > 0).astype("int32")
+    return gd.sum(counts, axis=0, dtype="int32"), gd.any(h > 2, axis=0), gd.all(h < 2, axis=0)
+
+
+@pytest.mark.parametrize("rows", [7, 32, 37, 100])
+@pytest.mark.parametrize("function", [everything, narrow_sums])
+def test_what_the_scratch_held_before_never_shows(function, rows, rng):
+    args = rng.normal(size=(rows, 5)), rng.normal(size=(5, 7)), np.array([4, 0])
+    compiled = gd.jit(function)
     want = compiled(*args)
-    for space in program._idle:
-        space.memory[...] = 255
-    for got, expected in zip(compiled(*args), want, strict=True):
-        np.testing.assert_array_equal(got.numpy(), expected.numpy())
+    for byte in (0, 255):
+        for space in program._idle:
+            space.memory[...] = byte
+        for got, expected in zip(compiled(*args), want, strict=True):
+            np.testing.assert_array_equal(got.numpy(), expected.numpy())
 
 
 def test_dropped_functions_give_their_machine_code_back(monkeypatch):

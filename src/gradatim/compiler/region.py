@@ -61,7 +61,7 @@ class Region:
         self._work = sum(math.prod(sizes_by_label(node).values()) for node in self._nodes)
         self._tile, lanes = self._choose_tile()
         # Few rows fill half of each tile, so that two threads can share them.
-        halved = self._rows <= self._tile and self._tile >= 2 * RUN * lanes
+        halved = self._rows <= self._tile and self._tile >= 2 * self._longest_run(lanes)
         self._filled = self._tile // 2 if halved else self._tile
         self._sums = RowSums(partition, arrays, nodes, self._tile)
         self._places: dict[Node, Place] = {}
@@ -91,6 +91,11 @@ class Region:
         while 8 <= vectors < 64 and vectors * everything <= _SMALL_TILE_VECTORS:
             vectors *= 2
         return vectors * lanes, lanes
+
+    def _longest_run(self, lanes: int) -> int:
+        """Return the most rows that a sum reads at a time. Integers and flags may be narrow."""
+        summed = [node.dtype for node in self._nodes if self._label(node) < 0]
+        return RUN * max([lanes, *[lanes_for([d], self._target.vector_bytes) for d in summed]])
 
     def lower(self) -> str:
         """Add the region's steps to the program, and return a line about it."""
