@@ -5,6 +5,7 @@ import types as _types
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
+import gradatim.launcher as _launcher  # noqa: F401 (makes a rank's failure end its job)
 import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
 from gradatim.core import foreign as _foreign
 from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad

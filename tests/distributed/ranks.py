@@ -18,7 +18,7 @@ def loss(net, points):
     return gd.mean((gd.calculus.laplacian(u, x) + u - x[:, 0]) ** 2)
 
 
-def train(case, points, exchanges=()):
+def train(case, points, exchanges=(), backend="native"):
     """Return the loss and the parameters, the number of steps, and that of exchanges."""
     gd.seed(distributed.rank())
     net, unused = gd.nn.MLP([2, 5, 1]), gd.nn.Parameter(1.0)
@@ -42,7 +42,7 @@ def train(case, points, exchanges=()):
         result = optimizer.run(loss, net, points, max_iter=6)
         last, steps = result.loss, result.evaluations
     else:
-        step, steps = step if case == "eager" else gd.jit(step), 4
+        step, steps = step if case == "eager" else gd.jit(step, backend), 4
         last = [float(step(points)) for _ in range(steps)][-1]
     return np.append(gd.tree.ravel(params)[0].numpy(), last), steps, len(exchanges) - before
 
@@ -88,6 +88,11 @@ def apart(rank):
     return [a.item(), b.item()]
 
 
+def on_engine(backend):
+    points = np.split(POINTS, [16])[distributed.rank()]
+    gd.save(train("compiled", points, backend=backend)[0], f"{distributed.rank()}.safetensors")
+
+
 def everything():
     rank, exchanges, reduce = distributed.rank(), [], World.all_reduce
     World.all_reduce = lambda *args: exchanges.append(None) or reduce(*args)
@@ -97,8 +102,6 @@ def everything():
 
 
 def fail(how):
-    if how == "before joining" and sys.argv[3] == "second":
-        raise ValueError("The data is missing.")
     if distributed.rank() == 1:
         if how == "exit":
             sys.exit(0)
@@ -107,4 +110,4 @@ def fail(how):
 
 
 if __name__ == "__main__":
-    everything() if sys.argv[1] == "everything" else fail(sys.argv[2])
+    globals()[sys.argv[1]](*sys.argv[2:])

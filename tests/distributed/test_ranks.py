@@ -73,13 +73,25 @@ def test_ranks_on_one_host_share_its_cores(results):
     assert [result["threads"] for result in results] == [max(1, cores // 3)] * 3
 
 
-@pytest.mark.parametrize(
-    ("how", "message"),
-    [("raise", "data is missing"), ("before joining", "data is missing"), ("exit", "has exited")],
-)
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_a_step_on_another_engine_gives_one_processs_result(backend, tmp_path):
+    done = launch(tmp_path, *[[SCRIPT, "on_engine", backend]] * 2)
+    assert done.returncode == 0, done.stderr
+    alone, _, _ = RANKS["train"]("compiled", RANKS["POINTS"])
+    for rank in range(2):
+        np.testing.assert_allclose(gd.load(tmp_path / f"{rank}.safetensors"), alone, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("how", "message"), [("raise", "data is missing"), ("exit", "has exited")])
 def test_a_failure_on_one_rank_ends_the_job(how, message, tmp_path):
-    done = launch(tmp_path, *[[SCRIPT, "fail", how, which] for which in ("first", "second")])
+    done = launch(tmp_path, *[[SCRIPT, "fail", how]] * 2)
     assert done.returncode != 0 and message in done.stderr
+
+
+def test_a_failure_before_a_rank_first_uses_the_package_ends_the_job(tmp_path):
+    lines = "gd.distributed.rank()", "open('missing data')"
+    done = launch(tmp_path, *[["-c", f"import gradatim as gd; {line}"] for line in lines])
+    assert done.returncode != 0 and "missing data" in done.stderr
 
 
 def test_without_mpi4py_one_rank_runs_and_several_name_the_install_command(tmp_path):

@@ -5,60 +5,19 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-import signal
 import sys
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradatim.compiler.runtime import threads
 from gradatim.ir import Array
+from gradatim.launcher import Failure, end_the_job_on_failure, launched_size
 
-#: How MPICH and Intel MPI, Open MPI, MVAPICH and Slurm tell a process the size of its job.
-_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _PAUSE_SECONDS = 1e-3
 # After this long, a waiting rank sleeps between looks, and leaves its core to the others.
 _EAGER_SECONDS = 0.05
-
-
-def launched_size() -> int:
-    """Return how many ranks a launcher has started, which is one if there was none."""
-    return next((int(size) for key in _SIZES if (size := os.getenv(key, "")).isdecimal()), 1)
-
-
-class _Failure:
-    """Reports an uncaught exception, and then ends every rank."""
-
-    def __init__(self, report: Callable[..., Any]) -> None:
-        self._report, self._process = report, os.getpid()
-
-    def __call__(self, *exception: Any) -> None:
-        try:
-            self._report(*exception)
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            if os.getpid() == self._process:
-                # The launcher needs a moment to pass the message on.
-                time.sleep(0.1)
-                mpi = sys.modules.get("mpi4py.MPI")
-                if mpi is None or not mpi.Is_initialized():
-                    # The others wait for this rank to join, unless the launcher sees it killed.
-                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                    signal.raise_signal(signal.SIGTERM)
-                elif not mpi.Is_finalized():
-                    mpi.COMM_WORLD.Abort(1)
-
-
-def _end_the_job_on_failure() -> None:
-    if not isinstance(sys.excepthook, _Failure):
-        sys.excepthook = _Failure(sys.excepthook)
-
-
-if launched_size() > 1:
-    _end_the_job_on_failure()
 
 
 class World:
@@ -66,7 +25,7 @@ class World:
 
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._process = mpi, os.getpid()
-        _end_the_job_on_failure()
+        end_the_job_on_failure()
         # A communicator of our own keeps our messages apart from the user's.
         self._all = mpi.COMM_WORLD.Dup()
         self.rank: int = self._all.Get_rank()
@@ -85,8 +44,7 @@ class World:
         host = self._all.Split_type(self._mpi.COMM_TYPE_SHARED)
         sharing = sum(not own.isdisjoint(cores) for cores in host.allgather(own))
         host.Free()
-        if threads._requested is None:
-            threads.set_num_threads(max(1, min(len(own) // sharing, threads.get_num_threads())))
+        threads.share_cores(sharing)
 
     def _is_running(self) -> bool:
         return os.getpid() == self._process and not self._mpi.Is_finalized()
@@ -117,7 +75,7 @@ class World:
                     "Every rank must take the same steps and make the same calls to gd.distributed."
                 )
                 # The exchange can't be withdrawn, so there is no going on from here.
-                _Failure(sys.__excepthook__)(RuntimeError, error, None)
+                Failure(sys.__excepthook__)(RuntimeError, error, None)
             time.sleep(_PAUSE_SECONDS / 10)
 
     def all_reduce(self, array: Array, operation: str = "SUM") -> Array:

@@ -21,6 +21,7 @@ _MOST_THREADS = 256
 _WORKER_WORDS = 16
 
 _requested: int | None = None
+_sharing = 1
 
 
 @functools.cache
@@ -30,7 +31,7 @@ def _usable_cores() -> int:
 
 def get_num_threads() -> int:
     """Return how many threads compiled code may use."""
-    return _requested or min(_usable_cores(), _MOST_THREADS)
+    return _requested or min(_usable_cores() // _sharing or 1, _MOST_THREADS)
 
 
 def set_num_threads(n: int) -> None:
@@ -39,6 +40,12 @@ def set_num_threads(n: int) -> None:
     if not 1 <= operator.index(n) <= _MOST_THREADS:
         raise ValueError(f"set_num_threads: expected from 1 to {_MOST_THREADS} threads, got {n}.")
     _requested = int(n)
+
+
+def share_cores(processes: int) -> None:
+    """Use by default only this process's share of its cores, which `processes` run on in all."""
+    global _sharing
+    _sharing = processes
 
 
 def _immortal(value: Any) -> Any:
