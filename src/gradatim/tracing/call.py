@@ -93,6 +93,7 @@ class TracedCall:
             raise RuntimeError(str(DrawsNumbers(name, "NumPy's or Python's global generator")))
         if draws.from_object() or usage.took_entropy:
             raise DrawsNumbers(name, "a random generator of NumPy's or Python's")
+        usage.rebindings.warn(name, [outsider.tensor for outsider in trace.outsiders])
         self._guards = Guards(usage, [*roots, *trace.holders], trace.settle_arrays())
         trace.forget_arguments()
         # Captured tensors come first, so that a call need only put its arguments after them.

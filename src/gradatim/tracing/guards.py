@@ -17,7 +17,8 @@ import numpy as np
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
-from gradatim.tracing.usage import ENTRIES, Usage, is_users, names_in, owner_of
+from gradatim.tracing.names import ENTRIES, names_in
+from gradatim.tracing.usage import Usage, is_users, owner_of
 
 _MISSING = object()
 _VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool_)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import gc
 import inspect
 import itertools
 import os
 import random
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
@@ -22,18 +20,15 @@ import numpy as np
 from gradatim.core.context import is_library_file
 from gradatim.core.recorder import Stateful
 from gradatim.ir import Array
+from gradatim.tracing.names import DESCRIPTIONS, names_in
+from gradatim.tracing.rebinding import Rebindings
 
 _NOT_THE_USERS = ("gradatim", "numpy", "scipy", "optree", "llvmlite")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
-_DESCRIPTIONS = ("shape", "dtype", "ndim", "size")
 _VIEWING = ("reshape", "transpose", "squeeze", "swapaxes", "view", "ravel")
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 # NumPy seeds a generator that is given no seed through the first of these.
 _ENTROPY = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
-
-#: Stands among the assigned attributes for `container[key] = value`.
-ENTRIES = "[]"
 
 
 def is_users(path: str, module: str) -> bool:
@@ -58,70 +53,6 @@ def owner_of(array: Array) -> Any:
     return array if array.base is None else array.base
 
 
-class Names(NamedTuple):
-    globals: frozenset[str]
-    #: With every string constant, which may be given to `getattr`.
-    attributes: frozenset[str]
-    assigned_globals: frozenset[str]
-    assigned_cells: frozenset[str]
-    assigned_attributes: frozenset[str]
-    #: How many places use each variable, attribute or key for more than its shape or dtype.
-    loads: Counter[str]
-    #: The same for `name[index]`, where the index is a number, a variable's name, or `None` for
-    #: a loop over all the entries or their unpacking.
-    entry_loads: Counter[tuple[str, Any]]
-
-
-@functools.lru_cache(maxsize=1024)
-def names_in(code: CodeType) -> Names:
-    instructions = list(dis.get_instructions(code))
-
-    def names(*opnames: str) -> frozenset[str]:
-        return frozenset(i.argval for i in instructions if i.opname in opnames)
-
-    loads: Counter[str] = Counter()
-    for before, this, after in zip(instructions, instructions[1:], instructions[2:], strict=False):
-        described = after.opname == "LOAD_ATTR" and after.argval in _DESCRIPTIONS
-        measured = before.argval == "len" and after.opname in ("PRECALL", "CALL")
-        key = this.opname == "LOAD_CONST" and isinstance(this.argval, str)
-        if key or this.opname in _LOADS or "LOAD_FAST" in this.opname:
-            # Newer Pythons join two instructions on local variables into one.
-            joined = this.argval if isinstance(this.argval, tuple) else (this.argval,)
-            loads.update(joined[this.opname.startswith("STORE") : len(joined) - described])
-            loads.subtract(joined[-1:] if measured else ())
-    return Names(
-        names("LOAD_GLOBAL", "LOAD_NAME"),
-        names("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-        | {constant for constant in code.co_consts if isinstance(constant, str)},
-        names("STORE_GLOBAL"),
-        names("STORE_DEREF"),
-        names("STORE_ATTR") | ({ENTRIES} if names("STORE_SUBSCR") else set()),
-        loads,
-        _entry_loads(instructions),
-    )
-
-
-def _entry_loads(instructions: list[dis.Instruction]) -> Counter[tuple[str, Any]]:
-    words: list[tuple[str, Any]] = []
-    for i in instructions:
-        if "LOAD" in i.opname:
-            joined = "FAST" in i.opname and isinstance(i.argval, tuple)
-            words += [("load", value) for value in (i.argval if joined else [i.argval])]
-        elif i.opname == "BINARY_SUBSCR" or i.argrepr == "[]":
-            words.append(("index", None))
-        else:
-            words.append(("each" if i.opname in ("GET_ITER", "UNPACK_SEQUENCE") else "", None))
-    counts: Counter[tuple[str, Any]] = Counter()
-    for at, (kind, name) in enumerate(words[:-3]):
-        (second, index), (third, _), (_, then) = words[at + 1 : at + 4]
-        if kind == "load" and isinstance(name, str):
-            if second == "each":
-                counts[name, None] += 1
-            elif (second, third) == ("load", "index") and isinstance(index, int | str):
-                counts[name, index] += then not in _DESCRIPTIONS
-    return counts
-
-
 class Usage:
     """What the user's code did inside `recording`."""
 
@@ -143,6 +74,7 @@ class Usage:
         self.computed: dict[int, Any] = {}
         #: Whether it took random bits from the system, as a generator with no seed does.
         self.took_entropy = False
+        self.rebindings = Rebindings()
         self._foreign: dict[int, CodeType] = {}
 
     @contextmanager
@@ -174,8 +106,12 @@ class Usage:
         if event == "return":
             if _runs_users_code(frame):
                 self._note_users(frame)
+                self.rebindings.leave(frame)
             else:
                 self._note_foreign(frame, arg)
+        elif event == "call":
+            if _runs_users_code(frame):
+                self.rebindings.enter(frame)
         elif event == "c_call" and isinstance(array := getattr(arg, "__self__", None), np.ndarray):
             computes = getattr(arg, "__name__", "") not in _VIEWING
             if computes and _runs_users_code(frame):
@@ -189,7 +125,7 @@ class Usage:
         code = frame.f_code
         if code in _ENTROPY:
             self.took_entropy |= _runs_users_code(frame.f_back)
-        elif code.co_filename.startswith(_NUMPY) and code.co_name not in _DESCRIPTIONS:
+        elif code.co_filename.startswith(_NUMPY) and code.co_name not in DESCRIPTIONS:
             if isinstance(result, np.generic | int | float) and _runs_users_code(frame.f_back):
                 self._note_computed(frame.f_locals.values())
         else:
