@@ -70,10 +70,32 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
         return Cotangent(op.transpose(node, value, index), mask)
     if op.transposes_masks:
         return Cotangent(op.transpose(node, value, index), op.transpose(node, mask, index))
-    summed = op.transpose(node, cotangent.dense(), index)
-    # These only copy entries, and adding up booleans gives where any of the copies counts.
-    copies = op in (p.broadcast, p.gather)
-    return Cotangent(summed, op.transpose(node, mask, index) if copies else None)
+    # The rest add entries up, so what the mask hides is cleared first.
+    if op in (p.broadcast, p.gather):
+        # These only copy entries, and adding up booleans gives where any of the copies counts.
+        return Cotangent(
+            op.transpose(node, cotangent.dense(), index), op.transpose(node, mask, index)
+        )
+    if op is p.contract and 0 in op.labels(node)[1 - index]:
+        # A row that isn't taken may be NaN, which zero times it would add to a weight's gradient.
+        other = Cotangent(node.args[1 - index], _reached(node, mask, 1 - index)).dense()
+        summed = p.contract.transpose_against(node, cotangent.dense(), index, other)
+    else:
+        summed = op.transpose(node, cotangent.dense(), index)
+    return Cotangent(summed, _reached(node, mask, index))
+
+
+def _reached(node: Node, mask: Node, index: int) -> Node:
+    """Return the rows, lines or matrices of argument `index` that go into some entry in `mask`."""
+    labels, shape = p.primitive_of(node).labels(node)[index], node.args[index].shape
+    axes = [label if label is not None and label >= 0 else None for label in labels]
+    kept = [axis for axis in axes if axis is not None]
+    others = [axis for axis in range(node.ndim) if axis not in kept]
+    small = p.unbroadcast(mask)
+    found = p.reduce_sum(small, axes=tuple(others))
+    ordered = p.permute(found, axes=tuple(sorted(kept).index(axis) for axis in kept))
+    sizes = tuple(1 if axis is None else small.shape[axis] for axis in axes)
+    return p.broadcast(p.reshape(ordered, shape=sizes), shape=shape)
 
 
 def pull_back(

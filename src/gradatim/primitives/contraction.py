@@ -125,8 +125,11 @@ class Contract(Bilinear):
         return self(*args, left=left, right=right)
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return self.transpose_against(node, cotangent, index, node.args[1 - index])
+
+    def transpose_against(self, node: Node, cotangent: Node, index: int, other: Node) -> Node:
+        """Return what `transpose` does, with `other` in place of the other argument."""
         sides = node.params["left"], node.params["right"]
-        other = node.args[1 - index]
         return contract_as(cotangent, range(node.ndim), other, sides[1 - index], sides[index])
 
 

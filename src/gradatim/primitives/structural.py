@@ -21,6 +21,7 @@ __all__ = [
     "reduce_sum",
     "reshape",
     "squeezed",
+    "unbroadcast",
     "uniform_value",
 ]
 

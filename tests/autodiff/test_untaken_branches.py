@@ -1,0 +1,72 @@
+"""In reverse mode, NaN in a branch that isn't taken gets past no primitive that mixes entries."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gradatim as gd
+
+GOOD = np.diag([2.0, 3, 4, 5]) + 0.1
+
+ON_MATRICES = {
+    "cholesky": gd.linalg.cholesky,
+    "inv": gd.linalg.inv,
+    "eigvalsh": gd.linalg.eigvalsh,
+    "slogdet": lambda a: gd.linalg.slogdet(a).logabsdet,
+    "svd": lambda a: gd.linalg.svd(a).U,
+    "expm": gd.linalg.expm,
+    "matmul": lambda a: a @ a,
+    "einsum": lambda a: gd.einsum("...ij,...ji->...", a, a),
+    "cumprod": lambda a: gd.cumprod(gd.tile(a, 9), -1),
+    "fft": lambda a: gd.fft.irfft(gd.fft.rfft(a)),
+    "norm": gd.linalg.matrix_norm,
+}
+
+
+def two_orders(loss, x):
+    x = gd.to_tensor(x, stop_gradient=False)
+    (first,) = gd.grad(loss(x), x, create_graph=True)
+    return gd.stack([first, *gd.grad(gd.sum(first * first), x)]).detach()
+
+
+@pytest.mark.parametrize("mode", ["eager", "numpy"], indirect=True)
+@pytest.mark.parametrize("name", ON_MATRICES)
+def test_a_matrix_not_taken_gets_zeros_and_spoils_no_other(mode, name):
+    def squares(x):
+        return ON_MATRICES[name](gd.sqrt(x)) ** 2
+
+    def guarded(x):
+        y, taken = squares(x), x[..., 0, 0] > 0
+        return gd.sum(gd.where(taken[(..., *[None] * (y.ndim - taken.ndim))], y, 0))
+
+    run = mode(lambda x: two_orders(guarded, x))
+    unguarded = two_orders(lambda x: gd.sum(squares(x)), GOOD).numpy()
+    found = run(np.stack([GOOD, -GOOD])).numpy()
+    assert_allclose(found[:, 0], unguarded, rtol=1e-9, atol=1e-12)
+    assert not found[:, 1].any()
+    assert not run(-GOOD).numpy().any()
+
+
+def test_a_row_not_taken_adds_nothing_to_the_gradient_of_a_weight(mode, rng):
+    x, w, v = rng.normal(size=(50, 2)), rng.normal(size=(2, 5)), rng.normal(size=(5, 3))
+
+    def gradients(x, w, v):
+        x, w, v = inputs = [gd.to_tensor(a, stop_gradient=False) for a in (x, w, v)]
+        y = gd.tanh(gd.log(x) @ w) @ v
+        return gd.grad(gd.sum(gd.where(gd.all(x > 0, axis=1, keepdims=True), y, 0)), inputs)
+
+    taken = (x > 0).all(axis=1)
+    hidden = np.tanh(np.log(x[taken]) @ w)
+    back = (1 - hidden**2) * v.sum(axis=1)
+    for_x = np.zeros_like(x)
+    for_x[taken] = back @ w.T / x[taken]
+    expected = for_x, np.log(x[taken]).T @ back, np.outer(hidden.sum(axis=0), np.ones(3))
+    for found, right in zip(mode(gradients)(x, w, v), expected, strict=True):
+        assert_allclose(found.numpy(), right, rtol=1e-9)
+
+
+def test_nan_in_a_matrix_that_is_taken_still_shows(mode):
+    def loss(x):
+        return gd.sum(gd.where(np.eye(4, dtype=bool), gd.linalg.cholesky(x), 0))
+
+    assert np.isnan(mode(lambda x: two_orders(loss, x))(-GOOD).numpy()).all()
