@@ -87,15 +87,21 @@ def share_out(entries):
     return shares
 
 
+#: What each operator is put through, by one of its entries or another.
+DUTIES = [("derivatives", execution) for execution in EXECUTIONS]
+DUTIES += [("vmap", "eager"), ("taylor", "eager")]
+
+
+def duties_of(shares):
+    return {duty for place, count in shares for duty in DUTIES[place % len(DUTIES) :: count]}
+
+
 def sampled_trials(case, shares):
     """Return an entry's share of the trials that take its operator through every mode."""
     rng = references.generator(str(case), "trials")
-    duties = [("derivatives", execution) for execution in EXECUTIONS]
-    duties += [("vmap", "eager"), ("taylor", "eager")]
-    own = {duty for place, count in shares for duty in duties[place % len(duties) :: count]}
-    own = sorted(sorted(own), key=lambda duty: (duty[0], rng.random()))
+    own = sorted(sorted(duties_of(shares)), key=lambda duty: (duty[0], rng.random()))
     if not any(check == "derivatives" for check, _ in own):
-        own.insert(0, duties[0])
+        own.insert(0, DUTIES[0])
     own += [("precise_forward", "eager"), ("precise_reverse", "numpy")]
     trials = []
     for check, execution in own:
