@@ -10,7 +10,7 @@ from gradatim.autodiff.basis import Basis, Direction
 from gradatim.autodiff.taylor import Taylor
 from gradatim.ir import Graph, Node, constant, placeholder, rebuild
 
-# The graph holds no other variable, and this one is gone from the result.
+# The graph holds no other variable, and none is left in the result.
 _TAG = -1
 
 
@@ -34,5 +34,9 @@ def along_a_line(graph: Graph, moving: Sequence[Node], order: int) -> Graph:
         for output in outputs
     ]
     # At time zero the line is at x exactly, whatever 0 * velocity gives.
-    results = rebuild([*outputs, *derivatives], known={line: x for x, line in lines.items()})
+    results = rebuild(
+        [*outputs, *derivatives],
+        lambda node, args: args[0] if node.op is p.variable else None,
+        {line: x for x, line in lines.items()},
+    )
     return Graph((*graph.inputs, *velocities), tuple(results))

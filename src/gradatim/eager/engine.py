@@ -37,6 +37,10 @@ class Pass:
     def roots(self) -> list[Step]:
         return [output._step for output in self.outputs if output._step]
 
+    def sources(self) -> list[Step]:
+        """Return the steps that a gradient with a graph counts as depending on."""
+        return [tensor._step for tensor in (*self.outputs, *self.seeds) if tensor._step]
+
     def walk(self) -> Walk:
         return Walk(self.roots(), self.targets, self.cuts)
 
@@ -64,8 +68,8 @@ def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, 
         release(walk.used)
     if not plan.create_graph:
         return {step: gradient.detach() for step, gradient in gradients.items()}
-    roots = plan.roots()
-    return {step: depending_on(gradient, roots) for step, gradient in gradients.items()}
+    sources = plan.sources()
+    return {step: depending_on(gradient, sources) for step, gradient in gradients.items()}
 
 
 def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
@@ -77,7 +81,7 @@ def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
 
 
 class _DependsOn(Rule):
-    """A gradient counts as depending on all that its outputs do, if only by a symbolic zero."""
+    """A gradient counts as depending on all that its outputs and seeds do, if only by a zero."""
 
     consumable = False
 
@@ -173,7 +177,7 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
         # Eagerly, what a hook computes from a constant is on no tape, so no pass frees it.
         gradient = run_hooks(step, gradients[step] if step in varying else gradients[step].detach())
         gradients[step] = (
-            depending_on(gradient, plan.roots()) if plan.create_graph else gradient.detach()
+            depending_on(gradient, plan.sources()) if plan.create_graph else gradient.detach()
         )
     if not plan.retain_graph:
         release(used)
