@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-full docs lint
+.PHONY: demo test test-full fuzz docs lint
 
 demo: .venv/with-examples
 	$(BIN)/python -m gradatim.examples.burgers --out out
@@ -16,6 +16,14 @@ test: .venv/with-test
 # Each operator with every combination of mode, precision, frozen inputs and shapes.
 test-full: .venv/with-test
 	$(PYTEST) --full
+
+# Random programs and damaged files. It logs to out/, and resumes from there.
+PROGRAMS ?= 100000
+FILES ?= 20000
+fuzz: .venv/with-test
+	$(BIN)/python tests/long_run.py checkpoints --count $(FILES)
+	$(BIN)/python tests/long_run.py saved-programs --count $(FILES)
+	$(BIN)/python tests/long_run.py programs --count $(PROGRAMS)
 
 # The tables in docs/operators.md.
 docs: .venv/with-test

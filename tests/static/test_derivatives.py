@@ -1,9 +1,10 @@
+import dataclasses
 import functools
 
 import numpy as np
 import pytest
 import sympy
-from random_programs import RandomProgram
+from random_programs import generated
 from static_programs import assert_close, assert_every_spelling_gives, names, run, variable
 
 import gradatim as gd
@@ -173,14 +174,13 @@ def test_minimize_passes_through_a_forward_derivative(switch):
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.filterwarnings("ignore:.*pairs every row")
 def test_random_nested_gradients_match_eager_mode(switch, seed):
-    source = RandomProgram(seed)
-    scope = dict(RandomProgram.check.__globals__)
-    exec(str(source), scope)
-    expected = [y.numpy() for y in scope["program"](*source.leaves()) if y is not None]
+    source = dataclasses.replace(generated(seed, "assorted"), dtype="float64")
+    function, arrays = source.function(), source.arrays()
+    expected = [y.numpy() for y in gd.tree.leaves(function(*map(gd.to_tensor, arrays.values())))]
     with gd.static.program_guard(gd.static.Program()) as program:
-        inputs = [variable(name, array.shape) for name, array in source.arrays.items()]
-        results = [y for y in scope["program"](*inputs) if y is not None]
-    assert_every_spelling_gives(program, results, expected, 1e-8, **source.arrays)
+        inputs = [gd.static.data(name, x.shape, x.dtype) for name, x in arrays.items()]
+        results = gd.tree.leaves(function(*inputs))
+    assert_every_spelling_gives(program, results, expected, 1e-8, **arrays)
 
 
 def test_calculus_and_function_transforms_work_in_a_program(program, switch, rng):

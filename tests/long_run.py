@@ -1,0 +1,93 @@
+"""Try many seeds of the random programs, or of the damaged files.
+
+    python tests/long_run.py programs --first 0 --count 100000 --log out/programs.log
+
+Progress and each fault, shrunk, are appended to the log. The seed in hand is kept beside it, in a
+file that ends in `.next`: the same command resumes there, and after a crash it names the cause.
+"""
+
+import argparse
+import faulthandler
+import gc
+import importlib
+import os
+import signal
+import time
+import traceback
+from pathlib import Path
+
+import gradatim as gd
+
+#: Each has a function from a seed to the report of a fault, or `None`.
+_FUZZERS = {
+    "programs": ("random_programs", "report"),
+    "checkpoints": ("damaged_files", "checkpoint_report"),
+    "saved-programs": ("damaged_files", "saved_program_report"),
+}
+_MOST_CPU_SECONDS = 120
+_SEEDS_PER_LINE = 500
+
+
+class _Hang(BaseException):
+    """Not an `Exception`, so that no check takes it for the library's own."""
+
+
+def _interrupt(number, frame):
+    raise _Hang
+
+
+def _tried(report, seed):
+    # The clock of the process, so that a busy machine or a pause is not taken for a hang.
+    signal.setitimer(signal.ITIMER_VIRTUAL, _MOST_CPU_SECONDS)
+    try:
+        return report(seed)
+    except (Exception, _Hang):
+        return traceback.format_exc(limit=-8)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def run(report, seeds, log):
+    """Try those of `seeds` that an earlier run with this log hasn't. Return the count of faults."""
+    mark, faults = log.with_name(f"{log.name}.next"), 0
+    start = max(seeds.start, int(mark.read_text() or 0) if mark.exists() else 0)
+    with log.open("a", buffering=1) as lines, mark.open("w") as marker:
+        lines.write(f"starting at seed {start}\n")
+        for seed in range(start, seeds.stop + 1):
+            marker.seek(0)
+            print(seed, file=marker, flush=True)
+            if seed == seeds.stop or (seed > start and seed % _SEEDS_PER_LINE == 0):
+                spent = time.process_time()
+                lines.write(f"reached seed {seed}: {faults} faults in {spent:.0f} CPU seconds\n")
+            if seed < seeds.stop and (found := _tried(report, seed)):
+                faults += 1
+                lines.write(f"FAULT at seed {seed}: {found}\n")
+    return faults
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("what", choices=_FUZZERS)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--log", type=Path, help="the default is out/WHAT.log")
+    options = parser.parse_args()
+    log = options.log or Path("out", f"{options.what}.log")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    module, name = _FUZZERS[options.what]
+    report = getattr(importlib.import_module(module), name)
+
+    os.environ["GRADATIM_CACHE_DIR"] = ""
+    # Results don't depend on the number of threads.
+    gd.set_num_threads(1)
+    gc.freeze()
+    gc.set_threshold(50_000)
+    faulthandler.enable()
+    signal.signal(signal.SIGVTALRM, _interrupt)
+    faults = run(report, range(options.first, options.first + options.count), log)
+    print(f"{faults} faults. See {log}.")
+    raise SystemExit(faults > 0)
+
+
+if __name__ == "__main__":
+    main()
