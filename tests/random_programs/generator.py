@@ -163,10 +163,13 @@ def generated(seed, kind=None):
     (usual,) = pick.choices(list(KINDS), _SHARES)
     modes = ["eager"] * (builder.dtype != "float64")
     modes += [pick.choice(["numpy"] * 7 + ["from outside"]), pick.choice(STATIC)]
-    modes.append(pick.choice(["native"] * 5 + NATIVE))
+    kind = kind or usual
+    modes.append(
+        pick.choice(NATIVE + (["native, unoptimised"] * 15 if kind == "tiny" else ["native"] * 3))
+    )
     with warnings.catch_warnings(action="ignore"):
         try:
-            results = KINDS[kind or usual](builder)
+            results = KINDS[kind](builder)
         except Broken:
             results = list(builder.values)[-1:]
     texts = "".join(builder.values.values())

@@ -8,6 +8,7 @@ from operator_harness.executions import EXECUTIONS
 
 import gradatim as gd
 from gradatim.compiler import program as native
+from gradatim.compiler.runtime import machine
 from gradatim.compiler.target import host
 
 
@@ -27,6 +28,14 @@ def _tiled(vector_bytes, registers, l2_bytes, program):
     vars(target).update(vector_bytes=vector_bytes, registers=registers)
     with mock.patch.object(native, "host", lambda: target):
         return _executed("native", program)
+
+
+def _hastily(program):
+    """Run natively with LLVM's optimiser off, which generates the code in a quarter of the time."""
+    # A target of its own keeps this code apart from what other programs share.
+    target = host()
+    with mock.patch.dict(machine._CODE_OPTIONS, opt=0):
+        return _tiled(target.vector_bytes, target.registers, target.l2_bytes + 1, program)
 
 
 def _with_any_rows(program):
@@ -63,6 +72,7 @@ MODES = {
     "static gradients, prim off": functools.partial(_executed, "prim off", grad=_static_grad),
     "static, any rows": _with_any_rows,
     "from outside": _from_outside,
+    "native, unoptimised": _hastily,
     "native, as AVX2": functools.partial(_tiled, 32, 16, 2**18),
     "native, as AVX-512": functools.partial(_tiled, 64, 32, 2**13),
     "native, as NEON": functools.partial(_tiled, 16, 32, 2**20),

@@ -13,6 +13,8 @@ CASES = [case for family in families().values() for case in family.CASES if case
 _BY_SOURCE = collections.defaultdict(list)
 for _case in CASES:
     _BY_SOURCE[_case.source].append(_case)
+# Behind a built-in method, so that `gd.jit` doesn't look through the whole table at each trace.
+_cases_of = _BY_SOURCE.get
 
 
 class Draws:
@@ -45,14 +47,14 @@ def leaves_of(result):
 
 
 def _reference(source, *args):
-    cases, shapes = _BY_SOURCE[source], [np.shape(arg) for arg in args]
+    cases, shapes = _cases_of(source), [np.shape(arg) for arg in args]
     fitting = [case for case in cases if [given.shape for given in case.inputs] == shapes]
     return (fitting or cases)[0].on_numpy(*map(np.array, args))
 
 
 def entry(xp, source, index, like):
     """Return an entry of the table as a function to one real result, of the dtype of `like`."""
-    whole = _BY_SOURCE[source][0].on(gd) if xp is gd else functools.partial(_reference, source)
+    whole = _cases_of(source)[0].on(gd) if xp is gd else functools.partial(_reference, source)
 
     def function(*args):
         # Some entries write to their inputs.
