@@ -13,7 +13,7 @@ import pytest
 
 import gradatim as gd
 from gradatim.compiler import program
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.runtime import machine, tables
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's system calls")
 
@@ -70,8 +70,8 @@ def test_no_access_leaves_its_array(function, rows, inputs, width, dtype, rng, m
             return beside_a_guard_page(shape, dtype, at_end)
 
         monkeypatch.setattr(program, "np", types.SimpleNamespace(**vars(np) | {"empty": guarded}))
-        monkeypatch.setattr(program, "_aligned_bytes", guarded)
-        monkeypatch.setattr(program, "_idle", [])
+        monkeypatch.setattr(tables, "aligned_bytes", guarded)
+        monkeypatch.setattr(tables, "_idle", [])
         copies = [guarded(a.shape, a.dtype) for a in args]
         for copy, original in zip(copies, args, strict=True):
             copy[...] = original
@@ -92,7 +92,7 @@ def test_what_the_scratch_held_before_never_shows(function, rows, rng):
     compiled = gd.jit(function)
     want = compiled(*args)
     for byte in (0, 255):
-        for space in program._idle:
+        for space in tables._idle:
             space.memory[...] = byte
         for got, expected in zip(compiled(*args), want, strict=True):
             np.testing.assert_array_equal(got.numpy(), expected.numpy())
@@ -166,5 +166,9 @@ def test_without_executable_memory_it_warns_once_and_runs_on_numpy():
         for f in (gd.jit(gd.tanh), gd.jit(gd.tanh, strict=True), gd.tanh):
             assert np.allclose(f(x).numpy(), np.tanh(0.5))
         assert "NumPy" in gd.jit(gd.sin).explain(x)
+        for method in (gd.optim.LBFGS, gd.optim.SSBroyden):
+            w = gd.nn.Parameter([0.0, 0.0])
+            method([w]).run(lambda: (w[0] - 1) ** 2 + 9 * (w[1] - w[0] ** 2) ** 2)
+            assert np.allclose(w.numpy(), 1)
     """)
     assert done.stderr.count("denies executable memory") == 1

@@ -5,6 +5,11 @@ from gradatim.compiler import curvature as native
 from gradatim.optim.curvature import Dense, History
 
 
+@pytest.fixture(autouse=True, params=["native", "numpy"])
+def _each_engine(request, monkeypatch):
+    monkeypatch.setattr(native, "may_run_generated_code", lambda: request.param == "native")
+
+
 def steps(rng, size, count):
     """Steps on a convex quadratic, each with the change in the gradient, padded."""
     root = rng.normal(size=(size, size))

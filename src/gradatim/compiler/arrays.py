@@ -13,14 +13,11 @@ from gradatim.compiler.instructions import COMBINERS, LOOKUPS, VIEWS
 from gradatim.compiler.kernels import gathering
 from gradatim.compiler.kernels.array_loops import array_step, reduction_step
 from gradatim.compiler.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
-from gradatim.compiler.layout import Buffer, Place, dense_strides
+from gradatim.compiler.layout import ARENA, Buffer, Place, dense_strides
 from gradatim.compiler.partition import sizes_by_label, source_of
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.target import Target
 from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
-
-#: The position, among a call's arrays, of the one that holds all temporaries.
-ARENA = 0
 
 
 def views_of(node: Node) -> list[Node]:

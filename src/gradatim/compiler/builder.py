@@ -265,6 +265,11 @@ class Builder:
         stored = value.cast("zext", "i8") if value.element == "i1" else value
         self.lines.append(f"store {stored}, {pointer}, align 1")
 
+    def prefetch(self, pointer: Value) -> None:
+        """Start reading a line into the cache. The address need not be valid."""
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.lines.append(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+
     def remaining_words(self) -> Value:
         """Return a pointer to the words that haven't been read."""
         return self.args.at(8 * self._words)

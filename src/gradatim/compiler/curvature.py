@@ -1,41 +1,42 @@
-"""The two sweeps over memory that quasi-Newton methods need, as native code.
+"""The two sweeps over memory that quasi-Newton methods need: native, or else on NumPy.
 
 BLAS would take several passes, and leave its threads spinning on the cores that the loss needs.
-The order of every sum is fixed, so the bits don't depend on the threads.
+The order of every native sum is fixed, so the bits don't depend on the threads.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
-from gradatim.compiler.builder import Builder, Value
-from gradatim.compiler.calls import Kernel
-from gradatim.compiler.layout import CACHE_LINE, round_up
-from gradatim.compiler.runtime import machine
-from gradatim.compiler.runtime.threads import get_num_threads
+from gradatim.compiler.calls import Call, Kernel, Step
+from gradatim.compiler.kernels.curvature import (
+    BLOCK,
+    LANES,
+    PRODUCTS,
+    RANK as RANK,
+    STRIP,
+    Project,
+    UpdateAndMultiply,
+)
+from gradatim.compiler.layout import ARENA, CACHE_LINE, Buffer, Place, round_up
+from gradatim.compiler.runtime.permission import may_run_generated_code
+from gradatim.compiler.runtime.tables import Tables
 from gradatim.compiler.target import host
 from gradatim.ir import Array
 
-#: Saved curvature has the layout that these give.
-_LANES, _STRIP, _BLOCK = 8, 4, 32
+_FLOAT, _WORD = np.dtype(np.float64), np.dtype(np.int64)
 _BYTES = 8
-# With so much arithmetic for each line, the processor alone doesn't read far enough ahead.
-_AHEAD = 4096
 # A share of the triangle this large is worth a thread.
 _SHARE, _MOST_SHARES = 2**20, 16
-RANK, PRODUCTS = 3, 2
 
 
 def padded(size: int) -> int:
     """Return the length of the vectors that stand for `size` numbers. The rest are zeros."""
-    return round_up(size, _BLOCK)
+    return round_up(size, BLOCK)
 
 
 def triangle_size(length: int) -> int:
@@ -44,181 +45,101 @@ def triangle_size(length: int) -> int:
     Each strip of four rows is kept up to the end of its 8 × 8 block on the diagonal, in tiles of
     4 × 8, in the order in which `update_and_multiply` visits them.
     """
-    return length * (length + _LANES) // 2
+    return length * (length + LANES) // 2
 
 
-def aligned_zeros(size: int) -> Array:
+def aligned_zeros(*shape: int) -> Array:
+    """Return zeros that start on a cache line, and take no memory until they are written."""
+    size = math.prod(shape)
     raw = np.zeros(size + CACHE_LINE // _BYTES)
-    return raw[-raw.ctypes.data % CACHE_LINE // _BYTES :][:size]
+    return raw[-raw.ctypes.data % CACHE_LINE // _BYTES :][:size].reshape(shape)
+
+
+def _rows(triangle: Array, first: int) -> Array:
+    """Return a view of the 8 rows from `first`, as [strip][row][tile][column]."""
+    block = triangle[triangle_size(first) : triangle_size(first + LANES)]
+    return block.reshape(LANES // STRIP, -1, STRIP, LANES).swapaxes(1, 2)
 
 
 def identity(length: int) -> Array:
     """Return the triangle of the identity matrix."""
-    triangle, rows = aligned_zeros(triangle_size(length)), np.arange(length)
-    block, inside = np.divmod(rows, _LANES)
-    strip, row = np.divmod(inside, _STRIP)
-    tile = block * (block + 1) + strip * (block + 1) + block
-    triangle[(tile * _STRIP + row) * _LANES + inside] = 1
+    triangle, diagonal = aligned_zeros(triangle_size(length)), np.eye(LANES)
+    for first in range(0, length, LANES):
+        _rows(triangle, first)[:, :, -1] = diagonal.reshape(-1, STRIP, LANES)
     return triangle
 
 
-def _vector(f: Builder, pointer: Value) -> Value:
-    return f.load(pointer, "double", _LANES)
-
-
-def _prefetch(f: Builder, pointer: Value) -> None:
-    f.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-    f.lines.append(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
-
-
-def _total(vector: Value) -> Value:
-    while vector.lanes > 1:
-        low, high = vector.halves()
-        vector = low + high
-    return vector
-
-
-@dataclass(frozen=True)
-class _UpdateAndMultiply:
-    def emit(self, f: Builder) -> None:
-        triangle, left, right, operands, results = (f.word("ptr") for _ in range(5))
-        stride, first, extent = (f.word() for _ in range(3))
-        scale = f.word("double").splat(_LANES)
-        zero = f.constant(0.0, "double", _LANES)
-
-        def entry(vectors: Value, index: int, offset: Value) -> Value:
-            return vectors.at(stride * index + offset)
-
-        with f.loop(extent, _STRIP * _BYTES, [triangle]) as strips:
-            rows = [first + strips.index + row * _BYTES for row in range(_STRIP)]
-            factors, by_row = (
-                [
-                    [f.load(entry(vectors, k, row), "double").splat(_LANES) for k in range(count)]
-                    for row in rows
-                ]
-                for vectors, count in ((left, RANK), (operands, PRODUCTS))
-            )
-
-            def tile(start: Value, column: Value, sums: list[Value], mirrored: bool) -> list[Value]:
-                terms = [_vector(f, entry(right, k, column)) for k in range(RANK)]
-                lines = []
-                for row in range(_STRIP):
-                    place = start.at(row * _LANES * _BYTES)
-                    _prefetch(f, place.at(_AHEAD))
-                    line = _vector(f, place) * scale
-                    for factor, term in zip(factors[row], terms, strict=True):
-                        line = factor.intrinsic("fmuladd", term, line)
-                    f.store(line, place)
-                    lines.append(line)
-                following = []
-                for k in range(PRODUCTS):
-                    operand = _vector(f, entry(operands, k, column))
-                    following += [sums[k * _STRIP + i] + x * operand for i, x in enumerate(lines)]
-                    if mirrored:
-                        result = _vector(f, entry(results, k, column))
-                        for line, numbers in zip(lines, by_row, strict=True):
-                            result = result + line * numbers[k]
-                        f.store(result, entry(results, k, column))
-                return [start.at(_STRIP * _LANES * _BYTES), *following]
-
-            diagonal = rows[0] & -(_LANES * _BYTES)
-            carried = [strips.values[0], *[zero] * (_STRIP * PRODUCTS)]
-            with f.when(diagonal.compare("sgt", 0), carried) as carried:
-                with f.loop(diagonal, _LANES * _BYTES, carried) as tiles:
-                    tiles.values = tile(tiles.values[0], tiles.index, tiles.values[1:], True)
-                carried[:] = tiles.values
-            strips.values[0], *sums = tile(carried[0], diagonal, carried[1:], False)
-            # No earlier strip reaches these columns, so there is nothing to add to.
-            for index, vector in enumerate(sums):
-                f.store(_total(vector), entry(results, index // _STRIP, rows[index % _STRIP]))
-
-
-@dataclass(frozen=True)
-class _Project:
-    def emit(self, f: Builder) -> None:
-        vector, pairs, coefficients = (f.word("ptr") for _ in range(3))
-        end, length = f.word(), f.word()
-        parts = range(0, _BLOCK * _BYTES, _LANES * _BYTES)
-        with f.loop(end, _BYTES) as steps:
-            pair, place = pairs.at(steps.index * 2), coefficients.at(steps.index)
-            along, away = f.load(pair, "ptr"), f.load(pair.at(_BYTES), "ptr")
-            zeros = [f.constant(0.0, "double", _LANES)] * len(parts)
-            with f.loop(length, _BLOCK * _BYTES, zeros) as dot:
-                offsets = [dot.index + part for part in parts]
-                dot.values = [
-                    total + _vector(f, along.at(offset)) * _vector(f, vector.at(offset))
-                    for total, offset in zip(dot.values, offsets, strict=True)
-                ]
-            coefficient = _total(functools.reduce(Value.__add__, dot.values))
-            coefficient = coefficient - f.load(place, "double")
-            f.store(coefficient, place)
-            factor = coefficient.splat(_LANES)
-            with f.loop(length, _LANES * _BYTES) as entries:
-                here = vector.at(entries.index)
-                f.store(_vector(f, here) - factor * _vector(f, away.at(entries.index)), here)
+def _check(array: Array, dtype: np.dtype[np.generic], *shape: int) -> None:
+    # Native code trusts its arguments.
+    if array.shape != shape or array.dtype != dtype or not array.flags.c_contiguous:
+        raise TypeError(f"Expected contiguous {dtype}{shape}, got {array.dtype}{array.shape}.")
 
 
 @functools.cache
-def _function(kernel: Kernel) -> tuple[Callable[..., None], machine.Loaded]:
-    loaded = machine.load([kernel], host())[kernel]
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
-    return signature(loaded.address), loaded
+def _tables(kernel: Kernel, arrays: int, shares: int) -> Tables:
+    places = [Place(Buffer(0, ARENA + 1 + index), _FLOAT, 0, ()) for index in range(arrays)]
+    return Tables([Step(shares, 1, shares, [Call(kernel, places)])], host())
 
 
-def _run(kernel: Kernel, *words: int) -> None:
-    _function(kernel)[0]((ctypes.c_int64 * len(words))(*words), None, None, 0, 0)
+def _run(kernel: Kernel, *arrays: Array, shares: int = 1) -> None:
+    _tables(kernel, len(arrays), shares).run(arrays)
 
 
-def address(array: Array, *shape: int) -> int:
-    """Return where the numbers of `array` are. Native code trusts it, so it is checked first."""
-    if array.shape != shape or array.dtype != np.float64 or not array.flags.c_contiguous:
-        raise TypeError(
-            f"Expected contiguous float64{list(shape)}, got {array.dtype}{array.shape}."
-        )
-    start: int = array.ctypes.data
-    return start
+def _shares(length: int) -> Array:
+    """Divide the rows into runs of equal work, as `UpdateAndMultiply` takes them."""
+    count = min(max(triangle_size(length) // _SHARE, 1), _MOST_SHARES)
+    ends = [round_up(int(length * math.sqrt(i / count)), LANES) for i in range(count + 1)]
+    shares = [(first, end - first, triangle_size(first)) for first, end in itertools.pairwise(ends)]
+    return np.array(shares, _WORD) * _BYTES
 
 
 def update_and_multiply(
     triangle: Array, scale: float, weights: Array, vectors: Array, operands: Array
 ) -> Array:
     """Replace the matrix M by scale M + Σ weight v vᵀ, and return its product with each operand."""
-    length = padded(operands.shape[1])
-    count = min(max(triangle.size // _SHARE, 1), _MOST_SHARES)
-    ends = [round_up(int(length * math.sqrt(i / count)), _LANES) for i in range(count + 1)]
+    length, left = padded(operands.shape[1]), weights[:, None] * vectors
+    _check(triangle, _FLOAT, triangle_size(length))
+    if not may_run_generated_code():
+        return _update_and_multiply_on_numpy(triangle, scale, left, vectors, operands)
     # Copies that start on a cache line are quicker to read again for each strip.
-    given = 2 * RANK + PRODUCTS
-    lines = aligned_zeros((given + count * PRODUCTS) * length).reshape(-1, length)
-    np.concatenate([weights[:, None] * vectors, vectors, operands], out=lines[:given])
-
-    def sweep(share: int) -> None:
-        first, end, start = ends[share], ends[share + 1], address(lines, len(lines), length)
-        rows = (0, RANK, 2 * RANK, given + share * PRODUCTS)
-        _run(
-            _UpdateAndMultiply(),
-            address(triangle, triangle_size(length)) + triangle_size(first) * _BYTES,
-            *[start + row * length * _BYTES for row in rows],
-            *[size * _BYTES for size in (length, first, end - first)],
-            int(np.float64(scale).view(np.int64)),
-        )
-
-    if count == 1:
-        sweep(0)
-    else:
-        # These threads start and end here, so none is left to spin.
-        with ThreadPoolExecutor(min(count, get_num_threads())) as pool:
-            sweeps = [pool.submit(sweep, share) for share in range(count)]
-        for done in sweeps:
-            done.result()
-    products: Array = lines[given:].reshape(count, PRODUCTS, length).sum(axis=0)
+    given, shares = 2 * RANK + PRODUCTS, _shares(length)
+    lines = aligned_zeros(given + len(shares) * PRODUCTS, length)
+    np.concatenate([left, vectors, operands], out=lines[:given])
+    scalars = np.array(scale, _FLOAT), np.array(length * _BYTES, _WORD)
+    _run(UpdateAndMultiply(), triangle, lines, *scalars, shares, shares=len(shares))
+    products: Array = lines[given:].reshape(-1, PRODUCTS, length).sum(axis=0)
     return products
 
 
-def project(vector: Array, pairs: Sequence[tuple[int, int]], coefficients: Array) -> None:
+def _update_and_multiply_on_numpy(
+    triangle: Array, scale: float, left: Array, right: Array, operands: Array
+) -> Array:
+    products = np.zeros_like(operands)
+    for first in range(0, operands.shape[1], LANES):
+        stored, end = _rows(triangle, first), first + LANES
+        rows = scale * stored.reshape(LANES, end) + left[:, first:end].T @ right[:, :end]
+        stored[...] = rows.reshape(stored.shape)
+        products[:, first:end] += operands[:, :end] @ rows.T
+        products[:, :first] += operands[:, first:end] @ rows[:, :first]
+    return products
+
+
+def project(vector: Array, lines: Array, pairs: Array, coefficients: Array) -> None:
     """For each pair (a, b) in turn, set its coefficient c to aᵀ vector − c, and take c b away.
 
-    The pairs are addresses of vectors like `vector`. There is at least one.
+    The pairs are numbers of `lines`, which are vectors like `vector`. There is at least one.
     """
-    table, length = np.array(pairs, np.int64), padded(len(vector))
-    places = address(vector, length), table.ctypes.data, address(coefficients, len(pairs))
-    _run(_Project(), *places, len(pairs) * _BYTES, length * _BYTES)
+    length = padded(len(vector))
+    _check(vector, _FLOAT, length)
+    _check(lines, _FLOAT, len(lines), length)
+    _check(pairs, _WORD, len(pairs), 2)
+    _check(coefficients, _FLOAT, len(pairs))
+    if not 0 <= pairs.min() <= pairs.max() < len(lines):
+        raise IndexError(f"Expected numbers of {len(lines)} lines, got {pairs.tolist()}.")
+    if may_run_generated_code():
+        sizes = np.array([coefficients.nbytes, vector.nbytes], _WORD)
+        _run(Project(), vector, lines, pairs, coefficients, sizes)
+        return
+    for index, (a, b) in enumerate(pairs):
+        coefficients[index] = lines[a] @ vector - coefficients[index]
+        vector -= coefficients[index] * lines[b]

@@ -10,6 +10,8 @@ from gradatim import primitives as p
 from gradatim.ir import DType, Node, Shape
 
 CACHE_LINE = 64
+#: The position, among a call's arrays, of the one that holds all temporaries.
+ARENA = 0
 
 
 @dataclass(eq=False)

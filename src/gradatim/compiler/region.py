@@ -20,6 +20,7 @@ from gradatim.compiler.kernels.expressions import (
     bits_of,
     lanes_for,
 )
+from gradatim.compiler.kernels.lanes import ClearPadding
 from gradatim.compiler.kernels.tile_loops import RUN, tile_loop
 from gradatim.compiler.kernels.transfer import transfer
 from gradatim.compiler.layout import (
@@ -34,7 +35,7 @@ from gradatim.compiler.layout import (
 from gradatim.compiler.partition import Partition, sizes_by_label, source_of
 from gradatim.compiler.products import Operand, Products, starts
 from gradatim.compiler.stages import Fused, schedule
-from gradatim.compiler.sums import ClearPadding, RowSums
+from gradatim.compiler.sums import RowSums
 from gradatim.ir import Array, Node, Shape, Type, array_type
 
 _MOST_CHUNKS = 64

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -45,35 +44,29 @@ class Curvature(Protocol):
         """Take a saved state, or raise if it doesn't fit."""
 
 
-class _Pair(NamedTuple):
-    #: The step and the change in the gradient, both divided by the root of their product.
-    vectors: Array
-    #: Where those two are.
-    addresses: tuple[int, int]
-
-
 class History:
     """The latest steps, from which L-BFGS rebuilds H (Nocedal and Wright, algorithm 7.4)."""
 
     def __init__(self, size: int, capacity: int) -> None:
-        self._length = native.padded(size)
-        self._pairs: deque[_Pair] = deque(maxlen=capacity)
-
-    def __reduce__(self) -> Any:
-        # A copy has other addresses.
-        return History, (self._length, self._pairs.maxlen), self.state()
+        self._length, self._capacity = native.padded(size), capacity
+        #: In each slot, a step and the change in the gradient, over the root of their product.
+        self._slots = np.zeros((0, 2, self._length))
+        #: The slots in use, oldest first.
+        self._order: list[int] = []
 
     @property
     def is_new(self) -> bool:
-        return not self._pairs
+        return not self._order
 
     def times(self, gradient: Array) -> Array:
-        product, pairs = gradient.copy(), [pair.addresses for pair in self._pairs]
-        if pairs:
-            alphas, y = np.zeros(len(pairs)), self._pairs[-1].vectors[1]
-            native.project(product, pairs[::-1], alphas)
+        product = gradient.copy()
+        if self._order:
+            lines, y = self._slots.reshape(-1, self._length), self._slots[self._order[-1], 1]
+            pairs = 2 * np.array(self._order, np.int64)[:, None] + (0, 1)
+            alphas = np.zeros(len(pairs))
+            native.project(product, lines, pairs[::-1].copy(), alphas)
             product /= dot(y, y)
-            native.project(product, [pair[::-1] for pair in pairs], alphas[::-1].copy())
+            native.project(product, lines, pairs[:, ::-1].copy(), alphas[::-1].copy())
         return product
 
     def update(self, s: Array, y: Array, s_b_s: float, gradient: Array) -> Array:
@@ -82,20 +75,24 @@ class History:
         return self.times(gradient)
 
     def _remember(self, vectors: Array) -> None:
-        start = native.address(vectors, 2, self._length)
-        self._pairs.append(_Pair(vectors, (start, start + vectors[0].nbytes)))
+        full = len(self._order) == self._capacity
+        slot = self._order[0] if full else len(self._order)
+        if slot == len(self._slots):
+            larger = native.aligned_zeros(min(2 * slot + 1, self._capacity), 2, self._length)
+            larger[:slot] = self._slots
+            self._slots = larger
+        self._slots[slot], self._order = vectors, [*self._order[full:], slot]
 
     def state(self) -> dict[str, Any]:
-        return {"pairs": np.array([p.vectors for p in self._pairs]).reshape(-1, 2, self._length)}
+        return {"pairs": self._slots[self._order]}
 
     def restore(self, state: Any) -> None:
         pairs = state.get("pairs") if isinstance(state, Mapping) else None
-        shape = (*getattr(pairs, "shape", ()), 0)[0], 2, self._length
-        saved.check_layout("LBFGS", state, {"pairs": np.broadcast_to(0.0, shape)})
+        count = (getattr(pairs, "shape", ()) or (0,))[0]
+        model = {"pairs": np.broadcast_to(0.0, (count, 2, self._length))}
+        saved.check_layout("LBFGS", state, model)
         for vectors in saved.numbers(state["pairs"]):
-            self._remember(np.array(vectors, order="C"))
-
-    __setstate__ = restore
+            self._remember(vectors)
 
 
 class _Change(NamedTuple):

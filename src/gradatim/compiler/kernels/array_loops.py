@@ -20,6 +20,7 @@ from gradatim.compiler.kernels.expressions import (
     lanes_for,
     offset_of,
 )
+from gradatim.compiler.kernels.shuffles import narrowed
 from gradatim.compiler.layout import Place, collapse
 from gradatim.ir import Array, DType, Shape
 
@@ -108,10 +109,7 @@ class ArrayLoop:
                 loop.values = [combine(loop.values[0], term)]
 
             self.expression.evaluate(len(self.inputs), partial(read, loop.index, self.lanes), take)
-        (total,) = loop.values
-        while total.lanes > 1:
-            total = combine(*total.halves())
-        return total
+        return narrowed(loop.values[0], combine)
 
 
 def array_loop(

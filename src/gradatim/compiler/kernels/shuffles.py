@@ -1,4 +1,4 @@
-"""Move entries between the lanes of a square of vectors."""
+"""Move entries between the lanes of vectors."""
 
 from collections.abc import Callable, Sequence
 
@@ -28,3 +28,10 @@ def folded(square: Sequence[Value], combine: Callable[[Value, Value], Value]) ->
         rows = [combine(*_exchange(a, b, size)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
         size *= 2
     return rows[0]
+
+
+def narrowed(vector: Value, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
+    """Combine the halves of a vector until `lanes` are left."""
+    while vector.lanes > lanes:
+        vector = combine(*vector.halves())
+    return vector
