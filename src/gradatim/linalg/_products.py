@@ -10,6 +10,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.linalg._matrices import identity_like, matrices, stack_of
 from gradatim.linalg._systems import inv
 from gradatim.ops import diagonals, products
+from gradatim.primitives.closed_forms import whole_power
 
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
@@ -39,10 +40,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     n = python_operator.index(n)
     if n == 0:
         return identity_like(x)
-    result = base = x if n > 0 else inv(x)
-    for bit in f"{abs(n):b}"[1:]:
-        result = result @ result @ base if bit == "1" else result @ result
-    return result
+    return whole_power(x if n > 0 else inv(x), abs(n), products.matmul)
 
 
 @operator

@@ -8,6 +8,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, require_kinds
 from gradatim.ops.comparison import where
 from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
+from gradatim.primitives.closed_forms import whole_power
 
 __all__ = [
     "abs",
@@ -113,16 +114,10 @@ def _constant_power(x: Tensor, exponent: float) -> Tensor:
         raise ValueError(f"pow: integers have no negative powers, got {exponent}. Use floats.")
     if exponent == 0.5:
         return sqrt(x)
-    if (
-        exponent not in range(-_LARGEST_MULTIPLIED_POWER, _LARGEST_MULTIPLIED_POWER + 1)
-        or not exponent
-    ):
-        return _pow(x, exponent)
-    base, count = (x, int(exponent)) if exponent > 0 else (1 / x, -int(exponent))
-    result = base
-    for bit in bin(count)[3:]:
-        result = result * result * base if bit == "1" else result * result
-    return result
+    base, count = (1 / x, -exponent) if exponent < 0 else (x, exponent)
+    if count in range(1, _LARGEST_MULTIPLIED_POWER + 1):
+        return whole_power(base, int(count))
+    return _pow(x, exponent)
 
 
 _constant_power.__name__ = "pow"

@@ -8,7 +8,6 @@ from gradatim.primitives.fourier import *
 from gradatim.primitives.gathering import *
 from gradatim.primitives.linalg import *
 from gradatim.primitives.logistic_family import *
-from gradatim.primitives.multilinear import *
 from gradatim.primitives.ordering import *
 from gradatim.primitives.piecewise import *
 from gradatim.primitives.reductions import *

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern
 
-__all__ = ["Labels", "Linearity", "Primitive", "Tangents", "primitive_of"]
+__all__ = ["Labels", "LinearInRest", "Linearity", "Primitive", "Tangents", "primitive_of"]
 
 #: For each axis of an argument: the axis of the result that it runs along, a negative number if
 #: it is summed away (equal numbers are summed together), or `None` if its entries move or mix.
@@ -105,6 +105,15 @@ class Primitive(Op):
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         """Return the cotangent of argument `index`, in which the node is linear."""
         raise TypeError(f"{self.name} is not linear in argument {index}, so it has no transpose.")
+
+
+class LinearInRest(Primitive):
+    """Linear in each argument but the first, as `solve(a, b)` is in `b`."""
+
+
+def mixing(ndim: int, axis: int) -> Labels:
+    """Return the labels of an argument whose entries move or mix along `axis` alone."""
+    return tuple(None if other == axis else other for other in range(ndim))
 
 
 def primitive_of(node: Node) -> Primitive:

@@ -5,8 +5,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 #: Beyond these, the Gaussian and the slope of the logistic function are zero in every dtype.
 #: Their factors are held there, so that an infinite argument gives no 0 · ∞.
@@ -20,6 +23,16 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 def _horner(x: Any, coefficients: Sequence[float]) -> Any:
     """Evaluate a polynomial, lowest coefficient first. A constant one gives a number."""
     return functools.reduce(lambda total, c: x * total + c, reversed(coefficients))
+
+
+def whole_power(x: T, exponent: int, times: Callable[[T, T], T] = operator.mul) -> T:
+    """Return the product of `exponent` copies of `x`, at least one, by repeated squaring."""
+    result = x
+    for bit in f"{exponent:b}"[1:]:
+        result = times(result, result)
+        if bit == "1":
+            result = times(result, x)
+    return result
 
 
 def _gaussian_derivatives(xp: Any, x: Any, rate: float, order: int) -> list[Any]:
@@ -112,21 +125,14 @@ def _cotangent_coefficients(order: int) -> tuple[float, ...]:
     return tuple((lower + math.pi**2 * same) / order for lower, same in pairs)
 
 
-def _power(x: Any, exponent: int) -> Any:
-    result = x
-    for bit in bin(exponent)[3:]:
-        result = result * result * x if bit == "1" else result * result
-    return result
-
-
 def _hurwitz_zeta(s: int, x: Any) -> Any:
     """Return the sum of (x + k)⁻ˢ over k ≥ 0, for x ≥ 0, by Euler and Maclaurin's formula."""
     count = 10 + s
-    first = [_power(1 / (x + k), s) for k in reversed(range(count))]
+    first = [whole_power(1 / (x + k), s) for k in reversed(range(count))]
     step = 1 / (x + count)
     series = [b * math.comb(s + 2 * k - 2, 2 * k) / (s - 1) for k, b in enumerate(_BERNOULLI, 1)]
     rest = (step * _horner(step * step, series) + 0.5) * step + 1 / (s - 1)
-    return sum(first, rest * _power(step, s - 1))
+    return sum(first, rest * whole_power(step, s - 1))
 
 
 def polygamma(xp: Any, x: Any, order: int) -> Any:

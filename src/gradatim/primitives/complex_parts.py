@@ -11,12 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.ir import Array, Node, Type, array_type
+from gradatim.ir import Array, DType, Node, Type, array_type
 from gradatim.primitives.base import Linearity, Tangents
 from gradatim.primitives.elementwise import Elementwise, neg
 from gradatim.primitives.structural import Linear, full
 
 __all__ = ["complex_", "conj", "imag", "real", "to_complex"]
+
+
+def real_dtype(dtype: DType) -> DType:
+    """Return the real dtype with the precision of a floating-point `dtype`."""
+    return np.dtype(np.finfo(dtype).dtype)
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """Return the complex dtype with the precision of a floating-point `dtype`."""
+    return np.result_type(dtype, np.complex64)
 
 
 class RealLinear(Elementwise):
@@ -28,7 +38,7 @@ class Part(RealLinear):
     """The real or the imaginary part. The real part of a real number is the same node."""
 
     def result_type(self, x: Type) -> Type:
-        return array_type(x.shape, np.finfo(super().result_type(x).dtype).dtype)
+        return array_type(x.shape, real_dtype(super().result_type(x).dtype))
 
     def simplify(self, type: Type, x: Node) -> Node | None:
         if x.type is type:
@@ -61,7 +71,7 @@ class Complex(RealLinear):
     """Join two parts. `a + 1j * b` would make NaN of an infinite `b`."""
 
     def result_type(self, a: Type, b: Type) -> Type:
-        return array_type(a.shape, np.result_type(super().result_type(a, b).dtype, np.complex64))
+        return array_type(a.shape, complex_dtype(super().result_type(a, b).dtype))
 
     def spelled(self, xp: Any, a: Any, b: Any) -> Any:
         return a + 1j * b
@@ -81,7 +91,7 @@ def to_complex(x: Node) -> Node:
 
 
 def _joined(a: Array, b: Array) -> Array:
-    result = np.empty(np.broadcast(a, b).shape, np.result_type(a, np.complex64))
+    result = np.empty(np.broadcast(a, b).shape, complex_dtype(a.dtype))
     result.real, result.imag = a, b
     return result
 

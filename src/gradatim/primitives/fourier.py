@@ -10,10 +10,10 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type, constant
 from gradatim.ir.sizes import symbolic
-from gradatim.primitives.base import Labels
-from gradatim.primitives.complex_parts import conj
+from gradatim.primitives.base import Labels, mixing
+from gradatim.primitives.complex_parts import complex_dtype, conj, real_dtype
 from gradatim.primitives.elementwise import mul
-from gradatim.primitives.structural import Linear, broadcast
+from gradatim.primitives.structural import Linear, broadcast, resized
 
 __all__ = ["fft", "ifft", "irfft", "rfft"]
 
@@ -47,7 +47,7 @@ class Fourier(Linear):
         return getattr(xp.fft, self._function)(x, n=size, axis=axis, norm=self._norm)
 
     def labels(self, node: Node) -> list[Labels]:
-        return [tuple(None if axis == node.params["axis"] else axis for axis in range(node.ndim))]
+        return [mixing(node.ndim, node.params["axis"])]
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(*args, **{**node.params, "axis": node.params["axis"] + 1})
@@ -61,7 +61,7 @@ class FromReal(Fourier):
 
     def result_type(self, x: Type, *, axis: int) -> Type:
         length = self._length(x, axis, "f") // 2 + 1
-        return _resized(x, axis, length, np.result_type(x.dtype, np.complex64))
+        return array_type(resized(x.shape, axis, length), complex_dtype(x.dtype))
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         axis = node.params["axis"]
@@ -76,15 +76,11 @@ class ToReal(Fourier):
         length = self._length(x, axis, "c")
         if symbolic(size) or size < 1 or length != size // 2 + 1:
             raise ValueError(f"{self.name}: axis {axis} of {x} is no spectrum of {size} entries.")
-        return _resized(x, axis, size, np.finfo(x.dtype).dtype)
+        return array_type(resized(x.shape, axis, size), real_dtype(x.dtype))
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         axis = node.params["axis"]
         return _weighted(conj(rfft(cotangent, axis=axis)), axis, node.params["size"], 2)
-
-
-def _resized(x: Type, axis: int, length: int, dtype: Any) -> Type:
-    return array_type((*x.shape[:axis], length, *x.shape[axis + 1 :]), dtype)
 
 
 def _weighted(half: Node, axis: int, size: int, factor: float) -> Node:

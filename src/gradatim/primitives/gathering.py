@@ -11,19 +11,14 @@ import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
 from gradatim.ir.sizes import symbolic
-from gradatim.primitives.base import Labels, Primitive
+from gradatim.primitives.base import Labels, Primitive, mixing
 from gradatim.primitives.elementwise import Elementwise
-from gradatim.primitives.structural import Linear, broadcast, full, reshape
-from gradatim.primitives.windows import Window, slice_, whole
+from gradatim.primitives.structural import Linear, broadcast, full, reshape, resized
+from gradatim.primitives.windows import Window, band, slice_
 
-__all__ = ["INDEX", "gather", "iota", "last_write", "position", "resized", "scatter_add"]
+__all__ = ["INDEX", "gather", "iota", "last_write", "position", "scatter_add"]
 
 INDEX = np.dtype(np.int64)
-
-
-def resized(shape: Shape, axis: int, size: int) -> Shape:
-    """Return `shape` with another size along `axis`."""
-    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def _from_the_front(index: Array, size: int) -> Array:
@@ -73,7 +68,7 @@ def _evenly_spaced(index: Node, shape: Shape, axis: int) -> Window | None:
     step = int(entries[1] - entries[0]) if entries.size > 1 else 1
     if step == 0 or (np.diff(entries) != step).any():
         return None
-    return (*whole(shape[:axis]), (int(entries[0]), entries.size, step), *whole(shape[axis + 1 :]))
+    return band(shape, axis, int(entries[0]), entries.size, step)
 
 
 class Position(Elementwise):
@@ -231,7 +226,7 @@ class LastWrite(Primitive):
         return xp.reshape(xp.where(xp.take(ordered, last, axis=0) == places, turn, -1), shape)
 
     def labels(self, node: Node) -> list[Labels]:
-        return [(*range(node.ndim - 1), None)]
+        return [mixing(node.ndim, node.ndim - 1)]
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(args[0], **node.params)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
-from gradatim.primitives.base import Labels, Primitive
+from gradatim.primitives.base import Labels, Primitive, mixing
 from gradatim.primitives.gathering import INDEX
 from gradatim.primitives.structural import broadcast, full
 
@@ -41,7 +41,7 @@ class Argsort(Primitive):
         return xp.argsort(x, axis=-1, stable=True)
 
     def labels(self, node: Node) -> list[Labels]:
-        return [(*range(node.ndim - 1), None)]
+        return [mixing(node.ndim, node.ndim - 1)]
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(args[0])

@@ -13,14 +13,18 @@ from gradatim.primitives.elementwise import (
     Step,
     div,
     equal,
+    equals,
     less,
     mul,
     neg,
+    reciprocal,
+    scale,
     sub,
     total,
     where,
 )
 from gradatim.primitives.structural import full
+from gradatim.primitives.transcendental import sqrt
 
 __all__ = [
     "Extremum",
@@ -41,6 +45,7 @@ __all__ = [
     "nextafter",
     "power_of_two",
     "remainder",
+    "root",
     "round_",
     "trunc",
 ]
@@ -97,10 +102,19 @@ def _spell_fmod(xp: Any, a: Any, b: Any) -> Any:
     return xp.where(a == 0, a - magnitude, xp.where(a < 0, -magnitude, magnitude))
 
 
+def _slope_of_root(x: Node, y: Node) -> Node:
+    # At zero, the plain square root is the zero wanted here, and has no finite derivative.
+    plain = sqrt(x)
+    return where(equals(x, 0), plain, scale(reciprocal(plain), 0.5))
+
+
 maximum = Extremum("maximum", np.maximum, commutative=True)
 minimum = Extremum("minimum", np.minimum, commutative=True)
 at_least = Extremum("at_least", np.maximum, spelling=lambda xp, x, low: xp.clip(x, low, None))
 at_most = Extremum("at_most", np.minimum, spelling=lambda xp, x, high: xp.clip(x, None, high))
+#: The square root of a sum of squares. At zero, where that has a kink, its first derivative is
+#: zero and the higher ones are NaN: zeros would give its square a wrong curvature.
+root = Elementwise("root", np.sqrt, _slope_of_root, kinds="f", spelling=lambda xp, x: xp.sqrt(x))
 
 floor = Step("floor", np.floor, kinds="f")
 ceil = Step("ceil", np.ceil, kinds="f")

@@ -1,4 +1,4 @@
-"""Reductions and scans other than the sum."""
+"""The largest and the smallest entry. The sum is linear, and in `structural`."""
 
 from __future__ import annotations
 
@@ -11,21 +11,17 @@ import numpy as np
 from gradatim.ir import Array, Node, Type
 from gradatim.primitives.base import Tangents
 from gradatim.primitives.elementwise import (
-    Elementwise,
     convert,
     equal,
-    equals,
     less,
     logical_not,
     mul,
     reciprocal,
-    scale,
     where,
 )
 from gradatim.primitives.structural import Reduction, full, reduce_sum
-from gradatim.primitives.transcendental import sqrt
 
-__all__ = ["reduce_max", "reduce_min", "root"]
+__all__ = ["reduce_max", "reduce_min"]
 
 
 class Extreme(Reduction):
@@ -61,14 +57,5 @@ class Extreme(Reduction):
         return mul(share, reduce_sum(where(taken, tangent, full(x.type, 0)), axes=axes))
 
 
-def _slope_of_root(x: Node, y: Node) -> Node:
-    # At zero, the plain square root is the zero wanted here, and has no finite derivative.
-    plain = sqrt(x)
-    return where(equals(x, 0), plain, scale(reciprocal(plain), 0.5))
-
-
 reduce_max = Extreme("max", np.maximum, less)
 reduce_min = Extreme("min", np.minimum, lambda x, y: less(y, x))
-#: The square root of a sum of squares. At zero, where that has a kink, its first derivative is
-#: zero and the higher ones are NaN: zeros would give its square a wrong curvature.
-root = Elementwise("root", np.sqrt, _slope_of_root, kinds="f", spelling=lambda xp, x: xp.sqrt(x))

@@ -30,10 +30,14 @@ __all__ = ["pow_", "power_term", "sinc"]
 _HIGHEST_ORDER = 600
 
 
+def check_order(name: str, order: int, highest: int) -> None:
+    if not 0 <= order <= highest:
+        raise ValueError(f"{name}: the order must be from 0 to {highest}, got {order}.")
+
+
 class Family(Formula):
     def result_type(self, *types: Type, order: int) -> Type:
-        if not 0 <= order <= _HIGHEST_ORDER:
-            raise ValueError(f"{self.name}: order is from 0 to {_HIGHEST_ORDER}, got {order}.")
+        check_order(self.name, order, _HIGHEST_ORDER)
         return super().result_type(*types)
 
 

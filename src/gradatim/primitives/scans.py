@@ -10,24 +10,21 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
 from gradatim.ir.sizes import symbolic
-from gradatim.primitives.base import Labels, Primitive, Tangents
+from gradatim.primitives.base import Labels, LinearInRest, Primitive, Tangents, mixing
 from gradatim.primitives.elementwise import mul, total
-from gradatim.primitives.multilinear import LinearInRest
-from gradatim.primitives.structural import Linear, broadcast, full
-from gradatim.primitives.windows import band, concat, slice_, whole
+from gradatim.primitives.structural import Linear, broadcast, full, resized
+from gradatim.primitives.windows import band, concat, slice_
 
 __all__ = ["cumulative_prod", "cumulative_sum", "recurrence"]
 
 
 def _reversed(x: Node, axis: int) -> Node:
-    window = list(whole(x.shape))
-    window[axis] = (x.shape[axis] - 1, x.shape[axis], -1)
-    return slice_(x, window=tuple(window))
+    return slice_(x, window=band(x.shape, axis, x.shape[axis] - 1, x.shape[axis], -1))
 
 
 def _delayed(x: Node, axis: int, first: float) -> Node:
     """Move each entry one place along `axis`."""
-    edge = array_type(tuple(1 if i == axis else n for i, n in enumerate(x.shape)), x.dtype)
+    edge = array_type(resized(x.shape, axis, 1), x.dtype)
     longer = concat(full(edge, first), x, axis=axis)
     return slice_(longer, window=band(longer.shape, axis, 0, x.shape[axis]))
 
@@ -44,21 +41,16 @@ class Scan(Primitive):
         return getattr(xp, self.name.removesuffix("_p"))(x, axis=axis, dtype=x.dtype)
 
     def labels(self, node: Node) -> list[Labels]:
-        kept = tuple(None if axis == node.params["axis"] else axis for axis in range(node.ndim))
-        return [kept] * len(node.args)
+        return [mixing(node.ndim, node.params["axis"])] * len(node.args)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         args = [broadcast(arg, shape=(size, *node.shape)) for arg in args]
         return self(*args, axis=node.params["axis"] + 1)
 
 
-def _quietly(function: Callable[..., Array], **params: Any) -> Callable[..., Array]:
-    return np.errstate(all="ignore")(partial(function, **params))
-
-
 class CumulativeSum(Scan, Linear):
     def evaluator(self, x: Type, *, axis: int) -> Callable[..., Array]:
-        return _quietly(np.add.accumulate, axis=axis, dtype=x.dtype)
+        return partial(np.add.accumulate, axis=axis, dtype=x.dtype)
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         axis = node.params["axis"]
@@ -67,7 +59,7 @@ class CumulativeSum(Scan, Linear):
 
 class CumulativeProd(Scan):
     def evaluator(self, x: Type, *, axis: int) -> Callable[..., Array]:
-        return _quietly(np.multiply.accumulate, axis=axis, dtype=x.dtype)
+        return partial(np.multiply.accumulate, axis=axis, dtype=x.dtype)
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         (tangent,), axis = tangents, node.params["axis"]
@@ -86,7 +78,7 @@ class Recurrence(LinearInRest):
         return a
 
     def evaluator(self, a: Type, b: Type, *, axis: int) -> Callable[..., Array]:
-        return _quietly(partial(self.spelled, np), axis=axis)
+        return partial(self.spelled, np, axis=axis)
 
     def spelled(self, xp: Any, a: Any, b: Any, *, axis: int) -> Any:
         if symbolic(a.shape[axis]):

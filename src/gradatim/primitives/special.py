@@ -27,6 +27,7 @@ from gradatim.primitives.elementwise import (
     sub,
     where,
 )
+from gradatim.primitives.removable import check_order
 from gradatim.primitives.structural import full
 from gradatim.primitives.transcendental import exp, log, log1p
 
@@ -93,7 +94,7 @@ class _Family(_Special):
         super().__init__(name, formula, slope or (lambda x, y, order: self(x, order=order + 1)))
 
     def result_type(self, x: Type, *, order: int) -> Type:
-        _check_order(self.name, order)
+        check_order(self.name, order, _HIGHEST_ORDER)
         return super().result_type(x)
 
 
@@ -101,13 +102,8 @@ class _OverPower(_Special):
     """x / y ** order."""
 
     def result_type(self, x: Type, y: Type, *, order: int) -> Type:
-        _check_order(self.name, order)
+        check_order(self.name, order, _HIGHEST_ORDER)
         return super().result_type(x, y)
-
-
-def _check_order(name: str, order: int) -> None:
-    if not 0 <= order <= _HIGHEST_ORDER:
-        raise ValueError(f"{name}: the order must be from 0 to {_HIGHEST_ORDER}, got {order}.")
 
 
 def _named(name: str) -> Callable[..., Any]:

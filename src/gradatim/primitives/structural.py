@@ -20,6 +20,7 @@ __all__ = [
     "permute",
     "reduce_sum",
     "reshape",
+    "resized",
     "squeezed",
     "unbroadcast",
     "uniform_value",
@@ -45,6 +46,11 @@ def uniform_value(node: Node) -> Any:
 def aligned(shape: Shape, ndim: int) -> Shape:
     """Return `shape` with leading ones, so that it has `ndim` axes."""
     return (1,) * (ndim - len(shape)) + shape
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """Return `shape` with another size along `axis`."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class Linear(Primitive):

@@ -10,8 +10,16 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Shape, Type, array_type
 from gradatim.ir.sizes import symbolic
-from gradatim.primitives.base import Labels, Tangents
-from gradatim.primitives.structural import Linear, broadcast, full, reshape, squeezed, unbroadcast
+from gradatim.primitives.base import Labels, Tangents, mixing
+from gradatim.primitives.structural import (
+    Linear,
+    broadcast,
+    full,
+    reshape,
+    resized,
+    squeezed,
+    unbroadcast,
+)
 
 __all__ = ["Window", "band", "concat", "counts", "pad", "slice_", "whole"]
 
@@ -24,9 +32,9 @@ def whole(shape: Shape) -> Window:
     return tuple((0, size, 1) for size in shape)
 
 
-def band(shape: Shape, axis: int, start: int, count: int) -> Window:
+def band(shape: Shape, axis: int, start: int, count: int, step: int = 1) -> Window:
     """Return the window that takes `count` entries along one axis, and all along the others."""
-    return tuple((start, count, 1) if i == axis else (0, n, 1) for i, n in enumerate(shape))
+    return tuple((start, count, step) if i == axis else (0, n, 1) for i, n in enumerate(shape))
 
 
 def counts(window: Window) -> Shape:
@@ -194,7 +202,7 @@ class Concat(Linear):
         if len(others) != 1 or not 0 <= axis < len(first.shape):
             raise ValueError(f"{self.name}: can't join {list(pieces)} along axis {axis}.")
         size = sum(piece.shape[axis] for piece in pieces)
-        return array_type((*first.shape[:axis], size, *first.shape[axis + 1 :]), first.dtype)
+        return array_type(resized(first.shape, axis, size), first.dtype)
 
     def evaluator(self, *types: Type, axis: int) -> Callable[..., Array]:
         return lambda *pieces: np.concatenate(pieces, axis)
@@ -209,8 +217,7 @@ class Concat(Linear):
         return self(*kept, axis=axis) if len(kept) < len(pieces) else None
 
     def labels(self, node: Node) -> list[Labels]:
-        kept = tuple(None if axis == node.params["axis"] else axis for axis in range(node.ndim))
-        return [kept] * len(node.args)
+        return [mixing(node.ndim, node.params["axis"])] * len(node.args)
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         pairs = zip(args, node.args, strict=True)

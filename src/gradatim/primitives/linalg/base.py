@@ -15,10 +15,6 @@ from gradatim.primitives.base import Labels, Primitive, Tangents
 from gradatim.primitives.structural import broadcast, full
 
 
-def real_dtype(dtype: DType) -> DType:
-    return np.dtype(np.finfo(dtype).dtype)
-
-
 def _each_matrix(function: Callable[..., Array], type: Type, a: Array, *others: Array) -> Array:
     """Apply `function`. A matrix that it fails on gives NaN, and spoils no other."""
     with np.errstate(all="ignore"):

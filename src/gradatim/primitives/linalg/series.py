@@ -15,11 +15,10 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type
 from gradatim.ir.sizes import symbolic
-from gradatim.primitives.base import Tangents
+from gradatim.primitives.base import LinearInRest, Tangents
 from gradatim.primitives.elementwise import total
 from gradatim.primitives.linalg.algebra import trace_of_product, transposed
 from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices, spelled_adjoint
-from gradatim.primitives.multilinear import LinearInRest
 from gradatim.primitives.structural import full
 
 # For a norm up to one, the terms of the exponential beyond this degree are below rounding.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.ir import DType, Node
-from gradatim.primitives.complex_parts import real, to_complex
+from gradatim.ir import Node
+from gradatim.primitives.complex_parts import complex_dtype, real, real_dtype, to_complex
 from gradatim.primitives.elementwise import (
     add,
     less,
@@ -35,12 +35,7 @@ from gradatim.primitives.linalg.algebra import (
     transposed,
     undefined_where,
 )
-from gradatim.primitives.linalg.base import (
-    MatrixFunction,
-    real_dtype,
-    spelled_adjoint,
-    spelled_hermitian,
-)
+from gradatim.primitives.linalg.base import MatrixFunction, spelled_adjoint, spelled_hermitian
 from gradatim.primitives.linalg.systems import inverse
 from gradatim.primitives.piecewise import minimum
 from gradatim.primitives.reductions import reduce_max
@@ -134,10 +129,6 @@ def _spelled_svdvecs(xp: Any, a: Any) -> Any:
     return xp.concat([u, spelled_adjoint(xp, vh)], axis=-2)
 
 
-def _complex_dtype(dtype: DType) -> DType:
-    return np.result_type(dtype, np.complex64)
-
-
 eigvalsh: MatrixFunction = MatrixFunction(
     "eigvalsh",
     lambda xp, a: xp.linalg.eigvalsh(spelled_hermitian(xp, a)),
@@ -157,14 +148,14 @@ eigvals: MatrixFunction = MatrixFunction(
     lambda xp, a: xp.linalg.eig(a)[0],
     lambda m, n: (n,),
     _eigvals_rule,
-    dtype=_complex_dtype,
+    dtype=complex_dtype,
 )
 eigvecs: MatrixFunction = MatrixFunction(
     "eigvecs",
     lambda xp, a: xp.linalg.eig(a)[1],
     lambda m, n: (n, n),
     _eigvecs_rule,
-    dtype=_complex_dtype,
+    dtype=complex_dtype,
 )
 svdvals: MatrixFunction = MatrixFunction(
     "svdvals",

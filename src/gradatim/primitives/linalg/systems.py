@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
-from gradatim.primitives.base import Labels, Tangents
-from gradatim.primitives.complex_parts import real, to_complex
+from gradatim.primitives.base import Labels, LinearInRest, Tangents, mixing
+from gradatim.primitives.complex_parts import real, real_dtype, to_complex
 from gradatim.primitives.elementwise import mul, neg, sub, total
 from gradatim.primitives.linalg.algebra import (
     adjoint,
@@ -19,8 +19,7 @@ from gradatim.primitives.linalg.algebra import (
     trace_of_product,
     transposed,
 )
-from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices, real_dtype
-from gradatim.primitives.multilinear import LinearInRest
+from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices
 from gradatim.primitives.structural import permute, reshape
 from gradatim.primitives.windows import band, concat, pad, slice_
 
@@ -57,7 +56,7 @@ class Solve(OnMatrices, LinearInRest):
 
     def labels(self, node: Node) -> list[Labels]:
         rows = node.args[0].ndim - 2
-        return [super().labels(node)[0], tuple(None if i == rows else i for i in range(node.ndim))]
+        return [super().labels(node)[0], mixing(node.ndim, rows)]
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         a, b = args
