@@ -16,32 +16,8 @@ from gradatim.core.operator import operator as operator
 from gradatim.core.tensor import Tensor as Tensor
 from gradatim.eager.grad import grad as grad
 from gradatim.eager.pylayer import PyLayer as PyLayer
-from gradatim.ops.aliases import *
-from gradatim.ops.arithmetic import *
-from gradatim.ops.bitwise import *
-from gradatim.ops.comparison import *
-from gradatim.ops.complex_parts import *
-from gradatim.ops.creation import *
-from gradatim.ops.cumulative import *
-from gradatim.ops.data_types import *
 from gradatim.ops.data_types import NamespaceInfo as _NamespaceInfo
-from gradatim.ops.diagonals import *
-from gradatim.ops.distances import *
-from gradatim.ops.einsum import *
-from gradatim.ops.elementary import *
-from gradatim.ops.extrema import *
-from gradatim.ops.indexing import *
-from gradatim.ops.interpolation import *
-from gradatim.ops.joining import *
-from gradatim.ops.manipulation import *
-from gradatim.ops.products import *
-from gradatim.ops.reduction import *
-from gradatim.ops.rounding import *
-from gradatim.ops.searching import *
-from gradatim.ops.selection import *
-from gradatim.ops.sorting import *
-from gradatim.ops.statistics import *
-from gradatim.ops.trigonometry import *
+from gradatim.ops.public import *
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"

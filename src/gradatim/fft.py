@@ -14,17 +14,12 @@ from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
+from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import multiply
+from gradatim.ops.axes import Axes, normal_axes, normal_axis, normal_shape, part
 from gradatim.ops.complex_parts import conj
-from gradatim.ops.joining import roll
-from gradatim.ops.operands import (
-    Axes,
-    Operand,
-    cast,
-    normal_axes,
-    normal_axis,
-    normal_shape,
-)
+from gradatim.ops.operands import Operand, cast, floats
+from gradatim.ops.repeating import roll
 
 __all__ = [
     "fft",
@@ -56,10 +51,9 @@ def _resized(x: Tensor, axis: int, length: int) -> Tensor:
     """Cut the end off an axis, or fill it up with zeros."""
     if length == x.shape[axis]:
         return x
-    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
     if length < x.shape[axis]:
-        return emit(p.slice_, x, window=p.whole(shape))
-    return emit(p.pad, x, window=p.whole(x.shape), shape=shape)
+        return part(x, axis, 0, length)
+    return emit(p.pad, x, window=p.whole(x.shape), shape=p.resized(x.shape, axis, length))
 
 
 def _lengths(name: str, x: Tensor, s: Sizes, axes: Sizes, halved: bool) -> list[tuple[int, int]]:
@@ -84,8 +78,7 @@ def _check_lengths(name: str, *lengths: int) -> None:
 
 
 def _scaled(name: str, x: Tensor, count: int, norm: Norm) -> Tensor:
-    if norm not in ("backward", "ortho", "forward", None):
-        raise ValueError(f"{name}: norm must be 'backward', 'ortho' or 'forward', got {norm!r}.")
+    check_choice(name, "norm", norm, ("backward", "ortho", "forward", None))
     if norm == "ortho":
         return multiply(x, count**-0.5)
     return x * (1 / count) if name.startswith("i") != (norm == "forward") else x
@@ -104,7 +97,7 @@ def _transform(
         if x.dtype.kind == "c":
             raise TypeError(f"{name}: expected real numbers, got {x.dtype}. Use the complex fft.")
         axis, length = lengths.pop()
-        x = emit(along, _resized(cast(x, dtypes.inexact(x.dtype)), axis, length), axis=axis)
+        x = emit(along, _resized(floats(x), axis, length), axis=axis)
     x = cast(x, dtypes.complex_of(x.dtype))
     last = lengths.pop() if along is p.irfft else None
     for axis, length in reversed(lengths):

@@ -10,7 +10,8 @@ from gradatim.core.context import recorder
 from gradatim.core.conversion import from_array
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape, array_type
-from gradatim.ops.operands import Operand, has_negative, normal_shape
+from gradatim.ops.axes import has_negative, normal_shape
+from gradatim.ops.operands import Operand
 
 __all__ = ["get_state", "normal", "set_state", "uniform"]
 

@@ -7,7 +7,7 @@ from typing import Any
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.ops.creation import zeros
-from gradatim.ops.manipulation import concat
+from gradatim.ops.joining import concat
 from gradatim.tracing.trees import flatten
 
 __all__ = ["leaves", "map", "ravel"]

@@ -1,6 +1,5 @@
 from operator_table import case, complexes, elementwise, given, integers, positive, reals
 
-_SPREAD = [0.01, 0.7, 3.0, 25.0]
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 CASES = [
@@ -8,8 +7,6 @@ CASES = [
     elementwise("xp.positive(x)", precise="x"),
     elementwise("xp.square(x)", precise="x * x"),
     elementwise("xp.abs(x)"),
-    *[elementwise(f"xp.{name}(x)", points=_SPREAD) for name in ("exp", "sin", "cos", "tanh")],
-    *[elementwise(f"xp.{name}(x)", positive(), points=_SPREAD) for name in ("log", "sqrt")],
     *[
         elementwise(f"xp.{name}(x, y)", reals(), reals(), precise=f"x {sign} y")
         for name, sign in _SIGNS.items()
@@ -22,10 +19,7 @@ CASES = [
     elementwise("xp.power(x, y)", complexes(), complexes(), precise="x ** y"),
     elementwise("x ** -2 + x ** 1.5", complexes()),
     elementwise("xp.true_divide(x, y)", complexes(), reals(), precise="x / y"),
-    *[
-        elementwise(f"xp.{name}(x)", complexes())
-        for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "abs", "sign")
-    ],
+    *[elementwise(f"xp.{name}(x)", complexes()) for name in ("abs", "sign")],
     elementwise("xp.sign(x) * x"),
     elementwise("xp.absolute(x)", precise="abs(x)"),
     elementwise("xp.fabs(x)"),

@@ -22,15 +22,4 @@ CASES = [
     case("xp.einsum(x, [..., 1], y, [0, 1], [0, ...])", (2, 3), (2, 3)),
     case("xp.einsum('i,i', x, y)", complexes((3,)), (3,)),
     case("xp.einsum('ij->i', x)", integers(-3, 3, (2, 3), "int32")),
-    *[
-        entry
-        for name in ("diagonal", "trace")
-        for entry in (
-            case(f"xp.{name}(x)", (3, 3)),
-            case(f"xp.{name}(x, 1, 2, 0)", (3, 2, 2)),
-            case(f"xp.{name}(x, offset=-4)"),
-            case(f"xp.{name}(x[:, None] * x[None, :], offset=-1)", (66,)),
-        )
-    ],
-    case("x.trace()", integers(-3, 3, (2, 2), "int8")),
 ]

@@ -1,8 +1,12 @@
 from operator_table import between, case, complexes, elementwise, given, integers, positive, reals
 
+_SPREAD = [0.01, 0.7, 3.0, 25.0]
 _WIDE = [1e-30, 0.01, 25.0, 1e30]
 
 CASES = [
+    elementwise("xp.exp(x)", points=_SPREAD),
+    *[elementwise(f"xp.{name}(x)", positive(), points=_SPREAD) for name in ("log", "sqrt")],
+    *[elementwise(f"xp.{name}(x)", complexes()) for name in ("exp", "log", "sqrt")],
     elementwise("xp.expm1(x)", points=[0.0, 1e-12, -40.0, 300.0]),
     elementwise("xp.exp2(x)", precise="2 ** x", points=[0.0, -500.0, 500.0]),
     elementwise("xp.log1p(x)", between(-0.5, 2), points=[0.0, 1e-12, -0.999, 1e30]),

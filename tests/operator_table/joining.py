@@ -1,6 +1,11 @@
 from operator_table import case
 
 CASES = [
+    case("xp.concat([x, y, x], axis=-1)", (2, 1), (2, 2)),
+    case("xp.concat([x, y], axis=None)", (2, 1), (2,)),
+    case("xp.concat([x, y])", (0, 2), (1, 2)),
+    case("xp.stack([x, y, x], axis=1)", (2,), (2,)),
+    case("xp.stack([x, y])", (), ()),
     case("xp.concatenate([x, y], axis=1)", (2, 1), (2, 2)),
     case("xp.hstack([x, y]), xp.hstack([z, z])", (), (2,), (2, 1)),
     case("xp.vstack([x, y])", (3,), (2, 3)),
@@ -9,17 +14,4 @@ CASES = [
     case("xp.split(x, 3, axis=1)"),
     case("xp.split(x, [1, -1, 5], axis=-1)"),
     case("xp.array_split(x, 2, axis=1)"),
-    case("xp.roll(x, 2)"),
-    case("xp.roll(x, (1, -4), axis=(0, 1))"),
-    case("xp.roll(x, 1, axis=0)", (0, 2)),
-    case("xp.tile(x, (2, 1, 2))", (2, 2)),
-    case("xp.tile(x, 0)"),
-    case("xp.repeat(x, 2)", (2, 2)),
-    case("xp.repeat(x, [2, 0, 1], axis=1)"),
-    case("xp.pad(x, ((1, 0), (0, 2)))"),
-    case("xp.pad(x, 1, constant_values=y)", (1, 2), (2, 2)),
-    *[
-        case(f"xp.pad(x, ((0, 1), (4, 2)), mode='{mode}')")
-        for mode in ("edge", "reflect", "symmetric", "wrap")
-    ],
 ]

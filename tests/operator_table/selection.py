@@ -29,10 +29,4 @@ CASES = [
         (4,),
         reference=lambda x, y, z: _added(x, 1, y, 2 * z),
     ),
-    case("xp.tril(x), xp.triu(x, k=1)"),
-    case("xp.tril(x, k=-1), xp.triu(x)", (2, 2, 2)),
-    case("xp.triu(x)", (2,)),
-    case("x[xp.triu_indices(2, 1, 3)], x[xp.tril_indices(2)]"),
-    case("xp.diag(x), xp.diag(x, k=-1)", (2,)),
-    case("xp.diag(x, k=1), xp.diag(x, k=-3)"),
 ]

@@ -3,6 +3,7 @@ from operator_table import between, case, complexes, elementwise, integers, real
 _NEAR_ZERO = [0.0, 1e-12, -1e-4]
 _INSIDE = between(-0.8, 0.8), [*_NEAR_ZERO, 0.999, -0.999]
 _DOMAINS = {
+    **dict.fromkeys(["sin", "cos", "tanh"], (reals(), [0.01, 0.7, 3.0, 25.0])),
     "tan": (between(-1, 1), [*_NEAR_ZERO, 1.57, 100.0]),
     "asin": _INSIDE,
     "acos": _INSIDE,

@@ -13,7 +13,7 @@ from gradatim.func.arguments import describe
 from gradatim.ops.comparison import where
 from gradatim.ops.complex_parts import imag, real
 from gradatim.ops.creation import zeros
-from gradatim.ops.manipulation import concat
+from gradatim.ops.joining import concat
 
 Coordinates: TypeAlias = Tensor | Sequence[Tensor]
 

@@ -21,7 +21,7 @@ from gradatim.func.recording import Recording
 from gradatim.func.reverse import Call, Derived, Taped
 from gradatim.ir import Type
 from gradatim.ops.creation import arange, zeros
-from gradatim.ops.manipulation import stack
+from gradatim.ops.joining import stack
 
 # Up to this size each row is a gradient of its own, so that the planner sees single partial
 # derivatives: it drops those that nothing reads, and collapses sums such as a trace.

@@ -14,7 +14,8 @@ from gradatim.func.arguments import ARRAYS, NUMBERS, Function, check_count, chec
 from gradatim.func.staged import Staged
 from gradatim.func.subtrace import Subtrace
 from gradatim.ops.arithmetic import positive
-from gradatim.ops.manipulation import concat, permute_dims
+from gradatim.ops.joining import concat
+from gradatim.ops.manipulation import permute_dims
 from gradatim.tracing.trees import flatten
 
 

@@ -12,9 +12,9 @@ from gradatim import primitives as p
 from gradatim.core.conversion import scalar
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
+from gradatim.ops.axes import part
 from gradatim.ops.comparison import where
-from gradatim.ops.manipulation import concat
-from gradatim.ops.reduction import part
+from gradatim.ops.joining import concat
 
 _SIZES = (1, 2, 3)
 

@@ -13,9 +13,10 @@ from gradatim.core.conversion import from_array
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.linalg._matrices import adjoint, is_wide, matrices
+from gradatim.ops.arguments import check_choice
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import eye, zeros
-from gradatim.ops.manipulation import concat
+from gradatim.ops.joining import concat
 from gradatim.ops.norms import squared_magnitude
 
 
@@ -75,8 +76,7 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
 @operator
 def qr(x: Tensor, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """Return orthonormal columns `Q` and an upper triangle `R` whose product is `x`."""
-    if mode not in ("reduced", "complete"):
-        raise ValueError(f"qr: mode must be 'reduced' or 'complete', got {mode!r}.")
+    check_choice("qr", "mode", mode, ("reduced", "complete"))
     x = matrices("qr", x)
     *stack, rows, columns = x.shape
     both = emit(p.qr, x[..., :rows] if is_wide(x) else x)

@@ -3,13 +3,12 @@
 from numpy.linalg import LinAlgError
 
 from gradatim import primitives as p
-from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.creation import eye
-from gradatim.ops.operands import Operand, cast, common_size, fitted, repeated
+from gradatim.ops.operands import Operand, common_size, fitted, floats, repeated
 
 
 def stack_of(name: str, x: Operand, square: bool = False) -> Tensor:
@@ -27,8 +26,7 @@ def stack_of(name: str, x: Operand, square: bool = False) -> Tensor:
 
 def matrices(name: str, x: Operand, square: bool = False) -> Tensor:
     """Return what `stack_of` does, with a floating-point dtype."""
-    x = stack_of(name, x, square)
-    return cast(x, dtypes.inexact(x.dtype))
+    return floats(stack_of(name, x, square))
 
 
 def is_wide(x: Tensor) -> bool:

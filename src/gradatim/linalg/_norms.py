@@ -8,10 +8,9 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.linalg._factors import svdvals
 from gradatim.linalg._matrices import matrices
+from gradatim.ops.axes import Axes, kept_shape, normal_axes
 from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.norms import norm_over
-from gradatim.ops.operands import Axes, normal_axes
-from gradatim.ops.reduction import kept_shape
 
 #: For each order, the norm that is taken of the singular values.
 _OF_SINGULAR_VALUES = {"nuc": 1, 2: math.inf, -2: -math.inf}

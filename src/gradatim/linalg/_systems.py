@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
 from gradatim.linalg import _elimination
 from gradatim.linalg._matrices import adjoint, identity_like, matrices
+from gradatim.ops.arguments import check_choice
+from gradatim.ops.diagonals import triu
 from gradatim.ops.manipulation import flip, moveaxis
-from gradatim.ops.operands import broadcast_shapes, cast, fitted, repeated
-from gradatim.ops.selection import triu
+from gradatim.ops.operands import broadcast_shapes, fitted, promoted, repeated
 
 
 class SlogdetResult(NamedTuple):
@@ -28,9 +28,8 @@ def as_columns(name: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
             "one vector, or matrices, with as many rows as the first argument."
         )
     broadcast_shapes(name, a.shape[:-2], b.shape[:-2])
-    dtype, columns = dtypes.promote(a.dtype, b.dtype), b[:, None] if b.ndim == 1 else b
-    columns = fitted(columns, (*columns.shape[:-2], a.shape[-2], columns.shape[-1]))
-    return cast(a, dtype), cast(columns, dtype)
+    a, columns = promoted(a, b[:, None] if b.ndim == 1 else b)
+    return a, fitted(columns, (*columns.shape[:-2], a.shape[-2], columns.shape[-1]))
 
 
 def _solved(a: Tensor, b: Tensor) -> Tensor:
@@ -57,10 +56,7 @@ def solve_triangular(
 ) -> Tensor:
     """Return what `solve` does for one triangle of `a`. The arguments are SciPy's."""
     a, b = matrices("solve_triangular", a, square=True), as_tensor(b)
-    if trans not in (0, 1, 2, "N", "T", "C"):
-        raise ValueError(
-            f"solve_triangular: trans must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}."
-        )
+    check_choice("solve_triangular", "trans", trans, (0, 1, 2, "N", "T", "C"))
     if trans not in (0, "N"):
         a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
     a, columns = as_columns("solve_triangular", a, b)

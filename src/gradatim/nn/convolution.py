@@ -10,8 +10,9 @@ from gradatim.nn.functional.convolution import conv1d, conv2d, slidings
 from gradatim.nn.functional.windows import Sizes, check_images, per_axis
 from gradatim.nn.layers import check_sizes, layer_input
 from gradatim.nn.module import Module, Parameter
-from gradatim.ops.joining import pad
+from gradatim.ops.arguments import check_choice
 from gradatim.ops.operands import Operand
+from gradatim.ops.repeating import pad
 from gradatim.random import uniform
 
 #: NumPy's name for each of PyTorch's ways to pad.
@@ -42,10 +43,7 @@ class _Convolution(Module):
             raise ValueError(
                 f"{name}: {groups} groups don't divide {in_channels} and {out_channels} channels."
             )
-        if padding_mode not in _MODES:
-            raise ValueError(
-                f"{name}: padding_mode is one of {list(_MODES)}, not {padding_mode!r}."
-            )
+        check_choice(name, "padding_mode", padding_mode, _MODES)
         kernel = per_axis(name, "kernel_size", kernel_size, self._axes)
         slidings(name, kernel, stride, padding, dilation)
         self.stride, self.padding, self.dilation = stride, padding, dilation
@@ -57,12 +55,9 @@ class _Convolution(Module):
             self.bias = Parameter(uniform(-limit, limit, out_channels, dtype)) if bias else None
 
     def forward(self, x: Operand) -> Tensor:
-        name, x, padding = (
-            type(self).__name__,
-            layer_input(self, x, self.weight.dtype),
-            self.padding,
-        )
+        x, padding = layer_input(self, x, self.weight.dtype), self.padding
         if self.padding_mode != "zeros":
+            name = type(self).__name__
             moves = slidings(name, self.weight.shape[2:], self.stride, padding, self.dilation)
             check_images(name, x, moves)
             widths = [(0, 0)] * (x.ndim - self._axes) + [(m.before, m.after) for m in moves]

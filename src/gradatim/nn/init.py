@@ -8,6 +8,7 @@ import numpy as np
 
 from gradatim.core.context import eagerly, no_grad
 from gradatim.core.tensor import Tensor
+from gradatim.ops.arguments import check_choice
 from gradatim.random import normal, uniform
 
 __all__ = [
@@ -60,8 +61,7 @@ def _fans(name: str, tensor: Tensor) -> dict[str, int]:
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """Return the factor that suits weights before `nonlinearity`. `param` is leaky_relu's slope."""
     gains = {**_GAINS, "leaky_relu": math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))}
-    if nonlinearity not in gains:
-        raise ValueError(f"calculate_gain: expected one of {list(gains)}, got {nonlinearity!r}.")
+    check_choice("calculate_gain", "nonlinearity", nonlinearity, gains)
     return gains[nonlinearity]
 
 
@@ -145,8 +145,7 @@ def xavier_normal_(tensor: T, gain: float = 1.0) -> T:
 
 def _he_deviation(name: str, tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     fans = _fans(name, tensor)
-    if mode not in fans:
-        raise ValueError(f"{name}: mode must be 'fan_in' or 'fan_out', got {mode!r}.")
+    check_choice(name, "mode", mode, fans)
     return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode])
 
 

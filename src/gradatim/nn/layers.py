@@ -12,10 +12,10 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import DType
 from gradatim.nn.functional import embedding
 from gradatim.nn.module import Module, Parameter
-from gradatim.ops.arithmetic import cos, sin, tanh
 from gradatim.ops.creation import zeros
-from gradatim.ops.manipulation import concat
+from gradatim.ops.joining import concat
 from gradatim.ops.operands import Operand
+from gradatim.ops.trigonometry import cos, sin, tanh
 from gradatim.random import normal, uniform
 
 

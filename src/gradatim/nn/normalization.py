@@ -9,8 +9,9 @@ from gradatim.core.tensor import Tensor
 from gradatim.nn.functional import batch_norm, layer_norm
 from gradatim.nn.layers import check_sizes, layer_input
 from gradatim.nn.module import Module, Parameter
+from gradatim.ops.axes import normal_shape
 from gradatim.ops.creation import ones, zeros
-from gradatim.ops.operands import Operand, normal_shape
+from gradatim.ops.operands import Operand
 
 
 class LayerNorm(Module):

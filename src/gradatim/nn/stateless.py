@@ -10,7 +10,8 @@ from gradatim.nn import functional
 from gradatim.nn.functional.arguments import check_probability
 from gradatim.nn.functional.windows import Sizes
 from gradatim.nn.module import Module
-from gradatim.ops.operands import Operand, normal_axis
+from gradatim.ops.axes import normal_axis
+from gradatim.ops.operands import Operand
 
 
 class Identity(Module):

@@ -1,9 +1,11 @@
-"""NumPy's names for elementwise operators that the Array API names otherwise."""
+"""NumPy's names for operators that the Array API names otherwise."""
 
-from gradatim.ops import arithmetic, bitwise, rounding, trigonometry
+from gradatim.ops import arithmetic, bitwise, reduction, rounding, trigonometry
 
 __all__ = [
     "absolute",
+    "amax",
+    "amin",
     "arccos",
     "arccosh",
     "arcsin",
@@ -31,6 +33,8 @@ invert = bitwise.bitwise_invert
 bitwise_not = bitwise.bitwise_invert
 left_shift = bitwise.bitwise_left_shift
 right_shift = bitwise.bitwise_right_shift
+amax = reduction.max
+amin = reduction.min
 around = rounding.round
 fix = rounding.trunc
 mod = rounding.remainder

@@ -1,24 +1,22 @@
-"""Elementwise arithmetic and the elementary functions."""
+"""Elementwise arithmetic, powers and signs."""
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied, require_kinds
+from gradatim.ops.applying import applied, binary, unary
+from gradatim.ops.arguments import require_kinds
 from gradatim.ops.comparison import where
-from gradatim.ops.operands import Operand, aligned, binary, cast, is_scalar, unary
+from gradatim.ops.operands import Operand, aligned, cast, floats, is_scalar
 from gradatim.primitives.closed_forms import whole_power
 
 __all__ = [
     "abs",
     "add",
     "copysign",
-    "cos",
     "divide",
-    "exp",
     "fabs",
-    "log",
     "multiply",
     "negative",
     "nextafter",
@@ -26,11 +24,8 @@ __all__ = [
     "pow",
     "reciprocal",
     "sign",
-    "sin",
-    "sqrt",
     "square",
     "subtract",
-    "tanh",
 ]
 
 # Up to here, repeated products are as accurate as a library's pow, to within a few ulps.
@@ -113,7 +108,7 @@ def _constant_power(x: Tensor, exponent: float) -> Tensor:
     if exponent < 0 and x.dtype.kind not in "fc":
         raise ValueError(f"pow: integers have no negative powers, got {exponent}. Use floats.")
     if exponent == 0.5:
-        return sqrt(x)
+        return emit(p.sqrt, x)
     base, count = (1 / x, -exponent) if exponent < 0 else (x, exponent)
     if count in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         return whole_power(base, int(count))
@@ -129,42 +124,6 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
     if isinstance(x2, int | float) and is_scalar(x2) and not is_scalar(x1):
         return _constant_power(as_tensor(x1), x2)
     return _pow(x1, x2)
-
-
-@unary
-def exp(x: Tensor, /) -> Tensor:
-    """Return e to the power `x`."""
-    return applied("exp", p.exp, x)
-
-
-@unary
-def log(x: Tensor, /) -> Tensor:
-    """Return the natural logarithm of `x`."""
-    return applied("log", p.log, x)
-
-
-@unary
-def sqrt(x: Tensor, /) -> Tensor:
-    """Return the square root of `x`."""
-    return applied("sqrt", p.sqrt, x)
-
-
-@unary
-def sin(x: Tensor, /) -> Tensor:
-    """Return the sine of `x`."""
-    return applied("sin", p.sin, x)
-
-
-@unary
-def cos(x: Tensor, /) -> Tensor:
-    """Return the cosine of `x`."""
-    return applied("cos", p.cos, x)
-
-
-@unary
-def tanh(x: Tensor, /) -> Tensor:
-    """Return the hyperbolic tangent of `x`."""
-    return applied("tanh", p.tanh, x)
 
 
 @binary
@@ -185,4 +144,4 @@ def nextafter(x1: Tensor, x2: Tensor, /) -> Tensor:
 def fabs(x: Tensor, /) -> Tensor:
     """Return the magnitude of a real `x`, as floats."""
     require_kinds("fabs", x, "biuf")
-    return abs(cast(x, dtypes.inexact(x.dtype)))
+    return abs(floats(x))

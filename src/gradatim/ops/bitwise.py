@@ -2,8 +2,7 @@
 
 from gradatim import primitives as p
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied
-from gradatim.ops.operands import binary, unary
+from gradatim.ops.applying import applied, binary, unary
 
 __all__ = [
     "bitwise_and",

@@ -6,17 +6,8 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import BOOL
-from gradatim.ops.applying import applied
-from gradatim.ops.operands import (
-    Operand,
-    aligned,
-    as_operands,
-    binary,
-    broadcast_shapes,
-    cast,
-    repeated,
-    unary,
-)
+from gradatim.ops.applying import applied, binary, unary
+from gradatim.ops.operands import Operand, aligned, as_operands, broadcast_shapes, cast, repeated
 
 __all__ = [
     "allclose",

@@ -6,9 +6,10 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
+from gradatim.ops.applying import binary, unary
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros_like
-from gradatim.ops.operands import Operand, binary, unary
+from gradatim.ops.operands import Operand
 from gradatim.ops.trigonometry import atan2
 
 __all__ = ["angle", "conj", "imag", "real"]

@@ -14,16 +14,12 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ir.sizes import Size, symbolic
+from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import positive
-from gradatim.ops.manipulation import along, broadcast_arrays, broadcast_to, concat, reshape
-from gradatim.ops.operands import (
-    Operand,
-    aligned,
-    as_operands,
-    as_scalar,
-    has_negative,
-    normal_shape,
-)
+from gradatim.ops.axes import has_negative, normal_shape
+from gradatim.ops.joining import concat
+from gradatim.ops.manipulation import along, broadcast_arrays, broadcast_to, reshape
+from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar
 
 __all__ = [
     "arange",
@@ -210,8 +206,7 @@ def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Te
 
     Array i runs along axis i, except that "xy" swaps the first two.
     """
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
+    check_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])

@@ -6,24 +6,16 @@ import operator as python_operator
 from typing import Any
 
 from gradatim import primitives as p
-from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Shape
 from gradatim.ir.sizes import may_equal, symbolic
+from gradatim.ops.axes import Axes, count, kept_shape, normal_axes, normal_axis, part
 from gradatim.ops.creation import full
-from gradatim.ops.manipulation import concat
-from gradatim.ops.operands import (
-    Axes,
-    Operand,
-    as_operands,
-    cast,
-    normal_axes,
-    normal_axis,
-    repeated,
-)
-from gradatim.ops.reduction import accumulated, count, kept_shape, part, sum
+from gradatim.ops.joining import concat
+from gradatim.ops.manipulation import ravel
+from gradatim.ops.operands import Operand, as_operands, floats, repeated
+from gradatim.ops.reduction import accumulated, sum
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff", "prod", "trapezoid"]
 
@@ -38,21 +30,13 @@ _STEPS: dict[p.Primitive, tuple[p.Primitive, int]] = {
 }
 
 
-def _edge(x: Tensor, axis: int) -> Shape:
-    return (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-
-
-def _flat(x: Tensor) -> Tensor:
-    return emit(p.reshape, x, shape=(x.size,))
-
-
 def _scan(name: str, scan: p.Primitive, x: Tensor, axis: int | None, initial: bool) -> Tensor:
     if axis is None and x.ndim > 1:
         raise ValueError(f"{name}: the shape {x.shape} has several axes. Name one with axis=.")
-    x = x if x.ndim else _flat(x)
+    x = x if x.ndim else ravel(x)
     axis = normal_axis(name, 0 if axis is None else axis, x.ndim)
     length, (step, start) = x.shape[axis], _STEPS[scan]
-    pieces = [full(_edge(x, axis), start, dtype=x.dtype)] if initial else []
+    pieces = [full(p.resized(x.shape, axis, 1), start, dtype=x.dtype)] if initial else []
     if symbolic(length) or not 0 < length <= _LONGEST_WRITTEN_OUT:
         pieces.append(emit(scan, x, axis=axis))
     else:
@@ -83,14 +67,14 @@ def cumulative_prod(
 def cumsum(x: Tensor, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """Return the running sum along `axis`, or of the flattened entries."""
     x = accumulated(as_tensor(x), dtype)
-    return _scan("cumsum", p.cumulative_sum, _flat(x) if axis is None else x, axis, False)
+    return _scan("cumsum", p.cumulative_sum, ravel(x) if axis is None else x, axis, False)
 
 
 @operator
 def cumprod(x: Tensor, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """Return the running product along `axis`, or of the flattened entries."""
     x = accumulated(as_tensor(x), dtype)
-    return _scan("cumprod", p.cumulative_prod, _flat(x) if axis is None else x, axis, False)
+    return _scan("cumprod", p.cumulative_prod, ravel(x) if axis is None else x, axis, False)
 
 
 def _product_along(x: Tensor, axis: int) -> Tensor:
@@ -144,7 +128,9 @@ def diff(
         raise ValueError(f"diff: the order can't be negative, got {n}.")
     if n:
         pieces = as_operands(*[piece for piece in (prepend, x, append) if piece is not None])
-        x = concat([y if y.ndim else repeated(y, _edge(x, axis)) for y in pieces], axis)
+        x = concat(
+            [y if y.ndim else repeated(y, p.resized(x.shape, axis, 1)) for y in pieces], axis
+        )
     for _ in range(n):
         before, after = _neighbours(x, axis)
         x = emit(p.not_equal if x.dtype.kind == "b" else p.sub, after, before)
@@ -164,5 +150,5 @@ def trapezoid(y: Tensor, /, x: Tensor | None = None, dx: Operand = 1.0, axis: in
         dx = diff(x, axis=along)
         if x.ndim == 1:
             dx = emit(p.reshape, dx, shape=(*dx.shape, *[1] * (-1 - axis)))
-    before, after = _neighbours(cast(y, dtypes.inexact(y.dtype)), y.ndim + axis)
+    before, after = _neighbours(floats(y), y.ndim + axis)
     return sum((before + after) * dx, axis) / 2

@@ -1,18 +1,25 @@
-"""Diagonals and traces."""
+"""Diagonals, traces and triangles."""
 
 import functools
 import operator as python_operator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from gradatim import primitives as p
-from gradatim.core.conversion import as_tensor
+from gradatim.core.conversion import as_tensor, from_array, scalar
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir import Shape
 from gradatim.ir.sizes import symbolic
-from gradatim.ops.operands import normal_axes
-from gradatim.ops.reduction import accumulated, part
+from gradatim.ops.axes import normal_axes, normal_shape, part
+from gradatim.ops.comparison import where
+from gradatim.ops.creation import arange
+from gradatim.ops.manipulation import reshape
+from gradatim.ops.reduction import accumulated
 
-__all__ = ["diagonal", "trace"]
+__all__ = ["diag", "diagonal", "trace", "tril", "tril_indices", "triu", "triu_indices"]
 
 # Up to here each entry is a slice of its own. The planner then sees which entries of a Hessian
 # are read, and carries their sum as one Laplacian.
@@ -54,3 +61,54 @@ def trace(
     pieces = _pieces("trace", accumulated(as_tensor(x), dtype), offset, axis1, axis2)
     sums = [emit(p.reduce_sum, piece, axes=(piece.ndim - 1,)) for piece in pieces]
     return functools.reduce(python_operator.add, sums)
+
+
+@operator
+def diag(v: Tensor, /, k: int = 0) -> Tensor:
+    """Return the matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
+    v, k = as_tensor(v), python_operator.index(k)
+    if v.ndim not in (1, 2):
+        raise ValueError(f"diag: expected a vector or a matrix, got the shape {v.shape}.")
+    if v.ndim == 2:
+        return diagonal(v, k)
+    side = v.size + abs(k)
+    window = ((max(-k, 0) * side + max(k, 0), v.size, side + 1),)
+    return reshape(emit(p.pad, v, window=window, shape=(side * side,)), (side, side))
+
+
+def _diagonals(name: str, shape: Shape) -> Tensor:
+    """Return the number of the diagonal that each entry of a matrix lies on."""
+    if not shape:
+        raise ValueError(f"{name}: expected a matrix or a stack of them, got no axes.")
+    # As in NumPy, a vector stands for the square matrix that has it in every row.
+    rows, columns = (shape * 2)[-2:]
+    return arange(columns) - reshape(arange(rows), (rows, 1))
+
+
+@operator
+def tril(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonals("tril", x.shape) <= python_operator.index(k), x, scalar(0, x.dtype))
+
+
+@operator
+def triu(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
+    x = as_tensor(x)
+    return where(_diagonals("triu", x.shape) >= python_operator.index(k), x, scalar(0, x.dtype))
+
+
+def _triangle(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Tensor, ...]:
+    rows, columns = normal_shape(find.__name__, (n, n if m is None else m))
+    return tuple(from_array(np.array(index, p.INDEX)) for index in find(rows, k, columns))
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """Return the rows and columns, up to the `k`-th diagonal, of a matrix of shape (n, m)."""
+    return _triangle(np.tril_indices, n, k, m)
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
+    """Return the rows and columns, from the `k`-th diagonal on, of a matrix of shape (n, m)."""
+    return _triangle(np.triu_indices, n, k, m)

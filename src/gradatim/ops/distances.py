@@ -1,12 +1,12 @@
 """Distances between points."""
 
-from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
+from gradatim.ops.arguments import check_choice
 from gradatim.ops.norms import norm_over
-from gradatim.ops.operands import broadcast_shapes, cast
+from gradatim.ops.operands import broadcast_shapes, floats, promoted
 
 __all__ = ["cdist"]
 
@@ -32,9 +32,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _MODES[0])
         )
     if not p >= 0:
         raise ValueError(f"cdist: p must be zero or more, got {p}.")
-    if compute_mode not in _MODES:
-        raise ValueError(f"cdist: compute_mode must be one of {_MODES}, got {compute_mode!r}.")
+    check_choice("cdist", "compute_mode", compute_mode, _MODES)
     broadcast_shapes("cdist", x1.shape[:-2], x2.shape[:-2])
-    dtype = dtypes.inexact(dtypes.promote(x1.dtype, x2.dtype))
-    gaps = cast(x1, dtype)[..., :, None, :] - cast(x2, dtype)[..., None, :, :]
+    x1, x2 = map(floats, promoted(x1, x2))
+    gaps = x1[..., :, None, :] - x2[..., None, :, :]
     return norm_over("cdist", gaps, -1, p)

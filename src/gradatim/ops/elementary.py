@@ -1,4 +1,4 @@
-"""Exponentials, logarithms and roots, beyond the plain ones."""
+"""Exponentials, logarithms and roots."""
 
 import math
 
@@ -9,22 +9,44 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied, require_kinds
+from gradatim.ops.applying import applied, binary, unary
+from gradatim.ops.arguments import require_kinds
 from gradatim.ops.extrema import clip
-from gradatim.ops.operands import Operand, aligned, binary, cast, unary
+from gradatim.ops.operands import Operand, aligned, cast
 
 __all__ = [
     "cbrt",
+    "exp",
     "exp2",
     "expm1",
     "ldexp",
+    "log",
     "log1p",
     "log2",
     "log10",
     "logaddexp",
     "logaddexp2",
     "rsqrt",
+    "sqrt",
 ]
+
+
+@unary
+def exp(x: Tensor, /) -> Tensor:
+    """Return e to the power `x`."""
+    return applied("exp", p.exp, x)
+
+
+@unary
+def log(x: Tensor, /) -> Tensor:
+    """Return the natural logarithm of `x`."""
+    return applied("log", p.log, x)
+
+
+@unary
+def sqrt(x: Tensor, /) -> Tensor:
+    """Return the square root of `x`."""
+    return applied("sqrt", p.sqrt, x)
 
 
 @unary

@@ -6,9 +6,9 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied
+from gradatim.ops.applying import applied, binary
 from gradatim.ops.comparison import isnan, where
-from gradatim.ops.operands import Operand, aligned, as_operands, binary, cast, is_scalar
+from gradatim.ops.operands import Operand, aligned, as_operands, cast, is_scalar
 
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num"]
 

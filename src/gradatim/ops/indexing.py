@@ -20,8 +20,6 @@ from gradatim.ops.manipulation import along, astype, moveaxis, reshape
 from gradatim.ops.operands import broadcast_shapes, broadcasts, cast, fitted, repeated
 from gradatim.ops.selection import positions, taken
 
-__all__: list[str] = []
-
 
 def _read_window(x: Tensor, chosen: Selection) -> Tensor:
     part = emit(p.reshape, emit(p.slice_, x, window=chosen.window), shape=chosen.shape)

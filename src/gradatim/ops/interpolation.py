@@ -4,11 +4,12 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
+from gradatim.ops.arguments import ordered
 from gradatim.ops.comparison import where
-from gradatim.ops.manipulation import concat
+from gradatim.ops.joining import concat
 from gradatim.ops.operands import Operand, as_operands, cast, common_size, fitted
 from gradatim.ops.rounding import remainder
-from gradatim.ops.searching import ordered, searchsorted
+from gradatim.ops.searching import searchsorted
 from gradatim.ops.selection import take
 from gradatim.ops.sorting import argsort
 

@@ -11,7 +11,7 @@ from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.tensor import Tensor
 from gradatim.ir import BOOL, Shape
 from gradatim.ir.sizes import Size, may_equal, symbolic
-from gradatim.ops.searching import values_of
+from gradatim.ops.known_values import values_of
 
 _BASIC = frozenset((int, Size, type(None), type(...)))
 

@@ -13,19 +13,8 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, View
 from gradatim.ir import Shape
 from gradatim.ops import operands
-from gradatim.ops.operands import (
-    Axes,
-    Operand,
-    broadcasts,
-    cast,
-    common_size,
-    fitted,
-    has_negative,
-    normal_axes,
-    normal_axis,
-    normal_shape,
-    repeated,
-)
+from gradatim.ops.axes import Axes, has_negative, normal_axes, normal_axis, normal_shape
+from gradatim.ops.operands import Operand, broadcasts, cast, repeated
 
 __all__ = [
     "astype",
@@ -34,7 +23,6 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
-    "concat",
     "expand_dims",
     "flatten",
     "flip",
@@ -44,7 +32,6 @@ __all__ = [
     "ravel",
     "reshape",
     "squeeze",
-    "stack",
     "swapaxes",
     "transpose",
 ]
@@ -97,6 +84,12 @@ def reshape(x: Operand, /, shape: int | Sequence[int], *, copy: bool | None = No
 def along(entries: Tensor, axis: int, ndim: int) -> Tensor:
     """Return `entries` in a line along `axis`, among `ndim` axes."""
     return reshape(entries, p.resized((1,) * ndim, axis, entries.size))
+
+
+def axis_or_flat(name: str, x: Operand, axis: int | None) -> tuple[Tensor, int]:
+    """Return `x` and `axis`, counted from the front. `None` stands for `x` flattened."""
+    x = as_tensor(x)
+    return (ravel(x), 0) if axis is None else (x, normal_axis(name, axis, x.ndim))
 
 
 def ravel(x: Operand, /) -> Tensor:
@@ -240,44 +233,3 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     tensors = [as_tensor(x) for x in arrays]
     shape = operands.broadcast_shapes("broadcast_arrays", *[x.shape for x in tensors] or [()])
     return tuple(broadcast_to(x, shape) for x in tensors)
-
-
-def _common_shape(shapes: Sequence[Shape]) -> Shape | None:
-    if len(set(map(len, shapes))) > 1:
-        return None
-    sizes = [common_size(column) for column in zip(*shapes, strict=True)]
-    known = tuple(size for size in sizes if size is not None)
-    return known if len(known) == len(sizes) else None
-
-
-def _pieces(name: str, arrays: Sequence[Operand]) -> list[Tensor]:
-    pieces = [as_tensor(x) for x in arrays]
-    if not pieces:
-        raise ValueError(f"{name}: expected at least one array.")
-    dtype = dtypes.promote(*[x.dtype for x in pieces])
-    return [cast(x, dtype) for x in pieces]
-
-
-@operator
-def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
-    """Return `arrays` joined along an existing axis, or flattened and joined if it is `None`."""
-    pieces = _pieces("concat", arrays)
-    if axis is None:
-        pieces, axis = [reshape(x, -1) for x in pieces], 0
-    axis = normal_axis("concat", axis, pieces[0].ndim)
-    others = _common_shape([(*x.shape[:axis], 1, *x.shape[axis + 1 :]) for x in pieces])
-    if others is None or any(x.ndim != len(others) for x in pieces):
-        shapes = [x.shape for x in pieces]
-        raise ValueError(f"concat: the shapes {shapes} must be equal except along axis {axis}.")
-    pieces = [fitted(x, (*others[:axis], x.shape[axis], *others[axis + 1 :])) for x in pieces]
-    return emit(p.concat, *pieces, axis=axis)
-
-
-@operator
-def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
-    """Return `arrays` joined along a new axis."""
-    pieces = _pieces("stack", arrays)
-    if _common_shape([x.shape for x in pieces]) is None:
-        raise ValueError(f"stack: the shapes {[x.shape for x in pieces]} must be equal.")
-    axis = normal_axis("stack", axis, pieces[0].ndim + 1)
-    return concat([expand_dims(x, axis) for x in pieces], axis)

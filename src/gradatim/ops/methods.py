@@ -8,65 +8,13 @@ from gradatim.core.dtypes import float64, with_scalar
 from gradatim.core.tensor import Tensor, TracedFloat, table
 from gradatim.ir.sizes import Size
 from gradatim.ops import (
-    aliases,
-    arithmetic,
-    bitwise,
-    comparison,
-    complex_parts,
-    creation,
-    cumulative,
-    data_types,
-    diagonals,
-    distances,
-    einsum,
-    elementary,
-    extrema,
     indexing,
-    interpolation,
-    joining,
-    manipulation,
-    products,
-    reduction,
-    rounding,
-    searching,
-    selection,
-    sorting,
-    statistics,
-    trigonometry,
+    public,
 )
 from gradatim.ops.numpy_functions import Counterparts
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
-_FAMILIES = (
-    aliases,
-    arithmetic,
-    bitwise,
-    comparison,
-    complex_parts,
-    creation,
-    cumulative,
-    data_types,
-    diagonals,
-    distances,
-    einsum,
-    elementary,
-    extrema,
-    indexing,
-    interpolation,
-    joining,
-    manipulation,
-    products,
-    reduction,
-    rounding,
-    searching,
-    selection,
-    sorting,
-    statistics,
-    trigonometry,
-)
-OPERATORS: dict[str, Any] = {
-    name: getattr(family, name) for family in _FAMILIES for name in family.__all__
-}
+OPERATORS = {name: value for name, value in vars(public).items() if not name.startswith("_")}
 
 
 def _among_scalars(method: Callable[..., Tensor], *operands: Any) -> Tensor:

@@ -9,12 +9,12 @@ import math
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.core import dtypes
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
+from gradatim.ops.axes import Axes, count, kept_shape, normal_axes
 from gradatim.ops.comparison import logical_and, where
-from gradatim.ops.operands import Axes, cast, normal_axes
-from gradatim.ops.reduction import count, kept_shape, max, min, sum
+from gradatim.ops.operands import floats
+from gradatim.ops.reduction import max, min, sum
 
 # Between these, squares and their derivatives are far from overflow, and scaling would only round.
 _LEAST_UNSCALED, _MOST_UNSCALED = 2.0**-6, 2.0**10
@@ -87,5 +87,5 @@ def norm_over(
     if not isinstance(order, int | float | np.integer | np.floating) or math.isnan(order):
         raise ValueError(f"{name}: the order of a vector's norm is a number, got {order!r}.")
     axes = normal_axes(name, axis, x.ndim)
-    norm = _with_axes_kept(name, cast(x, dtypes.inexact(x.dtype)), axes, float(order))
+    norm = _with_axes_kept(name, floats(x), axes, float(order))
     return emit(p.reshape, norm, shape=kept_shape(x.shape, axes, keepdims))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import operator as python_operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,14 +10,12 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, scalar, scalar_type
-from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two, remember
-from gradatim.core.operator import MOST_SIGNATURES, emit, operator, specialize
+from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor, TracedFloat
 from gradatim.ir import Array, DType, Shape
 from gradatim.ir.sizes import Size, may_equal, symbolic
 
 Operand: TypeAlias = Tensor | Array | complex
-Axes: TypeAlias = int | Sequence[int] | None
 
 _SCALARS = (bool, int, float, complex, Size)
 
@@ -56,54 +52,6 @@ def as_scalar(x: Any, dtype: DType) -> Tensor:
 @operator
 def _asarray(size: Size, dtype: DType) -> Tensor:
     return emit(p.size, size=size, dtype=dtype)
-
-
-def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
-    """Return a function that records `body` for the types of some tensors."""
-
-    def record(cache: dict[Hashable, Specialization], key: Hashable, *args: Tensor) -> Any:
-        name = body.__name__.lstrip("_")
-        function = specialize(name, lambda *xs: [body(*xs)], [arg._type for arg in args])
-        # A result that took the default dtype is right only until that changes.
-        if any(arg._type.inexact for arg in args) or not function.types[0].inexact:
-            remember(cache, key, function, MOST_SIGNATURES)
-        return function
-
-    return record
-
-
-def unary(body: Callable[[Tensor], Tensor]) -> Callable[[Operand], Tensor]:
-    """Declare an operator of one operand, which may be a scalar. Its calls cost the least."""
-    cache: dict[Hashable, Specialization] = {}
-    record = _elementwise(body)
-
-    @functools.wraps(body)
-    def call(x: Any, /) -> Tensor:
-        if type(x) is not Tensor:
-            x = as_scalar(x, dtypes.int64) if type(x) is Size else as_tensor(x)
-        return apply_to_one(cache.get(x._type) or record(cache, x._type, x), x)
-
-    return call
-
-
-def binary(body: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Operand, Operand], Tensor]:
-    """Declare an operator of two operands, either of which may be a scalar."""
-    cache: dict[Hashable, Specialization] = {}
-    record = _elementwise(body)
-
-    @functools.wraps(body)
-    def call(x1: Any, x2: Any, /) -> Tensor:
-        if type(x1) is not Tensor or type(x2) is not Tensor:
-            if type(x1) is Tensor and type(x2) in (float, int) and x1._type.inexact:
-                x2 = scalar(x2, x1._type.dtype)
-            elif type(x2) is Tensor and type(x1) in (float, int) and x2._type.inexact:
-                x1 = scalar(x1, x2._type.dtype)
-            else:
-                x1, x2 = as_operands(x1, x2)
-        key = (x1._type, x2._type)
-        return apply_to_two(cache.get(key) or record(cache, key, x1, x2), x1, x2)
-
-    return call
 
 
 def common_size(sizes: Sequence[int]) -> int | None:
@@ -154,43 +102,21 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return emit(p.convert, x, dtype=dtype)
 
 
+def floats(x: Operand) -> Tensor:
+    """Return `x` as real or complex floats, in the body of an operator. Integers are converted."""
+    x = as_tensor(x)
+    return cast(x, dtypes.inexact(x.dtype))
+
+
+def promoted(*operands: Tensor) -> list[Tensor]:
+    """Bring `operands` to one dtype, in the body of an operator."""
+    dtype = dtypes.promote(*[x.dtype for x in operands])
+    return [cast(x, dtype) for x in operands]
+
+
 def aligned(name: str, *operands: Tensor, inexact: bool = False) -> list[Tensor]:
     """Bring `operands` to one dtype and one shape, in the body of an operator."""
     dtype = dtypes.promote(*[x.dtype for x in operands])
     shape = broadcast_shapes(name, *[x.shape for x in operands])
     dtype = dtypes.inexact(dtype) if inexact else dtype
     return [repeated(cast(x, dtype), shape) for x in operands]
-
-
-def normal_axis(name: str, axis: int, ndim: int) -> int:
-    """Return `axis` counted from the front."""
-    axis = python_operator.index(axis)
-    if not -ndim <= axis < ndim:
-        raise np.exceptions.AxisError(axis, ndim, name)
-    return axis % ndim
-
-
-def normal_axes(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
-    """Return the axes that `axis` names, in the order given. `None` names all."""
-    if axis is None:
-        return tuple(range(ndim))
-    axes = tuple(
-        normal_axis(name, a, ndim) for a in (axis if isinstance(axis, Sequence) else [axis])
-    )
-    if len(set(axes)) != len(axes):
-        raise ValueError(f"{name}: an axis is repeated in {axis}.")
-    return axes
-
-
-def has_negative(shape: Shape) -> bool:
-    """Whether a size is a number below zero. Symbolic ones are checked when they are known."""
-    return any(not symbolic(size) and size < 0 for size in shape)
-
-
-def normal_shape(name: str, shape: int | Sequence[int]) -> Shape:
-    """Return `shape` as a tuple of Python integers and symbolic sizes."""
-    sizes = shape if isinstance(shape, Sequence) else [shape]
-    try:
-        return tuple([size if symbolic(size) else python_operator.index(size) for size in sizes])
-    except TypeError:
-        raise TypeError(f"{name}: a shape is made of integers, got {shape!r}.") from None

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradatim import primitives as p
-from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
+from gradatim.ops.applying import binary
+from gradatim.ops.axes import normal_axes, normal_axis, part
 from gradatim.ops.einsum import Term, contracted
-from gradatim.ops.operands import binary, broadcast_shapes, cast, fitted, normal_axes, normal_axis
-from gradatim.ops.reduction import part
+from gradatim.ops.operands import broadcast_shapes, fitted, promoted
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vecdot"]
 
@@ -26,7 +26,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
             "must be as long as the second to last (or only) axis of the second."
         )
     batch = broadcast_shapes("matmul", x1.shape[:-2], x2.shape[:-2])
-    dtype = dtypes.promote(x1.dtype, x2.dtype)
+    x1, x2 = promoted(x1, x2)
     rows = (len(batch),) if x1.ndim > 1 else ()
     columns = (len(batch) + len(rows),) if x2.ndim > 1 else ()
 
@@ -34,7 +34,7 @@ def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
         # An axis that broadcasts is left to the other side, so that nothing is repeated.
         leading = enumerate(x.shape[:-2], len(batch) - len(x.shape[:-2]))
         kept = {axis: size for axis, size in leading if size != 1 or batch[axis] == 1}
-        squeezed = emit(p.reshape, cast(x, dtype), shape=(*kept.values(), *x.shape[-2:]))
+        squeezed = emit(p.reshape, x, shape=(*kept.values(), *x.shape[-2:]))
         sizes = [x1.shape[-1] if i < 0 else n for i, n in zip(matrix, x.shape[-2:], strict=True)]
         return fitted(squeezed, (*[batch[axis] for axis in kept], *sizes)), (*kept, *matrix)
 

@@ -1,6 +1,5 @@
 """Sums, extremes and truth over axes."""
 
-import math
 from typing import Any
 
 from gradatim import primitives as p
@@ -8,10 +7,12 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import DType, Shape
-from gradatim.ops.operands import Axes, cast, normal_axes
+from gradatim.ir import DType
+from gradatim.ops.arguments import ordered
+from gradatim.ops.axes import Axes, count, kept_shape, normal_axes
+from gradatim.ops.operands import cast
 
-__all__ = ["all", "amax", "amin", "any", "max", "mean", "min", "sum"]
+__all__ = ["all", "any", "max", "mean", "min", "sum"]
 
 
 def accumulated(x: Tensor, dtype: Any) -> Tensor:
@@ -19,23 +20,6 @@ def accumulated(x: Tensor, dtype: Any) -> Tensor:
     widened: dict[str, DType | str] = {"b": "int64", "i": "int64", "u": "uint64"}
     default = widened.get(x.dtype.kind, x.dtype)
     return cast(x, dtypes.as_dtype(default if dtype is None else dtype))
-
-
-def part(x: Tensor, axis: int, start: int, count: int = 1, step: int = 1) -> Tensor:
-    """Return `count` entries along `axis`, which is kept, in the body of an operator."""
-    window = list(p.whole(x.shape))
-    window[axis] = (start, count, step)
-    return emit(p.slice_, x, window=tuple(window))
-
-
-def count(name: str, x: Tensor, axis: Axes) -> int:
-    """Return how many entries of `x` each result of a reduction over `axis` takes in."""
-    return math.prod(x.shape[index] for index in normal_axes(name, axis, x.ndim))
-
-
-def kept_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
-    """Return the shape that a reduction over `axes` leaves."""
-    return tuple(1 if i in axes else n for i, n in enumerate(shape) if keepdims or i not in axes)
 
 
 def reduced(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
@@ -60,8 +44,7 @@ def mean(x: Tensor, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool =
 
 
 def _extreme(name: str, primitive: p.Reduction, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name}: {x.dtype} has no order. Take abs or real first.")
+    x = ordered(name, x)
     if isinstance(axis, Tensor | float):
         raise TypeError(
             f"{name}: the second argument is an axis, and must be an int. To compare two operands "
@@ -82,16 +65,6 @@ def max(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 def min(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """Return the smallest entry over `axis`, or of all. Ties share the gradient evenly."""
     return _extreme("min", p.reduce_min, as_tensor(x), axis, keepdims)
-
-
-def amax(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return `max`, under NumPy's other name for it."""
-    return max(x, axis, keepdims=keepdims)
-
-
-def amin(x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-    """Return `min`, under NumPy's other name for it."""
-    return min(x, axis, keepdims=keepdims)
 
 
 @operator

@@ -7,10 +7,10 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied
+from gradatim.ops.applying import applied, binary, unary
 from gradatim.ops.arithmetic import copysign
 from gradatim.ops.comparison import isinf, where
-from gradatim.ops.operands import Operand, aligned, binary, cast, unary
+from gradatim.ops.operands import Operand, aligned, cast
 
 __all__ = [
     "ceil",

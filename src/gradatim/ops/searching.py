@@ -5,54 +5,25 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
-from gradatim.core.context import user_line
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import INPUT, Array, Graph, toposort
 from gradatim.ir.sizes import symbolic
 from gradatim.ops import reduction
+from gradatim.ops.arguments import check_choice, ordered
+from gradatim.ops.axes import Axes, normal_axis
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import along, reshape
-from gradatim.ops.operands import Axes, Operand, as_operands, cast, normal_axis
+from gradatim.ops.known_values import values_of
+from gradatim.ops.manipulation import along, ravel, reshape
+from gradatim.ops.operands import Operand, as_operands, cast, promoted
 from gradatim.ops.selection import take, taken
 
 __all__ = ["argmax", "argmin", "count_nonzero", "isin", "nonzero", "searchsorted"]
 
 # Up to here, comparing with every entry beats a search, and is plain elementwise work.
 _LONGEST_SCANNED = 16
-
-
-def ordered(name: str, x: Operand) -> Tensor:
-    """Return `x` as a tensor whose entries can be compared."""
-    x = as_tensor(x)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name}: {x.dtype} has no order. Take abs or real first.")
-    return x
-
-
-def values_of(x: Any, use: str) -> Array:
-    """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
-    if not isinstance(x, Tensor):
-        return np.asarray(x)
-    x = x._local()
-    if x._home:
-        nodes = toposort([x._value])
-        if not any(n.op is INPUT or symbolic((n.shape, *n.params.values())) for n in nodes):
-            from gradatim.autodiff.planner import lower  # It is slow to import.
-
-            return to_python(Graph((), tuple(lower([x._value])[0])))()[0]
-    try:
-        return np.asarray(x._array(use))
-    except TypeError:
-        raise TypeError(
-            f"{user_line()}: {use} gives a shape that depends on the values of a traced tensor "
-            f"({x._type}), and a compiled function's shapes are fixed. Keep the shape and select "
-            "with gd.where, or use a NumPy array from outside the function."
-        ) from None
 
 
 def _first_extreme(
@@ -104,26 +75,23 @@ def searchsorted(
 ) -> Tensor:
     """Return where each of `x2` would go in the vector `x1`, sorted already or by `sorter`."""
     table, values = (ordered("searchsorted", x) for x in as_operands(x1, x2))
-    if side not in ("left", "right"):
-        raise ValueError(f"searchsorted: side must be 'left' or 'right', got {side!r}.")
+    check_choice("searchsorted", "side", side, ("left", "right"))
     if table.ndim != 1:
         raise ValueError(f"searchsorted: x1 must have one axis, got the shape {table.shape}.")
     if sorter is not None:
         if (order := as_tensor(sorter)).shape != table.shape:
             raise ValueError(f"searchsorted: sorter {order.shape} must be like x1 {table.shape}.")
         table = take(table, order)
-    dtype = dtypes.promote(table.dtype, values.dtype)
     search = p.search_left if side == "left" else p.search_right
-    return emit(search, cast(table, dtype), cast(values, dtype))
+    return emit(search, *promoted(table, values))
 
 
 @operator
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Return whether each entry of `x1` is among those of `x2`, or with `invert` is not."""
-    entries, table = as_operands(x1, x2)
-    dtype = dtypes.promote(entries.dtype, table.dtype)
-    entries, table = cast(entries, dtype), cast(reshape(table, table.size), dtype)
-    if dtype.kind == "c" or symbolic(table.size) or table.size <= _LONGEST_SCANNED:
+    entries, table = promoted(*as_operands(x1, x2))
+    table = ravel(table)
+    if table.dtype.kind == "c" or symbolic(table.size) or table.size <= _LONGEST_SCANNED:
         found = reduction.any(reshape(entries, (*entries.shape, 1)) == table, -1)
     else:
         table = taken(table, emit(p.argsort, table), 0)

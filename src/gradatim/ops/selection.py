@@ -1,40 +1,23 @@
-"""Taking and adding entries by index, and the triangles and diagonals of matrices."""
+"""Taking and adding entries by index."""
 
 import functools
-import math
-import operator as python_operator
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.core.conversion import as_tensor, from_array, scalar
+from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Shape
-from gradatim.ops.comparison import where
-from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import along, reshape
-from gradatim.ops.operands import (
-    Operand,
-    broadcast_shapes,
-    broadcasts,
-    cast,
-    normal_axis,
-    normal_shape,
-    repeated,
-)
+from gradatim.ops.axes import normal_axis
+from gradatim.ops.manipulation import along, axis_or_flat, reshape
+from gradatim.ops.operands import Operand, broadcast_shapes, broadcasts, cast, repeated
 
 __all__ = [
-    "diag",
     "index_add",
     "take",
     "take_along_axis",
-    "tril",
-    "tril_indices",
-    "triu",
-    "triu_indices",
 ]
 
 P = ParamSpec("P")
@@ -82,10 +65,7 @@ def _require_integers(name: str, indices: Any) -> Tensor:
 @operator
 def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
     """Return the entries at `indices` along `axis`, or of `x` flattened."""
-    x = as_tensor(x)
-    if axis is None:
-        x, axis = reshape(x, x.size), 0
-    axis = normal_axis("take", axis, x.ndim)
+    x, axis = axis_or_flat("take", x, axis)
     return taken(x, positions(_require_integers("take", indices), x.shape[axis]), axis)
 
 
@@ -93,10 +73,8 @@ def take(x: Tensor, indices: Any, /, axis: int | None = None) -> Tensor:
 @operator
 def take_along_axis(x: Tensor, indices: Any, /, axis: int | None = -1) -> Tensor:
     """Return, for each line of `x` along `axis`, the entries that its line of `indices` names."""
-    x, index = as_tensor(x), as_tensor(indices)
-    if axis is None:
-        x, axis = reshape(x, x.size), 0
-    axis = normal_axis("take_along_axis", axis, x.ndim)
+    index = as_tensor(indices)
+    x, axis = axis_or_flat("take_along_axis", x, axis)
     if index.ndim != x.ndim:
         raise ValueError(
             f"take_along_axis: the indices {index.shape} need as many axes as x {x.shape}."
@@ -132,60 +110,3 @@ def index_add(
     terms = reshape(repeated(cast(terms, x.dtype), shape), p.resized(x.shape, axis, index.size))
     places = along(positions(index, x.shape[axis]), axis, x.ndim)
     return x + emit(p.scatter_add, terms, places, axis=axis, size=x.shape[axis])
-
-
-def _diagonals(name: str, shape: Shape) -> Tensor:
-    """Return the number of the diagonal that each entry of a matrix lies on."""
-    if not shape:
-        raise ValueError(f"{name}: expected a matrix or a stack of them, got no axes.")
-    # As in NumPy, a vector stands for the square matrix that has it in every row.
-    rows, columns = (shape * 2)[-2:]
-    return arange(columns) - reshape(arange(rows), (rows, 1))
-
-
-@operator
-def tril(x: Tensor, /, k: int = 0) -> Tensor:
-    """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
-    x = as_tensor(x)
-    return where(_diagonals("tril", x.shape) <= python_operator.index(k), x, scalar(0, x.dtype))
-
-
-@operator
-def triu(x: Tensor, /, k: int = 0) -> Tensor:
-    """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
-    x = as_tensor(x)
-    return where(_diagonals("triu", x.shape) >= python_operator.index(k), x, scalar(0, x.dtype))
-
-
-def _triangle(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Tensor, ...]:
-    rows, columns = normal_shape(find.__name__, (n, n if m is None else m))
-    return tuple(from_array(np.array(index, p.INDEX)) for index in find(rows, k, columns))
-
-
-def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
-    """Return the rows and columns, up to the `k`-th diagonal, of a matrix of shape (n, m)."""
-    return _triangle(np.tril_indices, n, k, m)
-
-
-def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:
-    """Return the rows and columns, from the `k`-th diagonal on, of a matrix of shape (n, m)."""
-    return _triangle(np.triu_indices, n, k, m)
-
-
-@operator
-def diag(v: Tensor, /, k: int = 0) -> Tensor:
-    """Return the matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
-    v, k = as_tensor(v), python_operator.index(k)
-    if v.ndim not in (1, 2):
-        raise ValueError(f"diag: expected a vector or a matrix, got the shape {v.shape}.")
-    row, column = max(-k, 0), max(k, 0)
-    if v.ndim == 1:
-        side = v.size + abs(k)
-        shape, count = (side, side), v.size
-    else:
-        shape = (v.shape[0], v.shape[1])
-        count = max(min(shape[0] - row, shape[1] - column), 0)
-    window = ((row * shape[1] + column, count, shape[1] + 1),)
-    if v.ndim == 1:
-        return reshape(emit(p.pad, v, window=window, shape=(math.prod(shape),)), shape)
-    return emit(p.slice_, reshape(v, v.size), window=window)

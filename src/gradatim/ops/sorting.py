@@ -8,9 +8,10 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.manipulation import flip, moveaxis, reshape
-from gradatim.ops.operands import Operand, normal_axis
-from gradatim.ops.searching import ordered, values_of
+from gradatim.ops.arguments import ordered
+from gradatim.ops.known_values import values_of
+from gradatim.ops.manipulation import axis_or_flat, flip, moveaxis
+from gradatim.ops.operands import Operand
 from gradatim.ops.selection import take
 
 __all__ = ["argsort", "sort", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
@@ -19,9 +20,7 @@ __all__ = ["argsort", "sort", "unique_all", "unique_counts", "unique_inverse", "
 def _order(name: str, x: Tensor, axis: int | None, descending: bool) -> tuple[Tensor, Tensor, int]:
     """Return what is sorted, the indices that sort it, and the axis."""
     x = ordered(name, x)
-    if axis is None:
-        x, axis = reshape(x, x.size), 0
-    axis = normal_axis(name, axis, x.ndim)
+    x, axis = axis_or_flat(name, x, axis)
     lines = moveaxis(x, axis, -1)
     if descending:
         # Reversed on the way in and on the way out, equal entries keep their order.

@@ -5,10 +5,11 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ops.axes import Axes, count
 from gradatim.ops.comparison import where
 from gradatim.ops.norms import scaled_down, squared_magnitude, unit
-from gradatim.ops.operands import Axes, as_scalar, cast
-from gradatim.ops.reduction import count, mean, sum
+from gradatim.ops.operands import as_scalar, cast
+from gradatim.ops.reduction import mean, sum
 
 __all__ = ["std", "var"]
 

@@ -1,11 +1,10 @@
-"""Tangents, inverse and hyperbolic functions, and lengths and angles in the plane."""
+"""Circular and hyperbolic functions, their inverses, and lengths and angles in the plane."""
 
 import math
 
 from gradatim import primitives as p
 from gradatim.core.tensor import Tensor
-from gradatim.ops.applying import applied
-from gradatim.ops.operands import binary, unary
+from gradatim.ops.applying import applied, binary, unary
 
 __all__ = [
     "acos",
@@ -15,14 +14,29 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "cos",
     "cosh",
     "deg2rad",
     "hypot",
     "rad2deg",
+    "sin",
     "sinc",
     "sinh",
     "tan",
+    "tanh",
 ]
+
+
+@unary
+def sin(x: Tensor, /) -> Tensor:
+    """Return the sine of `x`."""
+    return applied("sin", p.sin, x)
+
+
+@unary
+def cos(x: Tensor, /) -> Tensor:
+    """Return the cosine of `x`."""
+    return applied("cos", p.cos, x)
 
 
 @unary
@@ -59,6 +73,12 @@ def sinh(x: Tensor, /) -> Tensor:
 def cosh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic cosine of `x`."""
     return applied("cosh", p.cosh, x)
+
+
+@unary
+def tanh(x: Tensor, /) -> Tensor:
+    """Return the hyperbolic tangent of `x`."""
+    return applied("tanh", p.tanh, x)
 
 
 @unary

@@ -2,7 +2,7 @@
 
 from gradatim.core.tensor import Tensor
 from gradatim.ops.complex_parts import imag, real
-from gradatim.ops.manipulation import stack
+from gradatim.ops.joining import stack
 
 
 def as_reals(x: Tensor) -> Tensor:

@@ -11,11 +11,11 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.arithmetic import log
+from gradatim.ops.applying import unary
+from gradatim.ops.arguments import real_floats
 from gradatim.ops.comparison import where
-from gradatim.ops.elementary import log1p
-from gradatim.ops.operands import Operand, cast, unary
-from gradatim.special.arguments import real_floats
+from gradatim.ops.elementary import log, log1p
+from gradatim.ops.operands import Operand, cast
 
 
 @unary
@@ -135,7 +135,10 @@ def _of_orders(function: Callable[[int, Tensor], Tensor], orders: Any, x: Operan
         raise ValueError(f"{name}: the order must be a whole number, got {orders}.")
     first, *others = map(int, np.unique(orders) if orders.size else [0])
     result = function(first, x)
-    for order in others or [first] * bool(orders.ndim):
+    if not others and orders.ndim:
+        # The result has to broadcast with the orders, even if they are all the same.
+        others = [first]
+    for order in others:
         result = where(orders == order, function(order, x), result)
     return result
 

@@ -7,10 +7,10 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
-from gradatim.ops.arithmetic import log
+from gradatim.ops.applying import binary, unary
+from gradatim.ops.arguments import aligned_floats, real_floats
 from gradatim.ops.comparison import where
-from gradatim.ops.operands import binary, unary
-from gradatim.special.arguments import aligned_floats, real_floats
+from gradatim.ops.elementary import log
 
 
 @unary

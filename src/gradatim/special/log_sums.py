@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.arithmetic import abs, exp, log
+from gradatim.ops.arguments import aligned_floats, real_floats
+from gradatim.ops.arithmetic import abs
+from gradatim.ops.axes import Axes, count, normal_axes
 from gradatim.ops.comparison import where
-from gradatim.ops.elementary import log1p
-from gradatim.ops.operands import Axes, as_operands, cast, normal_axes
-from gradatim.ops.reduction import count, max, sum
-from gradatim.special.arguments import aligned_floats, real_floats
+from gradatim.ops.elementary import exp, log, log1p
+from gradatim.ops.operands import as_operands, cast
+from gradatim.ops.reduction import max, sum
 
 
 class _Shifted(NamedTuple):

@@ -14,8 +14,9 @@ from gradatim.nn.functional.activations import (
     softplus,
     tanh,
 )
+from gradatim.nn.functional.attention import scaled_dot_product_attention
 from gradatim.nn.functional.convolution import conv1d, conv2d
-from gradatim.nn.functional.dense import dropout, embedding, linear, scaled_dot_product_attention
+from gradatim.nn.functional.dense import dropout, embedding, linear
 from gradatim.nn.functional.losses import cross_entropy, l1_loss, mse_loss
 from gradatim.nn.functional.normalization import batch_norm, layer_norm
 from gradatim.nn.functional.pooling import avg_pool2d, max_pool2d

@@ -8,12 +8,13 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.nn.functional.arguments import delivered, setting
-from gradatim.ops import arithmetic
+from gradatim.ops import arithmetic, trigonometry
+from gradatim.ops.applying import unary
+from gradatim.ops.arguments import check_choice, real_floats
 from gradatim.ops.comparison import where
 from gradatim.ops.elementary import expm1
-from gradatim.ops.operands import Operand, unary
+from gradatim.ops.operands import Operand
 from gradatim.primitives.closed_forms import GAUSSIAN_REACH, LOGISTIC_REACH
-from gradatim.special.arguments import real_floats
 
 
 @unary
@@ -63,10 +64,9 @@ def _cubic_gate(x: Tensor) -> Tensor:
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return `input * ndtr(input)`, or with `approximate="tanh"` its usual approximation."""
     x = real_floats("gelu", input)
+    check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     if approximate == "tanh":
         return _gated(x, _cubic_gate, GAUSSIAN_REACH)
-    if approximate != "none":
-        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}.")
     return emit(p.gelu, x, order=0)
 
 
@@ -113,7 +113,7 @@ def logsigmoid(input: Operand) -> Tensor:
 
 def tanh(input: Operand) -> Tensor:
     """Return the hyperbolic tangent of `input`."""
-    return arithmetic.tanh(input)
+    return trigonometry.tanh(input)
 
 
 def _along(
@@ -123,7 +123,9 @@ def _along(
     if dim is None and x.ndim > 2:
         raise TypeError(f"{function.__name__}: say which axis of {x.shape} to use, with dim.")
     # As in PyTorch, a tensor with no axes counts as having one.
-    return function(x, None if x.ndim == 0 and dim in (None, 0, -1) else -1 if dim is None else dim)
+    if x.ndim == 0 and dim in (None, 0, -1):
+        return function(x, None)
+    return function(x, -1 if dim is None else dim)
 
 
 def softmax(input: Operand, dim: int | None = None, *, dtype: object = None) -> Tensor:

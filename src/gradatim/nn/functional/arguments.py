@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.core.context import recorder
+from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ir.sizes import may_equal
-from gradatim.ops.operands import Operand
+from gradatim.ops.comparison import where
+from gradatim.ops.operands import Operand, cast
 
 
 def setting(value: Any) -> Any:
@@ -32,3 +35,22 @@ def delivered(result: Tensor, input: Operand, inplace: bool) -> Tensor:
     if not isinstance(input, Tensor):
         raise TypeError(f"inplace=True needs a tensor to write to, got {type(input).__name__}.")
     return input.copy_(result)
+
+
+def class_numbers(name: str, numbers: Any, count: int, ignored: int | None = None) -> Tensor:
+    """Return `numbers` as a tensor of integers, which must be below `count` and not negative."""
+    tensor = as_tensor(numbers)
+    if tensor.dtype.kind not in "iu":
+        raise TypeError(f"{name}: expected integer indices, got {tensor.dtype}.")
+    if recorder.get() is None:
+        values = np.asarray(tensor, copy=False)
+        wrong = values[((values < 0) | (values >= count)) & (values != ignored)]
+        if wrong.size:
+            raise IndexError(f"{name}: the index {wrong[0]} is not between 0 and {count - 1}.")
+    return tensor
+
+
+def unwrapped(index: Tensor, count: int) -> Tensor:
+    """Push negative indices out of range, so that they raise in compiled code too."""
+    index = cast(index, np.dtype(np.int64))
+    return where(index < 0, index - count, index)

@@ -8,7 +8,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ir.sizes import may_equal
 from gradatim.nn.functional.windows import Sizes, Sliding, check_images, per_axis
-from gradatim.ops.manipulation import stack
+from gradatim.ops.joining import stack
 from gradatim.ops.operands import fitted
 
 
@@ -59,9 +59,8 @@ def _convolve(
         x = stack(move.taps(x, axis), axis=-axes - 1)
     places, terms = x.shape[-axes:], math.prod(weight.shape[1:])
     windows = x.reshape(*batch, groups, terms, math.prod(places))
-    y = (weight.reshape(groups, outputs // groups, terms) @ windows).reshape(
-        *batch, outputs, *places
-    )
+    kernels = weight.reshape(groups, outputs // groups, terms)
+    y = (kernels @ windows).reshape(*batch, outputs, *places)
     if bias is None:
         return y
     bias = as_tensor(bias)

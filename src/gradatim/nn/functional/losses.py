@@ -9,8 +9,14 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.nn.functional.arguments import check_probability, same_shape, setting
-from gradatim.nn.functional.dense import class_numbers, unwrapped
+from gradatim.nn.functional.arguments import (
+    check_probability,
+    class_numbers,
+    same_shape,
+    setting,
+    unwrapped,
+)
+from gradatim.ops.arguments import aligned_floats, check_choice, real_floats
 from gradatim.ops.arithmetic import abs, square
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import ones
@@ -18,14 +24,12 @@ from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.operands import Operand, as_operands, cast, fitted
 from gradatim.ops.reduction import mean, sum
 from gradatim.ops.selection import take, take_along_axis
-from gradatim.special.arguments import aligned_floats, real_floats
 
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
+    check_choice(name, "reduction", reduction, ("mean", "sum", "none"))
     if reduction == "mean":
         return mean(losses) if weights is None else sum(losses) / sum(weights)
-    if reduction not in ("sum", "none"):
-        raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
     return sum(losses) if reduction == "sum" else losses
 
 

@@ -8,10 +8,12 @@ from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.nn.functional.arguments import same_shape, setting
-from gradatim.ops.arithmetic import sqrt, square
-from gradatim.ops.operands import Operand, as_scalar, normal_shape
-from gradatim.ops.reduction import count, mean
-from gradatim.special.arguments import real_floats
+from gradatim.ops.arguments import real_floats
+from gradatim.ops.arithmetic import square
+from gradatim.ops.axes import count, normal_shape
+from gradatim.ops.elementary import sqrt
+from gradatim.ops.operands import Operand, as_scalar
+from gradatim.ops.reduction import mean
 
 
 def _check_shapes(name: str, shape: Shape, **named: Operand | None) -> None:

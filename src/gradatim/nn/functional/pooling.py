@@ -8,11 +8,11 @@ from gradatim import primitives as p
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.nn.functional.windows import Sizes, Sliding, check_images, per_axis
+from gradatim.ops.arguments import real_floats
 from gradatim.ops.arithmetic import add
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange, ones
 from gradatim.ops.operands import repeated
-from gradatim.special.arguments import real_floats
 
 
 def _slidings(

@@ -7,9 +7,9 @@ from gradatim import primitives as p
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import symbolic
+from gradatim.ops.axes import normal_shape, part
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import ones
-from gradatim.ops.operands import normal_shape
 
 Sizes: TypeAlias = int | Sequence[int]
 
@@ -51,23 +51,16 @@ class Sliding(NamedTuple):
         """Return the first entry of every window along `axis`, then the second, and so on."""
         length, axis = x.shape[axis], axis % x.ndim
 
-        def window(start: int, count: int, step: int) -> p.Window:
-            whole = p.whole(x.shape)
-            return (*whole[:axis], (start, count, step if count != 1 else 1), *whole[axis + 1 :])
-
         def padded(inside: Tensor) -> Tensor:
             shape = p.resized(x.shape, axis, length + self.before + self.after)
-            return emit(p.pad, inside, window=window(self.before, length, 1), shape=shape)
+            return emit(p.pad, inside, window=p.band(shape, axis, self.before, length), shape=shape)
 
         source = padded(x)
         if fill and (self.before or self.after):
             source = where(padded(ones(x.shape, "bool")), source, fill)
-        return [
-            emit(
-                p.slice_, source, window=window(k * self.dilation, self.places(length), self.stride)
-            )
-            for k in range(self.size)
-        ]
+        places = self.places(length)
+        step = 1 if places == 1 else self.stride
+        return [part(source, axis, k * self.dilation, places, step) for k in range(self.size)]
 
 
 def check_images(name: str, x: Tensor, slidings: Sequence[Sliding]) -> None:

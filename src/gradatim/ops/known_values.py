@@ -1,0 +1,32 @@
+"""The entries of a tensor, for the operators whose result has a shape that depends on them."""
+
+from typing import Any
+
+import numpy as np
+
+from gradatim.backends.numpy import to_python
+from gradatim.core.context import user_line
+from gradatim.core.tensor import Tensor
+from gradatim.ir import INPUT, Array, Graph, toposort
+from gradatim.ir.sizes import symbolic
+
+
+def values_of(x: Any, use: str) -> Array:
+    """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
+    if not isinstance(x, Tensor):
+        return np.asarray(x)
+    x = x._local()
+    if x._home:
+        nodes = toposort([x._value])
+        if not any(n.op is INPUT or symbolic((n.shape, *n.params.values())) for n in nodes):
+            from gradatim.autodiff.planner import lower  # It is slow to import.
+
+            return to_python(Graph((), tuple(lower([x._value])[0])))()[0]
+    try:
+        return np.asarray(x._array(use))
+    except TypeError:
+        raise TypeError(
+            f"{user_line()}: {use} gives a shape that depends on the values of a traced tensor "
+            f"({x._type}), and a compiled function's shapes are fixed. Keep the shape and select "
+            "with gd.where, or use a NumPy array from outside the function."
+        ) from None
