@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
 
 
 class Executor:
-    """Runs programs on one backend, `"native"` or `"numpy"`, and keeps what it has compiled."""
+    """Runs programs on one of the backends of `gd.jit`, and keeps what it has compiled."""
 
     def __init__(self, backend: str = "native") -> None:
         self._compile = compiler_for(backend, None, False)
