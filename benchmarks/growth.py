@@ -1,0 +1,83 @@
+"""Time the first call of a compiled gradient, at a usual size and at ten times that.
+
+Give cases as `name:size`, or none for them all. The disk cache is off, and the time is CPU time.
+"""
+
+import os
+import sys
+import time
+
+import numpy as np
+
+import gradatim as gd
+
+
+def network(layers):
+    """The loss of a second-order equation, through this many hidden layers."""
+    net = gd.nn.MLP([2, *[20] * layers, 1])
+
+    def gradients(points):
+        x = gd.to_tensor(points, stop_gradient=False)
+        (du,) = gd.grad(net(x), x, create_graph=True)
+        residual = gd.grad(du[:, 0], x, create_graph=True)[0][:, 0] + du[:, 1]
+        return gd.grad(gd.mean(residual**2), net.parameters())
+
+    return gradients, (np.ones((500, 2)),)
+
+
+def pendulum(steps):
+    """Euler's method for 50 pendulums, and the gradient for their stiffness."""
+
+    def gradient(start, k):
+        k = gd.to_tensor(k, stop_gradient=False)
+        x, v = start[:, 0], start[:, 1]
+        for _ in range(steps):
+            x, v = x + 1e-3 * v, v - 1e-3 * k * gd.sin(x)
+        return gd.grad(gd.mean(x * x), k)[0]
+
+    return gradient, (np.ones((50, 2)), np.array(2.0))
+
+
+def neural_ode(steps):
+    """Euler's method for y' = tanh(y W), and the gradient for W."""
+
+    def gradient(y, w):
+        w = gd.to_tensor(w, stop_gradient=False)
+        for _ in range(steps):
+            y = y + 1e-3 * gd.tanh(y @ w)
+        return gd.grad(gd.mean(y * y), w)[0]
+
+    return gradient, (np.ones((50, 4)), np.eye(4))
+
+
+def spectral(steps):
+    """A spectral solver. Its transforms run on NumPy, in turn with native code."""
+
+    def gradient(u, decay):
+        decay = gd.to_tensor(decay, stop_gradient=False)
+        for _ in range(steps):
+            u = gd.fft.irfft(gd.fft.rfft(u + 1e-3 * gd.sin(u)) * decay)
+        return gd.grad(gd.mean(u * u), decay)[0]
+
+    return gradient, (np.ones(64), np.ones(33))
+
+
+USUAL = {"network": 8, "pendulum": 1000, "neural_ode": 1000, "spectral": 100}
+
+
+def main():
+    os.environ["GRADATIM_CACHE_DIR"] = ""
+    gd.set_num_threads(1)
+    gd.jit(gd.sin)(np.ones(3))
+    cases = sys.argv[1:] or [f"{name}:{n * times}" for name, n in USUAL.items() for times in (1, 10)]
+    for case in cases:
+        name, size = case.split(":")
+        function, args = globals()[name](int(size))
+        compiled, start = gd.jit(function), time.process_time()
+        compiled(*args)
+        seconds = time.process_time() - start
+        print(f"{case:18} {seconds:6.2f} s, {seconds / int(size) * 1e3:6.2f} ms each", flush=True)
+
+
+if __name__ == "__main__":
+    main()
