@@ -69,7 +69,9 @@ def main():
     os.environ["GRADATIM_CACHE_DIR"] = ""
     gd.set_num_threads(1)
     gd.jit(gd.sin)(np.ones(3))
-    cases = sys.argv[1:] or [f"{name}:{n * times}" for name, n in USUAL.items() for times in (1, 10)]
+    cases = sys.argv[1:] or [
+        f"{name}:{n * times}" for name, n in USUAL.items() for times in (1, 10)
+    ]
     for case in cases:
         name, size = case.split(":")
         function, args = globals()[name](int(size))

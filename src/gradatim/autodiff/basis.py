@@ -13,8 +13,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
+
+from gradatim.ir.limits import charge
+from gradatim.ir.locks import cached_property
 
 
 class Direction(NamedTuple):
@@ -35,6 +37,7 @@ _Table: TypeAlias = dict[tuple[Monomial, Monomial], Fraction]
 def _splits(monomial: Monomial) -> Iterator[tuple[Monomial, Monomial, int]]:
     """Yield each way to share the directions between two factors, with its multiplicity."""
     powers = Counter(monomial)
+    charge(math.prod(power + 1 for power in powers.values()))
     for taken in itertools.product(*[range(power + 1) for power in powers.values()]):
         pairs = list(zip(powers.items(), taken, strict=True))
         first = tuple(d for (d, _), k in pairs for _ in range(k))

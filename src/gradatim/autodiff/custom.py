@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from gradatim.autodiff.batching import batch
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.rows import row_axes
 from gradatim.ir import Array, Graph, Node, Type, dependents, placeholder, rebuild, toposort
+from gradatim.ir.locks import cached_property
 
 # Rules that go on making new rules never close.
 _MOST_RULES = 16
@@ -28,7 +28,7 @@ class Slopes:
         #: For each result, the labels of each primal.
         self._labels: list[list[p.Labels]] | None = None
 
-    @functools.cached_property
+    @cached_property
     def graph(self) -> Graph:
         return self._make()
 

@@ -8,7 +8,9 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction
 from gradatim.autodiff.taylor import Taylor
-from gradatim.ir import Graph, Node, constant, placeholder, rebuild
+from gradatim.ir import Graph, Node, constant, placeholder, rebuild, toposort
+from gradatim.ir.collector import uncollected
+from gradatim.ir.limits import within_budget
 
 # The graph holds no other variable, and none is left in the result.
 _TAG = -1
@@ -19,6 +21,11 @@ def along_a_line(graph: Graph, moving: Sequence[Node], order: int) -> Graph:
 
     The new graph takes a velocity for each of those after its own inputs.
     """
+    given = len(toposort(graph.outputs))
+    return uncollected(lambda: within_budget(given, lambda: _along_a_line(graph, moving, order)))
+
+
+def _along_a_line(graph: Graph, moving: Sequence[Node], order: int) -> Graph:
     velocities = [placeholder(x.type) for x in moving]
     time = p.variable(constant(0, np.dtype("float64")), tag=_TAG)
     lines = {

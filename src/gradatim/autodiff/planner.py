@@ -17,7 +17,9 @@ from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
 from gradatim.autodiff.taylor import Taylor
 from gradatim.ir import Node, array_type, consumers, decompose, dependents, rebuild, toposort
+from gradatim.ir.collector import uncollected
 from gradatim.ir.graph import PICK, reapply
+from gradatim.ir.limits import within_budget
 
 # Beyond this, even writing a request down as partial derivatives costs more than reverse mode.
 _MOST_PARTIALS = 4096
@@ -34,6 +36,11 @@ def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list
 
     Unless `final`, the result can be differentiated again: it keeps its cuts and custom rules.
     """
+    given = len(toposort(outputs))
+    return uncollected(lambda: within_budget(given, lambda: _lower(outputs, final)))
+
+
+def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]:
     outputs, names = _mark_variables(outputs)
     refusals: dict[Node, str] = {}
     attempts = 0

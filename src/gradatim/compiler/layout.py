@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -109,7 +110,7 @@ def allocate(uses: Sequence[Iterable[Buffer]]) -> int:
     steps = [list(dict.fromkeys(step)) for step in uses]
     last = {buffer: index for index, step in enumerate(steps) for buffer in step}
     placed: set[Buffer] = set()
-    gaps: list[tuple[int, int]] = []  # (size, start), the most recently freed last
+    gaps: dict[int, list[int]] = defaultdict(list)  # starts by size, the most recently freed last
     total = 0
     for index, step in enumerate(steps):
         for buffer in step:
@@ -117,13 +118,14 @@ def allocate(uses: Sequence[Iterable[Buffer]]) -> int:
                 continue
             placed.add(buffer)
             size = round_up(buffer.size, CACHE_LINE)
-            fitting = [gap for gap in reversed(gaps) if size <= gap[0] < 4 * size]
+            fitting = [room for room, starts in gaps.items() if starts and size <= room < 4 * size]
             if fitting:
-                gap = min(fitting, key=lambda gap: gap[0])
-                gaps.remove(gap)
-                buffer.size, buffer.start = gap
+                buffer.size = min(fitting)
+                buffer.start = gaps[buffer.size].pop()
             else:
                 buffer.size, buffer.start = size, total
                 total += size
-        gaps += [(buffer.size, buffer.start) for buffer in step if last[buffer] == index]
+        for buffer in step:
+            if last[buffer] == index:
+                gaps[buffer.size].append(buffer.start)
     return total

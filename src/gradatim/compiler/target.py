@@ -4,6 +4,8 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradatim.ir.locks import cached_property
+
 _USUAL_L2_BYTES = 512 * 1024
 
 
@@ -17,11 +19,11 @@ class Target:
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
-    @functools.cached_property
+    @cached_property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
-    @functools.cached_property
+    @cached_property
     def registers(self) -> int:
         return 32 if self.has("avx512f") or not self.triple.startswith("x86") else 16
 

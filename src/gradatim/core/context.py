@@ -24,6 +24,19 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = _PACKAGE + "examples" + os.sep
 
 
+def with_value(variable: ContextVar[Any], value: object, work: Callable[..., R], *args: Any) -> R:
+    """Call `work` with `variable` set. Even Ctrl-C can't stop it from being put back."""
+    before = variable.get()
+    try:
+        variable.set(value)
+        result = work(*args)
+        variable.set(before)
+    except BaseException:
+        variable.set(before)
+        raise
+    return result
+
+
 class Setting:
     """Sets a context variable for a `with` block, or for each call of a decorated function."""
 
@@ -44,8 +57,7 @@ class Setting:
 
         @functools.wraps(function)
         def with_setting(*args: P.args, **kwargs: P.kwargs) -> R:
-            with Setting(self._variable, self._value):
-                return function(*args, **kwargs)
+            return with_value(self._variable, self._value, lambda: function(*args, **kwargs))
 
         @functools.wraps(function)
         def generator_with_setting(*args: P.args, **kwargs: P.kwargs) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from operator import attrgetter, itemgetter
@@ -16,8 +15,10 @@ from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
 from gradatim.core.tape import RESULT, Cotangent, Masked, Rule, Step, result_step, twin
 from gradatim.core.tensor import Tensor, outlived, wrap
-from gradatim.ir import Function, Graph, dependents
+from gradatim.ir import Function, Graph, dependents, toposort
 from gradatim.ir.graph import BUNDLE
+from gradatim.ir.limits import check_nested
+from gradatim.ir.locks import cached_property
 
 _MOST_VARIANTS = 64
 _DENSE = (Kind.DENSE,)
@@ -43,8 +44,10 @@ class Specialization(Function):
         self.masked: set[int] = set()
         self.rules: dict[tuple[bool, ...], OperatorRule] = {}
         self.backwards: dict[Any, Backward] = {}
+        #: If this is a VJP, the size of the operator with which the nesting began.
+        self.first_size: int | None = None
 
-    @functools.cached_property
+    @cached_property
     def run(self) -> Runner:
         return eager_runner(self.graph)
 
@@ -68,9 +71,14 @@ def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int = _MOST_VAR
 class Backward:
     """A generated VJP. It is an operator itself, and so has a VJP in turn."""
 
-    def __init__(self, forward: Function, wanted: Sequence[bool], given: Sequence[Kind]) -> None:
+    def __init__(
+        self, forward: Specialization, wanted: Sequence[bool], given: Sequence[Kind]
+    ) -> None:
+        size = len(toposort(forward.graph.outputs))
+        check_nested(size, forward.first_size or size)
         vjp = generate_vjp(forward.graph, wanted, given)
         self.function = Specialization(f"{forward.name}_grad", vjp.graph)
+        self.function.first_size = forward.first_size or size
         self.reads = vjp.reads
         self.sizes = [int(kind) for kind in vjp.kinds]
         #: Whether the results are the cotangents as they stand, but for zeros at the end.
@@ -228,6 +236,7 @@ def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
     """Return the results of `function` for arguments of the types that it was made for."""
     current = recorder.get()
     if current is not None:
+        current.count_operation()
         return current.call(function, args)
     values, parents, tracked = [], [], []
     for arg in args:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradatim.core.constants import Constants
 from gradatim.ir import Array, Node, Type
+from gradatim.ir.limits import check_operations
 
 if TYPE_CHECKING:
     from gradatim.core.dispatch import Specialization
@@ -28,6 +29,12 @@ class Recorder:
         #: Lines for `explain`.
         self.notes: list[str] = []
         self._constants = Constants()
+        self._operations = 0
+
+    def count_operation(self) -> None:
+        """Note one more operation, and raise if there are too many."""
+        self._operations += 1
+        check_operations(self, self._operations)
 
     def local(self, tensor: Tensor) -> Tensor:
         """Return the tensor that stands for `tensor` here: itself, if it was made here."""

@@ -9,13 +9,14 @@ from typing import Any
 
 from gradatim import primitives as p
 from gradatim.autodiff.requests import Request
-from gradatim.core.context import grad_enabled, recorder, user_line
+from gradatim.core.context import grad_enabled, recorder, user_line, with_value
 from gradatim.core.conversion import fresh
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Rule, Step, result_step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk, freed_error, release, run_hooks
 from gradatim.ir.graph import BUNDLE
+from gradatim.ir.limits import check_taped
 from gradatim.ops.arithmetic import positive
 
 
@@ -46,18 +47,19 @@ class Pass:
 
     def run(self, walk: Walk) -> dict[Step, Tensor]:
         """Return the gradient for each target of `walk`."""
-        token = grad_enabled.set(self.create_graph)
-        try:
-            current = recorder.get()
-            if current and not _needs_the_tape(walk, current, self.muted):
-                return _request(self, walk, current)
-            if current:
-                reason = "a hook or a PyLayer lies on its path"
-                current.notes.append(f"grad at {user_line()}: reverse mode, because {reason}")
-                walk = _unfolded(self, walk, past=False)
-            return _on_the_tape(self, walk, self.muted)
-        finally:
-            grad_enabled.reset(token)
+        return with_value(grad_enabled, self.create_graph, self._run, walk)
+
+    def _run(self, walk: Walk) -> dict[Step, Tensor]:
+        current = recorder.get()
+        if current and not _needs_the_tape(walk, current, self.muted):
+            return _request(self, walk, current)
+        if current:
+            reason = "a hook or a PyLayer lies on its path"
+            current.notes.append(f"grad at {user_line()}: reverse mode, because {reason}")
+            walk = _unfolded(self, walk, past=False)
+        if self.create_graph:
+            check_taped(len(walk.order))
+        return _on_the_tape(self, walk, self.muted)
 
 
 def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, Tensor]:

@@ -17,6 +17,7 @@ from gradatim.func.arguments import (
 from gradatim.func.mapping import vmap
 from gradatim.func.recording import Recording
 from gradatim.func.reverse import grad
+from gradatim.ir.limits import check_order
 from gradatim.ops.creation import ones_like
 
 
@@ -71,6 +72,7 @@ def hvp(f: Function, x: Any, v: Any) -> Any:
 def taylor(f: Function, x: Any, order: int, direction: Any = None) -> list[Any]:
     """Return `[f(x), f'(x), ...]`: the derivatives up to `order` along `direction`, or ones."""
     check_count("taylor", "order", order, 0)
+    check_order("taylor", order)
     recording, flat = _record("taylor", f, [x])
     if direction is None:
         velocities = [ones_like(leaf) for leaf in floats_of("taylor", "x", x)[0]]
@@ -88,6 +90,7 @@ def derivative(f: Function, order: int = 1) -> Function:
     """
     check_function("derivative", f)
     check_count("derivative", "order", order, 0)
+    check_order("derivative", order)
 
     @functools.wraps(f, updated=())
     def at_each_entry(x: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from gradatim.ir.limits import CHARGED_TOGETHER, charge
+from gradatim.ir.locks import Lock
 from gradatim.ir.types import Array, DType, Shape, Type, array_type
 
 NO_PARAMS: Mapping[str, Any] = {}
@@ -49,7 +50,9 @@ class Node:
         self.args = args
         self.params = params
         self.type = type
-        self.serial = next(_serials)
+        self.serial = serial = next(_serials)
+        if not serial % CHARGED_TOGETHER:
+            charge(CHARGED_TOGETHER)
 
     @property
     def shape(self) -> Shape:
@@ -71,7 +74,7 @@ INPUT = Op("input")
 CONSTANT = Op("constant")
 
 _interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
-_interning = threading.RLock()
+_interning = Lock()
 
 
 def intern(
@@ -80,7 +83,7 @@ def intern(
     """Return the live node known by `key`, making it if there is none."""
     if known := _interned.get(key):
         return known
-    with _interning:
+    with _interning.held:
         return _interned.setdefault(key, Node(op, args, params, type))
 
 

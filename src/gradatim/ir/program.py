@@ -67,11 +67,17 @@ class Program:
         for node, key in keys.items():
             given = node.op is INPUT
             label = f"{names[node]}: {node.type}" if given else _line(node, names)
-            label = label.replace("\\", "\\\\").replace('"', '\\"')
+            label = "".join(map(_in_dot, label))
             lines.append(f'n{key} [label="{label}", shape={"ellipse" if given else "box"}];')
             sources = dict.fromkeys(arg.args[0] if arg.op is PICK else arg for arg in node.args)
             lines += [f"n{keys[source]} -> n{key};" for source in sources if source in keys]
         return "\n  ".join(["digraph program {", *lines]) + "\n}"
+
+
+def _in_dot(character: str) -> str:
+    """Return what shows `character` in a quoted label, where Graphviz reads entities too."""
+    shown = character if character.isprintable() else ascii(character)[1:-1]
+    return shown.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def _operations(graph: Graph) -> list[Node]:

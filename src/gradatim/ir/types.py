@@ -1,11 +1,13 @@
 """The type of a value: its shape and dtype."""
 
 import math
-import threading
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
+
+from gradatim.ir.limits import check_shape
+from gradatim.ir.locks import Lock
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -34,7 +36,7 @@ class Type:
 
 _types: WeakValueDictionary[tuple[Shape, DType], Type] = WeakValueDictionary()
 # A weak dictionary's `setdefault` isn't atomic, and types are compared by identity.
-_interning = threading.RLock()
+_interning = Lock()
 
 
 def array_type(shape: Shape, dtype: DType) -> Type:
@@ -42,5 +44,6 @@ def array_type(shape: Shape, dtype: DType) -> Type:
     key = (shape, dtype)
     if known := _types.get(key):
         return known
-    with _interning:
+    check_shape(shape)
+    with _interning.held:
         return _types.setdefault(key, Type(shape, dtype))

@@ -1,5 +1,6 @@
 """New tensors."""
 
+import math
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
+from gradatim.ir.limits import check_shape
 from gradatim.ir.sizes import Size, symbolic
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import positive
@@ -56,6 +58,7 @@ def _sizes(name: str, shape: int | Sequence[int]) -> Shape:
     sizes = normal_shape(name, shape)
     if has_negative(sizes):
         raise ValueError(f"{name}: the shape {sizes} has a negative size.")
+    check_shape(sizes)
     return sizes
 
 
@@ -137,6 +140,8 @@ def arange(
     if symbolic((first, last)):
         return asarray(first + step * _arange((last - first) // step), dtype=dtype)
     ends = [np.asarray(x)[()] if isinstance(x, Tensor) else x for x in (first, last, step)]
+    length = (float(ends[1]) - float(ends[0])) / float(ends[2])
+    check_shape([int(length)] if math.isfinite(length) else [])
     if all(isinstance(x, int | np.integer) for x in ends):
         # NumPy counts in floating point, and would be one out among large integers.
         count = len(range(*map(int, ends)))

@@ -131,6 +131,8 @@ def diff(
         x = concat(
             [y if y.ndim else repeated(y, p.resized(x.shape, axis, 1)) for y in pieces], axis
         )
+    if not symbolic(x.shape[axis]) and n >= x.shape[axis]:
+        return part(x, axis, 0, 0)
     for _ in range(n):
         before, after = _neighbours(x, axis)
         x = emit(p.not_equal if x.dtype.kind == "b" else p.sub, after, before)

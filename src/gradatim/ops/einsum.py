@@ -12,6 +12,7 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir.limits import MOST_FACTORS
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.diagonals import diagonal, trace
 from gradatim.ops.operands import cast, common_size, fitted
@@ -81,9 +82,12 @@ def _cheapest_pair(
     def entries(labels: Collection[Hashable]) -> int:
         return math.prod(_TYPICAL_ROWS if symbolic(sizes[i]) else sizes[i] for i in labels)
 
+    sets = [set(term.labels) for term in terms]
+    uses = Counter(itertools.chain(out, *sets))
+
     def cost(pair: tuple[int, int]) -> tuple[bool, int, int]:
-        left, right = (set(terms[index].labels) for index in pair)
-        kept = (left | right).intersection(_needed(terms, pair, out))
+        left, right = sets[pair[0]], sets[pair[1]]
+        kept = [label for label in left | right if uses[label] > (label in left) + (label in right)]
         growth = entries(kept) - entries(left) - entries(right)
         return left.isdisjoint(right), growth, entries(left | right)
 
@@ -138,6 +142,11 @@ def _einsum(subscripts: str, *operands: Tensor) -> Tensor:
     texts = inputs.split(",")
     if len(texts) != len(operands):
         raise ValueError(f"einsum: {subscripts!r} has {len(texts)} operands, got {len(operands)}.")
+    if len(operands) > MOST_FACTORS:
+        raise ValueError(
+            f"einsum: {len(operands)} operands are past the limit of {MOST_FACTORS}. Multiply "
+            "them in groups."
+        )
     terms = list(map(_term, texts, operands))
     uses = Counter(label for term in terms for label in term.labels)
     unnamed = sum(isinstance(label, int) for label in uses)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.compiler.curvature import padded
-from gradatim.core.context import enable_grad
+from gradatim.core.context import grad_enabled, with_value
 from gradatim.core.dtypes import real_of
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
@@ -58,8 +58,7 @@ class Objective:
 
     def __call__(self, args: Sequence[Any], peers: Peers | None) -> tuple[float, Array]:
         """Return the loss and its gradient at the parameters' present values."""
-        with enable_grad():
-            flat = self._compiled(*args)
+        flat = with_value(grad_enabled, True, self._compiled, *args)
         values = np.zeros(1 + padded(self._size))
         used = values[: 1 + self._size]
         used[:] = flat.numpy()

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from gradatim.core.context import eagerly, enable_grad, no_grad, recorder
+from gradatim.core.context import eagerly, grad_enabled, no_grad, recorder, with_value
 from gradatim.core.conversion import as_tensor, to_tensor
 from gradatim.core.dtypes import real_of
+from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
@@ -136,8 +137,7 @@ class Optimizer(Stateful):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a `.grad`. Return what `closure`, run first, gives."""
-        with enable_grad():
-            result = closure() if closure else None
+        result = with_value(grad_enabled, True, closure) if closure else None
         self._apply([parameter.grad for parameter in self.params], None)
         return result
 
@@ -183,8 +183,7 @@ class Optimizer(Stateful):
                     if new is not old:
                         writes.append((old, where(wanted[parameter], new, old) if wanted else new))
         # Nothing is written until all is computed, so an error leaves the model whole.
-        for tensor, value in writes:
-            tensor.copy_(value)
+        completely(_write, writes)
         return mean
 
     def _exchange(
@@ -256,7 +255,11 @@ class Optimizer(Stateful):
         self.clip_norm, self.clip_value = limits
         for group, entries in zip(self.param_groups, settings, strict=True):
             group["lr"] = entries.pop("lr")
-            group._settings.update(entries)
-        with no_grad():
-            for tensor, value in writes:
-                tensor.copy_(value)
+            # An equal value that is another object would make compiled steps trace again.
+            group._settings.update({key: x for key, x in entries.items() if x != group[key]})
+        completely(no_grad(_write), writes)
+
+
+def _write(writes: Sequence[tuple[Tensor, Tensor]]) -> None:
+    for tensor, value in writes:
+        tensor.copy_(value)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradatim.core.context import recorder
 from gradatim.core.foreign import lacks
+from gradatim.core.interrupts import undisturbed
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.optim import saved
@@ -46,8 +47,14 @@ class Result:
 class _Descent:
     """One run: the best point so far, and the searches that lead on from it."""
 
-    def __init__(self, objective: Objective, args: Sequence[Any], peers: Peers | None) -> None:
-        self._objective, self._args, self._peers = objective, args, peers
+    def __init__(
+        self,
+        objective: Objective,
+        args: Sequence[Any],
+        peers: Peers | None,
+        keep: Callable[[Curvature], None],
+    ) -> None:
+        self._objective, self._args, self._peers, self._keep = objective, args, peers, keep
         self.x = objective.position()
         self.loss, self.gradient = objective(args, peers)
         self.iterations, self.evaluations = 0, 1
@@ -81,6 +88,9 @@ class _Descent:
         found = strong_wolfe(evaluate, Trial(0, self.loss, slope, self.gradient), first)
         if found is None:
             return None
+        return undisturbed(lambda: self._accept(found, direction, slope, curvature))
+
+    def _accept(self, found: Trial, direction: Array, slope: float, curvature: Curvature) -> Array:
         with np.errstate(all="ignore"):
             s, y = found.step * direction, found.gradient - self.gradient
             product = curvature.update(s, y, -found.step * found.step * slope, found.gradient)
@@ -88,6 +98,7 @@ class _Descent:
         self.x = self._move(direction, found.step)
         self.loss, self.gradient = found.loss, found.gradient
         self.iterations += 1
+        self._keep(curvature)
         return -product
 
 
@@ -142,10 +153,11 @@ class QuasiNewton:
         in_range(name, "tolerance_grad", tolerance_grad)
         in_range(name, "tolerance_change", tolerance_change)
         objective, curvature = self._prepare(loss_fn)
-        descent = _Descent(objective, args, self._peers)
+        descent = _Descent(objective, args, self._peers, self._keep)
         if not (math.isfinite(descent.loss) and np.isfinite(descent.gradient).all()):
             return descent.result(_BAD_START)
-        try:
+
+        def iterate(curvature: Curvature) -> Result:
             with np.errstate(all="ignore"):
                 direction = -curvature.times(descent.gradient)
             while descent.iterations < max_iter:
@@ -158,14 +170,24 @@ class QuasiNewton:
                     # The curvature may be what is at fault, so steepest descent has the last word.
                     direction, curvature = -descent.gradient, self._curvature_for(self._free)
                     continue
-                direction, self._curvature = following, curvature
+                direction = following
                 if callback:
                     callback(descent.result())
                 if before - descent.loss < tolerance_change:
                     return descent.result(_SMALL_CHANGE)
-        finally:
+            return descent.result(_MAX_ITER)
+
+        # Not `finally`, which Ctrl-C could interrupt.
+        try:
+            result = iterate(curvature)
             objective.move_to(descent.x)
-        return descent.result(_MAX_ITER)
+        except BaseException:
+            objective.move_to(descent.x)
+            raise
+        return result
+
+    def _keep(self, curvature: Curvature) -> None:
+        self._curvature = curvature
 
     def _prepare(self, loss_fn: Callable[..., Tensor]) -> tuple[Objective, Curvature]:
         free = [index for index, parameter in enumerate(self.params) if parameter.requires_grad]

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node, Type
+from gradatim.ir.locks import cached_property
 from gradatim.primitives import closed_forms
 from gradatim.primitives.elementwise import (
     Elementwise,
@@ -58,7 +59,7 @@ class _NumPy:
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
 
-    @functools.cached_property
+    @cached_property
     def special(self) -> Any:
         import scipy.special
 

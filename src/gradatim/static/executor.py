@@ -12,8 +12,10 @@ from gradatim.autodiff.planner import lower
 from gradatim.backends.choice import compiler_for
 from gradatim.backends.numpy import Runner
 from gradatim.core.dispatch import remember
+from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Array, Graph, Node, toposort
+from gradatim.ir.collector import uncollected
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
 from gradatim.static.program import Program, checked_program
 from gradatim.static.sizing import Sizing, settled
@@ -63,8 +65,7 @@ class Executor:
             if node in plan.inputs
         )
         results = plan.run(*[values[node] for node in plan.inputs])
-        for (parameter, _, _), value in zip(updates, results[len(fetches) :], strict=True):
-            parameter._value = value
+        completely(_write, [parameter for parameter, _, _ in updates], results[len(fetches) :])
         return [np.array(value) for value in results[: len(fetches)]]
 
     def _plan(
@@ -96,8 +97,13 @@ class Executor:
         lowered, _ = lower(without_tangents(sized))
         inputs = [node for node in toposort(lowered) if node.op is INPUT]
         originals = {copy: node for node, copy in sizing.copies.items()}
-        run = self._compile(Graph(tuple(inputs), tuple(lowered))).run
+        run = uncollected(lambda: self._compile(Graph(tuple(inputs), tuple(lowered)))).run
         return _Plan(run, [originals[node] for node in inputs], spelling.transformed)
+
+
+def _write(parameters: Sequence[Tensor], values: Sequence[Array]) -> None:
+    for parameter, value in zip(parameters, values, strict=True):
+        parameter._value = value
 
 
 def fetched_nodes(caller: str, program: Program, fetch_list: Any) -> list[Node]:

@@ -32,6 +32,7 @@ from gradatim.ir import (
     toposort,
 )
 from gradatim.ir.graph import BUNDLE, PICK
+from gradatim.ir.limits import ArrayTooLarge, TooManyOperations, check_operations
 from gradatim.ir.node import NO_PARAMS
 from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
 from gradatim.static import container
@@ -79,6 +80,8 @@ def load(path: str | os.PathLike[str]) -> tuple[Program, list[Tensor]]:
     text, arrays = container.read(Path(path))
     try:
         return _Reader(arrays).program(json.loads(text))
+    except (ArrayTooLarge, TooManyOperations) as error:
+        raise ValueError(f"load: the program in {path} is too large: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
         raise ValueError(f"load: {path} doesn't describe a valid program: {e}") from None
 
@@ -166,6 +169,7 @@ class _Reader:
     def __init__(self, arrays: bytes) -> None:
         self._arrays = arrays
         self._symbols: dict[str, Symbol] = {}
+        self._operations = 0
 
     def program(self, description: Any) -> tuple[Program, list[Tensor]]:
         program = Program()
@@ -248,6 +252,8 @@ class _Reader:
     def _nodes(
         self, inputs: Sequence[Node], entries: Sequence[Any], operators: Sequence[Function]
     ) -> list[Node]:
+        self._operations += len(entries)
+        check_operations("the file", self._operations)
         nodes = list(inputs)
         for entry in entries:
             nodes.append(self._node(entry, nodes, operators))

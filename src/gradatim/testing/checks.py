@@ -10,6 +10,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import NUMBERS, Function, check_count, check_function
 from gradatim.ir import Array
+from gradatim.ir.limits import check_order
 from gradatim.ops.creation import zeros
 from gradatim.testing.differences import differentiate
 from gradatim.tracing.trees import flatten
@@ -31,6 +32,7 @@ def check_grad(
     """
     check_function("check_grad", fn)
     check_count("check_grad", "order", order, 1)
+    check_order("check_grad", order)
     modes = [modes] if isinstance(modes, str) else list(modes)
     if not modes or not set(modes) <= set(_MODES):
         raise ValueError(f"check_grad: modes must be among {_MODES}, got {modes}.")

@@ -11,6 +11,7 @@ from gradatim.backends.compiled import Compiled, Resident
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
+from gradatim.core.interrupts import completely
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, TracedFloat, outlived, wrap
 from gradatim.eager.walk import Walk
@@ -122,6 +123,7 @@ class TracedCall:
             (slot, i) for slot, i, new, captured in writes if captured and not new
         ]
         self._other_writes = [write for write in writes if write[2] or not write[3]]
+        self._updates = bool(writes or self._flag_writes or self._grad_writes)
         #: The results that become tensors of their own. The others are only new values.
         self._wrapped = {entry[1] for entry in (*self._computed, *self._other_writes)}
         self._wrapped.update(index for _, index in self._grad_writes if index is not None)
@@ -264,6 +266,21 @@ class TracedCall:
         if resident:
             for index, result in results.items():
                 settle(result, arrays[index])
+        if self._updates:
+            completely(self._write, tensors, arrays, results)
+        returned = self._returned.copy()
+        for position, index in self._computed:
+            returned[position] = results[index]
+        for position, outsider in self._passed:
+            returned[position] = tensors[self._slots[outsider]]
+        return self._structure.unflatten(returned)
+
+    def _write(
+        self, tensors: list[Tensor], arrays: Sequence[Any], results: dict[int, Tensor]
+    ) -> None:
+        """Apply the function's updates to the tensors outside."""
+        resident = self.executable.compiled.resident
+        if resident:
             for slot, index in self._value_writes:
                 settle(tensors[slot], arrays[index])
         else:
@@ -285,9 +302,3 @@ class TracedCall:
             tensors[self._slots[outsider]].requires_grad = required
         for outsider, grad in self._grad_writes:
             tensors[self._slots[outsider]]._grad = None if grad is None else results[grad]
-        returned = self._returned.copy()
-        for position, index in self._computed:
-            returned[position] = results[index]
-        for position, outsider in self._passed:
-            returned[position] = tensors[self._slots[outsider]]
-        return self._structure.unflatten(returned)

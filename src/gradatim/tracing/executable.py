@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,13 +16,15 @@ from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
 from gradatim.eager.walk import Walk, dense
 from gradatim.ir import BOOL, INPUT, Array, Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ir.collector import uncollected
+from gradatim.ir.locks import Lock, cached_property
 from gradatim.ops.comparison import where
 from gradatim.tracing.guards import Guards
 from gradatim.tracing.trace import Trace
 from gradatim.tracing.usage import Usage
 
 # Differentiating through a trace adds to it, which one thread at a time may do.
-_reopening = threading.RLock()
+_reopening = Lock()
 
 
 class _Backward(NamedTuple):
@@ -91,9 +91,9 @@ class Executable(Rule):
         targets = Walk([result._step], self._leaves).targets
         return [leaf in targets for leaf in self._leaves] if targets else []
 
-    @functools.cached_property
+    @cached_property
     def compiled(self) -> Compiled:
-        return self._compile(self.graph)
+        return uncollected(lambda: self._compile(self.graph))
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """Return the value of each result."""
@@ -128,7 +128,7 @@ class Executable(Rule):
         index, saved = step.saved
         masks = [cotangent.mask._value] if isinstance(cotangent, Masked) else []
         key = (index, wanted, bool(masks))
-        with _reopening:
+        with _reopening.held:
             backward = self._backwards.get(key)
             if backward is None or backward.guards.changed():
                 backward = self._backwards[key] = self._trace_backward(*key)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -18,8 +17,10 @@ from gradatim.core import dtypes
 from gradatim.core.context import grad_enabled, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import remember, watching
+from gradatim.core.interrupts import keeping_modes
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
+from gradatim.ir.locks import Lock
 from gradatim.tracing.call import ARRAYS, SCALARS, EarlierHistory, TracedCall, state_of
 from gradatim.tracing.draws import DrawsNumbers
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
@@ -86,7 +87,7 @@ class CompiledFunction:
         self._static_names = _parameter_names(function, self._static)
         self._versions: dict[Hashable, list[TracedCall]] = {}
         self._causes: Counter[str] = Counter()
-        self._tracing = threading.RLock()
+        self._tracing = Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _BoundCompiledFunction(self, instance)
@@ -175,13 +176,15 @@ class CompiledFunction:
                 known.check_history(leaves)
                 return known, leaves
             cause = cause or change
-        with self._tracing:
+        with self._tracing.held:
             structure = self._flatten(args, kwargs)[1]
             self._count_trace(cause or self._difference(key, structure))
             roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
             roots = [root for root in roots if not isinstance(root, ARRAYS)]
             apply = functools.partial(self._apply, structure)
-            trace = functools.partial(TracedCall, self._name, apply, leaves, roots, self._compile)
+            trace = functools.partial(
+                keeping_modes, TracedCall, self._name, apply, leaves, roots, self._compile
+            )
             try:
                 version = trace()
             except DrawsNumbers:
