@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,17 +12,18 @@ import numpy as np
 from gradatim.backends.engine import Engine, OnDevice, import_extra
 from gradatim.backends.torch_names import RULES, namespace
 from gradatim.ir import Array, Graph
+from gradatim.ir.locks import Lock
 
 torch = import_extra("torch", "backend='torch'")
 # The precision of products is one setting for all threads.
-_settings = threading.RLock()
+_settings = Lock()
 
 
 @contextlib.contextmanager
 def _full_precision(device: Any) -> Iterator[None]:
     """Turn off TF32, bfloat16 and autocast for the block, whatever the user has chosen."""
     products = (torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn).matmul
-    with _settings, torch.autocast(device.type, enabled=False):
+    with _settings.held, torch.autocast(device.type, enabled=False):
         chosen = products.fp32_precision
         if chosen in ("none", "ieee"):
             yield
