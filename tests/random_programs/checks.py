@@ -111,7 +111,11 @@ class _Checker:
         expected = self.base.arrays(names)
         runs = [_Run(self.program, self.arrays, jiggled).arrays(names) for _ in range(_JIGGLES)]
         # What cancels exactly in one order of operations leaves a rounding in another.
-        floor = _ROUNDINGS * eps * max(map(_size, self.values.values()))
+        roundings = _ROUNDINGS
+        if "cumsum" in self.program.definition():
+            # A running sum is added in order, so its roundings can all lean one way.
+            roundings += max(value.size for value in self.values.values()) / 4
+        floor = roundings * eps * max(map(_size, self.values.values()))
         return [
             y if y is None else floor + 10 * max(_distance(run[i], y) for run in runs)
             for i, y in enumerate(expected)
