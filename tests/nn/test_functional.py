@@ -93,7 +93,7 @@ def test_the_padding_row_gets_no_gradient():
     "call", [lambda i, x: F.embedding(i, x), lambda i, x: F.cross_entropy(x, i)]
 )
 def test_a_class_out_of_range_raises(call, index, mode):
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"index {index} is"):
         mode(call)(np.array([0, index, 1]), np.ones((3, 3)))
 
 

@@ -92,5 +92,5 @@ def test_each_method_has_its_function():
 
 
 def _stands_for(method):
-    doc = getattr(Methods, method).__doc__ or ""
+    doc = vars(Methods)[method].__doc__ or ""
     return doc.split("`")[1].removeprefix("gd.") if doc.startswith("Return `gd.") else None

@@ -3,6 +3,7 @@
 The choice depends on its shapes alone, never on what ran before, so results are reproducible.
 """
 
+from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
 from gradatim.backends.numpy import Runner, to_python
 from gradatim.ir import Graph, rebuild, toposort
@@ -26,6 +27,7 @@ def eager_runner(graph: Graph) -> Runner:
     work = [node for node in nodes if node.args and node.op not in VIEWS]
     largest = max((value.type.size for node in work for value in (node, *node.args)), default=0)
     # A view or a mask that is passed on must not be copied: it is free, and known by its identity.
-    computes_all = set(work).issuperset(graph.outputs)
+    results = [node.args[0] if node.op is p.reshape else node for node in graph.outputs]
+    computes_all = set(work).issuperset(results)
     suits = largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work))
     return NativeProgram(graph) if suits and may_run_generated_code() else to_python(graph)

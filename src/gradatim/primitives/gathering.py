@@ -16,13 +16,18 @@ from gradatim.primitives.elementwise import Elementwise
 from gradatim.primitives.structural import Linear, broadcast, full, reshape, resized
 from gradatim.primitives.windows import Window, band, slice_
 
-__all__ = ["INDEX", "gather", "iota", "last_write", "position", "scatter_add"]
+__all__ = ["INDEX", "REFUSED", "gather", "iota", "last_write", "position", "scatter_add"]
 
 INDEX = np.dtype(np.int64)
+#: Added to a negative index that must not count from the end. Every backend then refuses it, and
+#: the error can still show what it was.
+REFUSED = -(2**62)
 
 
 def _from_the_front(index: Array, size: int) -> Array:
     low, high = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    if REFUSED + REFUSED // 2 < low < REFUSED:
+        raise IndexError(f"The index {low - REFUSED} is not between 0 and {size - 1}.")
     if low < -size or high >= size:
         worst = low if low < -size else high
         raise IndexError(f"The index {worst} is out of range for an axis of size {size}.")

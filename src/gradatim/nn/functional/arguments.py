@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gradatim import primitives as p
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
@@ -18,9 +19,9 @@ def setting(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def check_probability(name: str, p: float) -> None:
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
-        raise ValueError(f"{name}: a probability must be between 0 and 1, got {p}.")
+def check_probability(name: str, value: float) -> None:
+    if not isinstance(value, Tensor) and not 0 <= value <= 1:
+        raise ValueError(f"{name}: a probability must be between 0 and 1, got {value}.")
 
 
 def same_shape(first: Shape, second: Shape) -> bool:
@@ -50,7 +51,7 @@ def class_numbers(name: str, numbers: Any, count: int, ignored: int | None = Non
     return tensor
 
 
-def unwrapped(index: Tensor, count: int) -> Tensor:
+def unwrapped(index: Tensor) -> Tensor:
     """Push negative indices out of range, so that they raise in compiled code too."""
-    index = cast(index, np.dtype(np.int64))
-    return where(index < 0, index - count, index)
+    index = cast(index, p.INDEX)
+    return where(index < 0, index + p.REFUSED, index)

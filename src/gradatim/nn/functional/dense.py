@@ -36,7 +36,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @operator
 def _embedding(index: Tensor, weight: Tensor, padding_idx: int | None) -> Tensor:
     count = weight.shape[0]
-    rows = take(weight, unwrapped(index, count), axis=0)
+    rows = take(weight, unwrapped(index), axis=0)
     if padding_idx is None:
         return rows
     if not -count <= padding_idx < count:

@@ -85,7 +85,7 @@ def _cross_entropy(
         return _reduced(name, sum(terms, -1), reduction)
     target = cast(fitted(target, surprise.shape[:-1]), dtypes.int64)
     kept = target != ignored
-    index = unwrapped(where(kept, target, 0), count)
+    index = unwrapped(where(kept, target, 0))
     weights = take(weight, index, axis=0)
     losses = weights * take_along_axis(surprise, index[..., None], axis=-1)[..., 0]
     if smooths:
