@@ -130,3 +130,13 @@ def ones(*shape):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_dropout_draws_for_the_rows_that_are_fed():
+    main = gd.static.Program()
+    with gd.static.program_guard(main):
+        y = F.dropout(gd.static.data("x", [None, 50], "float64"), 0.5)
+    for rows in (2, 5):
+        (found,) = gd.static.Executor().run(main, feed={"x": np.ones((rows, 50))}, fetch_list=[y])
+        assert len(np.unique(found, axis=0)) == rows
+        assert set(found.flat) == {0, 2}

@@ -157,3 +157,11 @@ def test_bad_input_raises_what_numpy_does_and_names_the_operator(call):
 def test_dim_is_called_axis(name):
     with pytest.raises(TypeError, match="axis"):
         getattr(gd, name)(gd.ones((1, 2)), dim=0)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_sort_keeps_the_two_zeros_in_their_order(descending, mode, rng):
+    x = rng.choice([0.0, -0.0, 1.0, -2.0], (3, 40))
+    expected = np.array([sorted(row, reverse=descending) for row in x])
+    found = mode(lambda x: gd.sort(x, descending=descending))(x).numpy()
+    assert found.tobytes() == expected.tobytes()

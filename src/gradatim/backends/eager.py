@@ -3,18 +3,46 @@
 The choice depends on its shapes alone, never on what ran before, so results are reproducible.
 """
 
+from collections.abc import Callable
+
+import numpy as np
+
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
 from gradatim.backends.numpy import Runner, to_python
-from gradatim.ir import Graph, rebuild, toposort
+from gradatim.ir import Array, Graph, Node, Type, rebuild, toposort
 
 # Below this, generating a kernel would rarely pay.
 _FEWEST_ENTRIES = 8192
 
 
+class _Sort(p.Primitive):
+    """The entries in order along the last axis, which NumPy finds far sooner than their indices."""
+
+    def result_type(self, x: Type) -> Type:
+        return x
+
+    def evaluator(self, x: Type) -> Callable[..., Array]:
+        # Only the two zeros are equal and yet differ, so only they need the slower, stable sort.
+        return lambda x: np.sort(x, stable=bool(x.dtype.kind == "f" and (x == 0).any()))
+
+
+_sort = _Sort("sort")
+
+
+def _for_values_alone(node: Node, args: list[Node]) -> Node | None:
+    """Return a cheaper node with the same value, where nothing will be differentiated."""
+    if node.op in MARKERS:
+        return args[0]
+    if node.op is p.gather and node.params["axis"] == node.ndim - 1:
+        x, index = args
+        return _sort(x) if index.op is p.argsort and index.args[0] is x else None
+    return None
+
+
 def eager_runner(graph: Graph) -> Runner:
     """Return NumPy's calls for small work, and native code for large."""
-    outputs = rebuild(graph.outputs, lambda node, args: args[0] if node.op in MARKERS else None)
+    outputs = rebuild(graph.outputs, _for_values_alone)
     graph = Graph(graph.inputs, tuple(outputs))
     nodes = toposort(graph.outputs)
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):

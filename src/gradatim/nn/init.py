@@ -185,8 +185,7 @@ def sparse_(tensor: T, sparsity: float, std: float = 0.01) -> T:
 
     def draw() -> Any:
         ranks = np.argsort(uniform(0, 1, tensor.shape, "float64").numpy(), axis=0)
-        return normal(0, std, tensor.shape, tensor.dtype) * (
-            ranks >= math.ceil(sparsity * len(tensor))
-        )
+        kept = ranks >= math.ceil(sparsity * len(tensor))
+        return normal(0, std, tensor.shape, tensor.dtype) * kept
 
     return _filled(tensor, draw)

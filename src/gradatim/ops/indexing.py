@@ -54,7 +54,7 @@ def _flat_index(chosen: Selection) -> Tensor:
 
 
 @operator
-def _index(key: Any, shape: Shape) -> Tensor:
+def _checked_index(key: Any, shape: Shape) -> Tensor:
     """Check the indices of a key that selects nothing, which reading it has no need to."""
     return _flat_index(keys.selection(key, shape))
 
@@ -93,12 +93,22 @@ def _lined_up(value: Tensor, shape: Shape) -> Tensor:
     return reshape(value, p.aligned(sizes, len(shape)))
 
 
+def _last_written(entries: Tensor, last: Tensor, axis: int) -> Tensor:
+    """Return, for each place, the one of `entries` that `last` names along `axis`, or zero."""
+    # The places that nothing names read a zero in front, which is there even with no entries.
+    count = entries.shape[axis]
+    shape = p.resized(entries.shape, axis, count + 1)
+    padded = emit(p.pad, entries, window=p.band(shape, axis, 1, count), shape=shape)
+    return emit(p.gather, padded, along(last + 1, axis, len(shape)), axis=axis)
+
+
 @operator
 def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
     chosen, value = keys.selection(key, x.shape), cast(value, x.dtype)
     if not chosen.arrays:
         return _write_window(x, chosen, _lined_up(value, chosen.shape), scalar(True, BOOL))
     (before, own, after), at = _around(chosen), chosen.at
+    # The value is `alike` if every selected place gets the same, and only has to broadcast.
     if chosen.arrays[0].dtype == BOOL:
         mask, value = chosen.arrays[0], _lined_up(value, (*before, 1, *after))
         alike = True
@@ -110,14 +120,8 @@ def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
         mask, alike = last >= 0, all(n == 1 for n in value.shape[at : at + index.ndim])
     lead, trail = value.shape[:at], value.shape[value.ndim - len(after) :]
     if not alike:
-        entries = reshape(
-            repeated(value, (*lead, *index.shape, *trail)), (*lead, index.size, *trail)
-        )
-        # The places that nothing names read a zero in front, which is there even with no entries.
-        shape = (*lead, index.size + 1, *trail)
-        window = p.band(shape, at, 1, index.size)
-        entries = emit(p.pad, entries, window=window, shape=shape)
-        value = emit(p.gather, entries, along(last + 1, at, len(shape)), axis=at)
+        entries = repeated(value, (*lead, *index.shape, *trail))
+        value = _last_written(reshape(entries, (*lead, index.size, *trail)), last, at)
     value = reshape(value, (*lead, *((1,) * len(own) if alike else own), *trail))
     mask = reshape(mask, (*(1,) * len(before), *own, *(1,) * len(after)))
     value, mask = (moveaxis(y, _together(chosen), chosen.axes) for y in (value, mask))
@@ -136,7 +140,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
             key = _with_indices(items)
             result = _getitem(x, key)
             if result.size == 0:
-                _index(key, x.shape)
+                _checked_index(key, x.shape)
             return result
         # A tensor with no axes is an integer. The view keeps the value that it has now.
         key = tuple(as_tensor(i)._local()._alias() if keys.is_array(i) else i for i in items)

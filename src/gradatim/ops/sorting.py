@@ -17,17 +17,14 @@ from gradatim.ops.selection import take
 __all__ = ["argsort", "sort", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
-def _order(name: str, x: Tensor, axis: int | None, descending: bool) -> tuple[Tensor, Tensor, int]:
-    """Return what is sorted, the indices that sort it, and the axis."""
-    x = ordered(name, x)
-    x, axis = axis_or_flat(name, x, axis)
-    lines = moveaxis(x, axis, -1)
-    if descending:
-        # Reversed on the way in and on the way out, equal entries keep their order.
-        order = x.shape[axis] - 1 - flip(emit(p.argsort, flip(lines, -1)), -1)
-    else:
-        order = emit(p.argsort, lines)
-    return x, moveaxis(order, -1, axis), axis
+def _lines(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """Return `x` with the axis to sort last, and where that axis belongs."""
+    x, axis = axis_or_flat(name, ordered(name, x), axis)
+    return moveaxis(x, axis, -1), axis
+
+
+def _ascending(lines: Tensor) -> Tensor:
+    return emit(p.gather, lines, emit(p.argsort, lines), axis=lines.ndim - 1)
 
 
 @operator
@@ -35,7 +32,12 @@ def argsort(
     x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """Return the indices that sort `x` along `axis`. Equal entries always keep their order."""
-    return _order("argsort", x, axis, descending)[1]
+    lines, axis = _lines("argsort", x, axis)
+    if not descending:
+        return moveaxis(emit(p.argsort, lines), -1, axis)
+    # Reversed on the way in and on the way out, equal entries keep their order.
+    order = lines.shape[-1] - 1 - flip(emit(p.argsort, flip(lines, -1)), -1)
+    return moveaxis(order, -1, axis)
 
 
 @operator
@@ -43,8 +45,9 @@ def sort(
     x: Tensor, /, axis: int | None = -1, *, descending: bool = False, stable: bool = True
 ) -> Tensor:
     """Return `x` sorted along `axis`, with NaN as the largest. Gradients follow their entries."""
-    x, order, axis = _order("sort", x, axis, descending)
-    return emit(p.gather, x, order, axis=axis)
+    lines, axis = _lines("sort", x, axis)
+    result = flip(_ascending(flip(lines, -1)), -1) if descending else _ascending(lines)
+    return moveaxis(result, -1, axis)
 
 
 class UniqueAll(NamedTuple):

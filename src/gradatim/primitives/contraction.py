@@ -47,14 +47,12 @@ class Contract(Bilinear):
         return array_type(tuple(sizes[label] for label in kept), a.dtype)
 
     def evaluator(self, a: Type, b: Type, *, left: Axes, right: Axes) -> Callable[..., Array]:
-        if set(left) - set(right) and min(set(right) - set(left), default=math.inf) < min(
-            set(left) - set(right)
-        ):
+        batch, rows, summed, columns = _groups(left, right)
+        if rows and columns and columns[0] < rows[0]:
             # With the sides swapped, the product comes out in the order wanted.
             swapped = self.evaluator(b, a, left=right, right=left)
             return lambda x, y: swapped(y, x)
         sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
-        batch, rows, summed, columns = _groups(left, right)
         first = [left.index(i) for i in batch + rows + summed]
         second = [right.index(i) for i in batch + summed + columns]
         if not batch and len(rows) == len(columns) == len(summed) == 1:
@@ -67,10 +65,8 @@ class Contract(Bilinear):
         shape, order = [sizes[i] for i in labels], [labels.index(i) for i in range(len(labels))]
 
         def product(x: Array, y: Array) -> Array:
-            x, y = (
-                x.transpose(first).reshape(*stack, m, k),
-                y.transpose(second).reshape(*stack, k, n),
-            )
+            x = x.transpose(first).reshape(*stack, m, k)
+            y = y.transpose(second).reshape(*stack, k, n)
             result: Array = (x @ y).reshape(shape).transpose(order)
             return result
 

@@ -19,11 +19,12 @@ from gradatim.ops.reduction import all
 from gradatim.ops.repeating import repeat
 
 
+def _divides(size: int, whole: int) -> bool:
+    return size != 0 and whole // size * size == whole
+
+
 def _shared_heads(x: Tensor, query: Tensor) -> Tensor:
-    if (
-        min(x.ndim, query.ndim) < 3
-        or query.shape[-3] // x.shape[-3] * x.shape[-3] != query.shape[-3]
-    ):
+    if min(x.ndim, query.ndim) < 3 or not _divides(x.shape[-3], query.shape[-3]):
         raise ValueError(
             f"scaled_dot_product_attention: the heads (axis -3) of {x.shape} don't divide those "
             f"of the query, {query.shape}."
