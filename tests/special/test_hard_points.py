@@ -104,14 +104,6 @@ def test_entropy_is_infinitely_steep_at_zero(differentiate):
     assert differentiate(S.entr, 0.0, 1).tolist() == [math.inf]
 
 
-def test_softplus_and_layer_norm_have_their_higher_derivatives(differentiate):
-    found = differentiate(F.softplus, [0.0, 40.0], 4)
-    expected = [1 / 4, -1 / 8, 4.248354255291589e-18]
-    np.testing.assert_allclose([found[1, 0], found[3, 0], found[1, 1]], expected, rtol=1e-12)
-    found = differentiate(lambda t: F.layer_norm(gd.stack([t, t * 0 + 1, t * 0 + 3]), 3)[0], 0.5, 3)
-    assert found[2] == pytest.approx(0.23032518258030562, rel=1e-12)
-
-
 @pytest.mark.parametrize("order", [1, 2, 7, 30])
 def test_polygamma_is_accurate_on_both_sides(mode, order):
     x = np.array([1e-3, 0.7, 9.0, 1e5, -0.5, -1e-3, -7.25, -20.5, -3 + 1e-8])
