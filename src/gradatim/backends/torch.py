@@ -1,4 +1,4 @@
-"""PyTorch as an engine: the planned program runs operator by operator."""
+"""PyTorch as an engine. On CUDA the program is captured once, and replayed as one launch."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ import numpy as np
 
 from gradatim.backends.engine import Engine, OnDevice, import_extra
 from gradatim.backends.torch_names import RULES, namespace
-from gradatim.ir import Array, Graph
+from gradatim.ir import Array, Graph, toposort
 from gradatim.ir.locks import Lock
+from gradatim.primitives.fourier import Fourier
+from gradatim.primitives.linalg.base import OnMatrices
 
 torch = import_extra("torch", "backend='torch'")
-# The precision of products is one setting for all threads.
+# The precision of products is one setting for all threads, and so is a capture.
 _settings = Lock()
 
 
@@ -33,6 +35,46 @@ def _full_precision(device: Any) -> Iterator[None]:
             yield
         finally:
             products.fp32_precision = chosen
+
+
+class _Replay:
+    """Runs `evaluate` as a CUDA graph from the second call on, if it never waits for the host."""
+
+    def __init__(self, evaluate: OnDevice, device: Any) -> None:
+        self._evaluate = evaluate
+        self._device = device
+        self._calls = 0
+        self._graph: Any = None
+
+    def __call__(self, *arrays: Any) -> Any:
+        with _settings.held, torch.cuda.device(self._device):
+            if self._calls == 1:
+                self._capture(arrays)
+            if self._graph is None:
+                results = self._evaluate(*arrays)
+                self._calls += 1
+                return results
+            _copy_all(self._inputs, arrays)
+            self._graph.replay()
+            # The next replay writes to the same memory.
+            results = list(map(torch.empty_like, self._outputs))
+            _copy_all(results, self._outputs)
+            return results
+
+    def _capture(self, arrays: Any) -> None:
+        self._calls += 1
+        graph = torch.cuda.CUDAGraph()
+        # Tensors made in inference mode can't be written to outside it.
+        with torch.inference_mode(False):
+            self._inputs = [torch.empty_like(x.contiguous()).copy_(x) for x in arrays]
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._outputs = [x.contiguous() for x in self._evaluate(*self._inputs)]
+        self._graph = graph
+
+
+def _copy_all(targets: Any, sources: Any) -> None:
+    if targets:
+        torch._foreach_copy_(targets, list(sources))
 
 
 class Torch(Engine):
@@ -55,7 +97,12 @@ class Torch(Engine):
             with _full_precision(self.device):
                 return evaluate(*arrays)
 
-        return run
+        return _Replay(run, self.device) if self.device.type == "cuda" and _replays(graph) else run
+
+
+def _replays(graph: Graph) -> bool:
+    """Whether the graph can be captured. Solvers and transforms plan on the host as they go."""
+    return not any(isinstance(node.op, OnMatrices | Fourier) for node in toposort(graph.outputs))
 
 
 _engine = functools.cache(Torch)
