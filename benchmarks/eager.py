@@ -1,11 +1,11 @@
 """Eager mode: overhead beside PyTorch, the gain from pruning, and memory over a long run."""
 
 import gc
-import time
 import tracemalloc
 
 import numpy as np
 import torch
+from timing import best_times
 
 import gradatim as gd
 
@@ -30,17 +30,6 @@ OPERATIONS = {
     "sum, add": lambda xp, x, w: xp.sum(x, axis=0) + w,
     "concat, slice": lambda xp, x, w: xp.concat([x, w])[2:6],
 }
-
-
-def best_times(*calls, rounds=30):
-    """Return the least time of each call. They take turns, so noise falls on all alike."""
-    times = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, taken in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            taken.append(time.perf_counter() - start)
-    return [min(taken) for taken in times]
 
 
 def tiny_tensors(length):

@@ -6,17 +6,16 @@ all must reach the same weights.
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
-import time
 
 import numpy as np
 from equations import PROBLEMS
 from spellings import jax_step, nested_grad
+from timing import seconds
 
 RATE = 1e-3
-COMPARED_STEPS = 5
+COMPARED_STEPS, QUEUED_STEPS = 5, 20
 
 
 def on_gradatim(backend, problem, weights, points, device):
@@ -80,15 +79,14 @@ def measure_here(spelling, args):
     step, weights = build(option, problem, *problem.data(args.dtype), args.device)
     losses = [float(step()) for _ in range(COMPARED_STEPS)]
     values = np.concatenate([np.ravel(weight.tolist()) for weight in weights]).tolist()
-    times = []
-    while len(times) < 5 or sum(times) < 0.05:
-        start = time.perf_counter()
-        for _ in range(20):
+
+    def queued_steps():
+        for _ in range(QUEUED_STEPS):
             loss = step()
         # Reading the last loss waits for the device.
         float(loss)
-        times.append((time.perf_counter() - start) / 20)
-    return {"step": statistics.median(times), "losses": losses, "weights": values}
+
+    return {"step": seconds(queued_steps, 1) / QUEUED_STEPS, "losses": losses, "weights": values}
 
 
 def measure(spelling, name, args):

@@ -2,24 +2,19 @@
 
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 
+from timing import import_seconds
+
 RUNS = 15
-
-
-def cpu_seconds(package, environment):
-    code = f"from time import thread_time as t; start = t(); import {package}; print(t() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 
 def main():
     with tempfile.TemporaryDirectory() as bytecode:
         environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
-        cpu_seconds("gradatim", environment)
+        import_seconds("gradatim", environment)
         pairs = [
-            [cpu_seconds(package, environment) for package in ("numpy", "gradatim")]
+            [import_seconds(package, environment) for package in ("numpy", "gradatim")]
             for _ in range(RUNS)
         ]
     numpy, ours = map(statistics.median, zip(*pairs, strict=True))

@@ -1,8 +1,9 @@
 """What the quasi-Newton optimisers' own arithmetic costs beside the compiled Burgers step."""
 
-import time
+from unittest import mock
 
 import numpy as np
+from timing import cpu_timed
 
 import gradatim as gd
 from gradatim.examples import burgers
@@ -22,15 +23,16 @@ def measure(method, width):
     optimizer.run(burgers.loss, model, points, max_iter=100)
     evaluate, inside = Objective.__call__, []
 
-    def timed(*args):
-        start = time.process_time()
-        result = evaluate(*args)
-        inside.append(time.process_time() - start)
+    def counted(*args):
+        taken, result = cpu_timed(lambda: evaluate(*args))
+        inside.append(taken)
         return result
 
-    Objective.__call__, start = timed, time.process_time()
-    count = optimizer.run(burgers.loss, model, points, max_iter=ITERATIONS).iterations
-    Objective.__call__, beside = evaluate, time.process_time() - start - sum(inside)
+    with mock.patch.object(Objective, "__call__", counted):
+        whole, result = cpu_timed(
+            lambda: optimizer.run(burgers.loss, model, points, max_iter=ITERATIONS)
+        )
+    count, beside = result.iterations, whole - sum(inside)
     size = sum(parameter.size for parameter in model.parameters())
     return size, 1e3 * sum(inside) / count, 1e3 * beside / count
 

@@ -1,21 +1,22 @@
 """Measure how many multiply-adds a second all the cores can do, and count those of a program."""
 
-import ctypes
 import functools
 import math
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from timing import best_times
 
 import gradatim as gd
 from gradatim.compiler.builder import element_type
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.layout import ARENA, Buffer, Place
+from gradatim.compiler.runtime.tables import Tables
 from gradatim.compiler.target import host
 from gradatim.ir import toposort
 
 CHAINS, ROUNDS = 12, 10**7
+BYTES_PER_THREAD = 4096
 
 
 @dataclass(frozen=True)
@@ -26,27 +27,25 @@ class Chains:
     lanes: int
 
     def emit(self, f):
+        memory = f.pointer(in_scratch=False).at(f.first * BYTES_PER_THREAD)
         x, *starts = (
-            f.load(f.scratch.at(64 * i), element_type(self.dtype), self.lanes)
+            f.load(memory.at(64 * i), element_type(self.dtype), self.lanes)
             for i in range(CHAINS + 1)
         )
         with f.loop(ROUNDS, carried=starts) as loop:
             loop.values = [value * x + x for value in loop.values]
         for i, value in enumerate(loop.values):
-            f.store(value, f.scratch.at(64 * i))
+            f.store(value, memory.at(64 * i))
 
 
 @functools.cache
 def peak(dtype):
     kernel = Chains(np.dtype(dtype), host().vector_bytes // np.dtype(dtype).itemsize)
-    loaded, threads = machine.load([kernel], host())[kernel], gd.get_num_threads()
-    run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(loaded.address)
-    memories, best = [np.zeros(1024) for _ in range(threads)], math.inf
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(20):
-            start = time.perf_counter()
-            list(pool.map(lambda memory: run(0, 0, memory.ctypes.data, 0, 0), memories))
-            best = min(best, time.perf_counter() - start)
+    threads = gd.get_num_threads()
+    call = Call(kernel, [Place(Buffer(0, ARENA + 1), kernel.dtype, 0, ())])
+    tables = Tables([Step(threads, 1, threads, [call])], host())
+    zeros = np.zeros((threads, BYTES_PER_THREAD), np.uint8)
+    (best,) = best_times(lambda: tables.run([zeros]), rounds=20)
     return threads * ROUNDS * CHAINS * kernel.lanes / best
 
 

@@ -1,10 +1,11 @@
 """Time an Adam step on Burgers' equation as a static program with None rows, beside gd.jit's."""
 
 import statistics
-import time
+from functools import partial
 
 import numpy as np
 from equations import PROBLEMS, network
+from timing import in_turns, timed
 
 import gradatim as gd
 
@@ -64,22 +65,16 @@ def main(rounds=30):
     for dtype in ("float32", "float64"):
         arrays, points = PROBLEM.data(dtype)
         steps = [make([gd.nn.Parameter(a) for a in arrays], dtype) for make in STEPS.values()]
-        times = [[] for _ in steps]
-        # The steps take turns, so that noise falls on all alike.
-        for index in range(rounds):
-            losses = []
-            for step, taken in zip(steps, times, strict=True):
-                start = time.perf_counter()
-                losses.append(step(points))
-                taken.append(time.perf_counter() - start)
-            if index < 3:
-                np.testing.assert_allclose(losses, losses[0], 1e4 * np.finfo(dtype).eps)
-        medians = [statistics.median(taken[1:]) for taken in times]
+        calls = [partial(step, points) for step in steps]
+        firsts, losses = zip(*map(timed, calls), strict=True)
+        for found in (losses, *[[call() for call in calls] for _ in range(2)]):
+            np.testing.assert_allclose(found, found[0], 1e4 * np.finfo(dtype).eps)
+        medians = list(map(statistics.median, in_turns(calls, rounds)))
         print(f"{dtype}, {len(points)} rows")
-        for name, taken, median in zip(STEPS, times, medians, strict=True):
+        for name, first, median in zip(STEPS, firsts, medians, strict=True):
             print(
                 f"  {name:32}{median * 1e3:7.2f} ms {median / medians[0]:6.2f}×"
-                f"   first call {taken[0]:.2f} s"
+                f"   first call {first:.2f} s"
             )
 
 

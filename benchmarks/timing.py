@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import subprocess
 import sys
 import time
 
@@ -19,6 +20,18 @@ def restart_with_generous_malloc():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | GENEROUS_MALLOC)
 
 
+def timed(call, clock=time.perf_counter):
+    """Return how long one call takes, and its result."""
+    start = clock()
+    result = call()
+    return clock() - start, result
+
+
+def cpu_timed(call):
+    """As `timed`, in the CPU time of all threads, which other processes don't disturb."""
+    return timed(call, time.process_time)
+
+
 def seconds(call, least=0.5):
     """Return the median time of `call`, over `least` seconds or more, after warming it up."""
     call()
@@ -27,7 +40,21 @@ def seconds(call, least=0.5):
     call()
     times = []
     while len(times) < 5 or sum(times) < least:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(timed(call)[0])
     return statistics.median(times)
+
+
+def in_turns(calls, rounds):
+    """Return the times of each call. They take turns, so that noise falls on all alike."""
+    return list(zip(*[[timed(call)[0] for call in calls] for _ in range(rounds)], strict=True))
+
+
+def best_times(*calls, rounds=30):
+    """Return the least time of each call."""
+    return list(map(min, in_turns(calls, rounds)))
+
+
+def import_seconds(package, environment):
+    """Return the CPU time of importing `package` in a fresh process."""
+    code = f"from time import thread_time as t; start = t(); import {package}; print(t() - start)"
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))

@@ -10,12 +10,11 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 
 import numpy as np
 from equations import PROBLEMS
 from spellings import LIBRARIES
-from timing import GENEROUS_MALLOC, seconds
+from timing import GENEROUS_MALLOC, seconds, timed
 
 
 def measure_here(spelling, name, dtype):
@@ -24,9 +23,7 @@ def measure_here(spelling, name, dtype):
         LIBRARIES[library](PROBLEMS[name], options),
         PROBLEMS[name].data(dtype),
     )
-    start = time.perf_counter()
-    loss, gradients = step(weights, points)
-    first = time.perf_counter() - start
+    first, (loss, gradients) = timed(lambda: step(weights, points))
     flat = [
         np.zeros(w.size) if g is None else np.ravel(g.tolist())
         for w, g in zip(weights, gradients, strict=True)

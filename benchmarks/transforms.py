@@ -5,9 +5,10 @@ Run it with `python benchmarks/transforms.py`. Times are ratios within one run.
 
 import argparse
 import math
-import time
+from functools import partial
 
 import numpy as np
+from timing import best_times
 
 import gradatim as gd
 from gradatim import func
@@ -82,17 +83,13 @@ def poisson(rows, dtype, rounds):
     boundary[:200, 0], boundary[200:, 1] = boundary[:200, 0] > 0.5, boundary[200:, 1] > 0.5
     data = x, 2 * math.pi**2 * np.sin(math.pi * x).prod(axis=1), boundary
     steps = {name: training_step(laplacian, dtype) for name, laplacian in SPELLINGS.items()}
-    best, losses = dict.fromkeys(steps, math.inf), {}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            start = time.perf_counter()
-            losses[name] = step(*data).item()
-            best[name] = min(best[name], time.perf_counter() - start)
+    calls = [partial(step, *data) for step in steps.values()]
+    best = dict(zip(steps, best_times(*calls, rounds=rounds), strict=True))
     print(f"A Poisson training step, {rows} points, {dtype}")
     print(f"{'':30}{'ms':>8}{'ratio':>8}{'operations':>12}{'last loss':>14}")
     for name, step in steps.items():
         ratio, count = best[name] / best["nested gd.grad"], len(step.program(*data).ops)
-        print(f"{name:30}{best[name] * 1e3:8.2f}{ratio:8.2f}{count:12}{losses[name]:14.6f}")
+        print(f"{name:30}{best[name] * 1e3:8.2f}{ratio:8.2f}{count:12}{step(*data).item():14.6f}")
 
 
 def orders():
