@@ -64,12 +64,18 @@ class Taylor:
                 return answer
 
     def _may_depend(self, node: Node, component: Component) -> bool:
-        if component not in self._oldest:
-            tags = {direction.tag for term in component.terms for direction in term}
-            known = [self._variables[tag].serial for tag in tags if tag in self._variables]
-            self._oldest[component] = min(known, default=0)
         carries = node.type.inexact and node.op.differentiable and bool(node.args)
-        return carries and node.serial >= self._oldest[component]
+        return carries and node.serial >= self._oldest_variable(component)
+
+    def _oldest_variable(self, component: Component) -> int:
+        if component in self._oldest:
+            return self._oldest[component]
+        tags = {direction.tag for term in component.terms for direction in term}
+        known = [self._variables[tag].serial for tag in tags if tag in self._variables]
+        # A variable that hasn't been met yet may turn out to be older than these.
+        if len(known) == len(tags):
+            self._oldest[component] = min(known)
+        return min(known, default=0)
 
     def _derive(self, node: Node, component: Component) -> _Derivation:
         root = self._activations.argument(node) if component.order <= _HIGHEST_BY_FORMULA else None
