@@ -76,7 +76,6 @@ def test_float32_parameters_stay_float32(mode):
         (lambda x: gd.optim.Adam([x], lr=-1), ValueError, "lr"),
         (lambda x: gd.optim.Adam([x], betas=(1, 0.5)), ValueError, "betas"),
         (lambda x: gd.optim.Adam([x]).minimize(gd.sum(x.detach())), ValueError, "depends on none"),
-        (lambda x: gd.optim.Adam({x}), TypeError, "no fixed order"),
         (lambda x: gd.optim.Adam([{"params": [x], "momentum": 1}]), ValueError, "momentum"),
         (lambda x: gd.optim.Adam([{"params": [x]}, {"params": x}]), ValueError, "two groups"),
         (lambda x: gd.optim.Adam([{"lr": 1}]), TypeError, "'params'"),
@@ -157,3 +156,19 @@ def test_a_state_that_does_not_fit_changes_nothing():
         with pytest.raises(ValueError, match=message):
             optimizer.load_state_dict(state)
         np.testing.assert_equal(plain(optimizer), before)
+
+
+def test_a_set_of_parameters_is_stepped_with_a_warning():
+    x = gd.nn.Parameter(1.0)
+    with pytest.warns(UserWarning, match="no fixed order"):
+        optimizer = gd.optim.SGD({x}, lr=0.25)
+    optimizer.minimize(x * x)
+    assert x.item() == 0.5
+
+
+def test_dampening_may_be_negative():
+    x = gd.nn.Parameter(0.0)
+    optimizer = gd.optim.SGD([x], lr=1, momentum=0.5, dampening=-1)
+    for _ in range(2):
+        optimizer.minimize(1 * x)
+    assert x.item() == -1 - (0.5 + 2)

@@ -163,3 +163,11 @@ def test_a_state_that_does_not_fit_changes_nothing(method):
         with pytest.raises(ValueError, match=message):
             optimizer.load_state_dict(state)
         np.testing.assert_equal(optimizer.state_dict(), before)
+
+
+@pytest.mark.parametrize("method", [gd.optim.LBFGS, gd.optim.SSBroyden])
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_gradient_whose_square_is_out_of_range_is_still_followed(method, scale):
+    x = gd.nn.Parameter([3.0, -2.0])
+    method([x]).run(lambda: scale * ((x[0] - 1) ** 2 + 2 * (x[1] - x[0]) ** 2))
+    np.testing.assert_allclose(x.numpy(), 1, rtol=1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -17,7 +18,11 @@ _FLAGS = ("amsgrad", "decoupled_weight_decay", "maximize", "nesterov")
 def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
     """Return `params` as a list of leaves, each once."""
     if isinstance(params, set | frozenset):
-        raise TypeError(f"{name}: a set has no fixed order, which saved state needs. Pass a list.")
+        warnings.warn(
+            f"{name}: a set has no fixed order, which saved state and DataParallel need. Pass a "
+            "list.",
+            stacklevel=2,
+        )
     if not isinstance(params, Iterable):
         raise TypeError(
             f"{name}: the first argument is the parameters, got {type(params).__name__}. Pass "
@@ -38,12 +43,16 @@ def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
     return list(dict.fromkeys(items))
 
 
-def in_range(name: str, argument: str, value: Any, below: float = math.inf) -> float:
-    """Return `value` as a float, which must be at least 0 and below a limit."""
+def in_range(
+    name: str, argument: str, value: Any, below: float = math.inf, least: float = 0
+) -> float:
+    """Return `value` as a float, which must be at least one limit and below another."""
     if not hasattr(value, "__float__"):
         raise TypeError(f"{name}: {argument} must be a number, got {value!r}.")
-    if not 0 <= float(value) < below:
-        raise ValueError(f"{name}: {argument} must be at least 0 and below {below}, got {value}.")
+    if not least <= float(value) < below:
+        raise ValueError(
+            f"{name}: {argument} must be at least {least} and below {below}, got {value}."
+        )
     return float(value)
 
 
@@ -53,6 +62,8 @@ def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         if key in _FLAGS:
             checked[key] = bool(value)
+        elif key == "dampening":
+            checked[key] = in_range(name, key, value, least=-math.inf)
         elif key != "betas":
             checked[key] = in_range(name, key, value)
         elif isinstance(value, Iterable) and len(pair := list(value)) == 2:

@@ -70,6 +70,9 @@ class _Descent:
 
     def advance(self, direction: Array, curvature: Curvature) -> Array | None:
         """Go to a lower point along `direction`, if there is one, and return the next direction."""
+        if curvature.is_new:
+            # The gradient's square may be out of range. A power of two changes no digit.
+            direction = np.ldexp(direction, -math.frexp(np.abs(direction).max())[1])
 
         def evaluate(step: float) -> Trial:
             self._move(direction, step)
@@ -83,17 +86,18 @@ class _Descent:
         slope = dot(self.gradient, direction)
         if not -math.inf < slope < 0:
             return None
-        # With no curvature to go by, the first trial has length one, whatever the loss's scale.
-        first = 1 / math.sqrt(-slope) if curvature.is_new else 1
+        # This is dᵀH⁻¹d. With no curvature to go by, the first trial has length one.
+        d_b_d = dot(direction, direction) if curvature.is_new else -slope
+        first = 1 / math.sqrt(d_b_d) if curvature.is_new else 1
         found = strong_wolfe(evaluate, Trial(0, self.loss, slope, self.gradient), first)
         if found is None:
             return None
-        return undisturbed(lambda: self._accept(found, direction, slope, curvature))
+        return undisturbed(lambda: self._accept(found, direction, d_b_d, curvature))
 
-    def _accept(self, found: Trial, direction: Array, slope: float, curvature: Curvature) -> Array:
+    def _accept(self, found: Trial, direction: Array, d_b_d: float, curvature: Curvature) -> Array:
         with np.errstate(all="ignore"):
             s, y = found.step * direction, found.gradient - self.gradient
-            product = curvature.update(s, y, -found.step * found.step * slope, found.gradient)
+            product = curvature.update(s, y, found.step * found.step * d_b_d, found.gradient)
         # The point is kept as the parameters round it, which is where a later run starts.
         self.x = self._move(direction, found.step)
         self.loss, self.gradient = found.loss, found.gradient
