@@ -1,7 +1,6 @@
 """Measure how many multiply-adds a second all the cores can do, and count those of a program."""
 
 import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ from gradatim.compiler.layout import ARENA, Buffer, Place
 from gradatim.compiler.runtime.tables import Tables
 from gradatim.compiler.target import host
 from gradatim.ir import toposort
+from gradatim.primitives import contract
 
 CHAINS, ROUNDS = 12, 10**7
 BYTES_PER_THREAD = 4096
@@ -51,9 +51,5 @@ def peak(dtype):
 
 def multiply_adds(program):
     """Count those of the matrix products alone."""
-    count = 0
-    for node in toposort(program.graph.outputs):
-        if node.op.name == "contract_p":
-            axes = zip(node.args[0].shape, node.params["left"], strict=True)
-            count += node.type.size * math.prod(size for size, label in axes if label < 0)
-    return count
+    nodes = toposort(program.graph.outputs)
+    return sum(contract.multiply_adds(node) for node in nodes if node.op is contract)

@@ -28,11 +28,12 @@ def transpose_with_late_factors(
     found = transpose(outputs, seeds, [*inputs, *sums])
     totals = found[: len(inputs)]
     for total, factor in zip(sums, found[len(inputs) :], strict=True):
-        late = factor if factor and factor.mask is None else None
-        parts = transpose([total], [Cotangent(p.full(total.type, 1)) if late else factor], inputs)
-        for index, part in enumerate(parts):
-            if part:
-                totals[index] = (_scaled(part, late.value) if late else part).plus(totals[index])
+        if factor and factor.mask is None:
+            unscaled = transpose([total], [Cotangent(p.full(total.type, 1))], inputs)
+            parts = [part and _scaled(part, factor.value) for part in unscaled]
+        else:
+            parts = transpose([total], [factor], inputs)
+        totals = [new.plus(old) if new else old for new, old in zip(parts, totals, strict=True)]
     return totals
 
 

@@ -16,7 +16,8 @@ from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
 from gradatim.autodiff.taylor import Taylor
-from gradatim.ir import Node, array_type, consumers, decompose, dependents, rebuild, toposort
+from gradatim.autodiff.variables import mark_variables
+from gradatim.ir import Node, array_type, consumers, dependents, rebuild, toposort
 from gradatim.ir.collector import uncollected
 from gradatim.ir.graph import PICK, reapply
 from gradatim.ir.limits import within_budget
@@ -28,7 +29,6 @@ _MOST_WITHOUT_ROWS = 128
 
 _PATIENT_ATTEMPTS = 1
 _ONE_PASS = "one backward pass gives all the gradients"
-_tags = itertools.count()
 
 
 def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list[str]]:
@@ -41,7 +41,7 @@ def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list
 
 
 def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]:
-    outputs, names = _mark_variables(outputs)
+    outputs, names = mark_variables(outputs)
     refusals: dict[Node, str] = {}
     attempts = 0
     while True:
@@ -54,45 +54,6 @@ def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]
         if attempts > _PATIENT_ATTEMPTS:
             # In a time-stepping loop, each refusal would otherwise free just the next step to try.
             refusals.update(plan.reversed)
-
-
-def _mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
-    """Decompose, keeping each value that a request names apart from equal ones.
-
-    Also return the name of the operator that each primitive came from.
-    """
-    requests = [Request.of(node) for node in toposort(outputs) if node.op is GRADIENT]
-    named = {node for request in requests for node in (*request.inputs, *request.cuts)}
-    names: dict[Node, str] = {}
-
-    def mark(old: Node, new: Node) -> Node:
-        if requests:
-            call = old.args[0] if old.op is PICK else old
-            names.update(dict.fromkeys(toposort([new], names), call.op.name))
-        return p.variable(new, tag=next(_tags)) if old in named else new
-
-    marked = decompose(outputs, mark)
-    return (_merge_variables(marked) if len(named) > 1 else marked), names
-
-
-def _merge_variables(outputs: Sequence[Node]) -> list[Node]:
-    """Make one variable of two, where the first is only passed on to the second.
-
-    That is what `lambda x: grad(f)(x)` does. Nested n deep, it then asks for one derivative of
-    order n, and not for a mixed one with 2ⁿ below it.
-    """
-    nodes, results = toposort(outputs), set(outputs)
-    readers = consumers(nodes)
-    requests = [Request.of(node) for node in nodes if node.op is GRADIENT]
-    cuts = {cut for request in requests for cut in request.cuts}
-    read = results.union(cuts, *[(*request.outputs, *request.seeds) for request in requests])
-    merged = set()
-    for node in nodes:
-        if node.op is p.variable and node not in read:
-            users = [reader for reader in readers[node] if reader.op is not GRADIENT]
-            if len(users) == 1 and users[0].op is p.variable and users[0] not in cuts:
-                merged.add(users[0])
-    return rebuild(outputs, lambda node, args: args[0] if node in merged else None)
 
 
 def _drop_markers(outputs: Sequence[Node], final: bool) -> list[Node]:

@@ -6,7 +6,6 @@ they need, and the backward pass of each row follows its forward pass at once.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -54,10 +53,7 @@ def _is_range(node: Node) -> bool:
 
 
 def _work(nodes: Sequence[Node]) -> int:
-    products = [node for node in nodes if node.op is p.contract]
-    summed = [zip(node.args[0].shape, node.params["left"], strict=True) for node in products]
-    depths = [math.prod(size for size, label in axes if label < 0) for axes in summed]
-    return sum(node.type.size * depth for node, depth in zip(products, depths, strict=True))
+    return sum(p.contract.multiply_adds(node) for node in nodes if node.op is p.contract)
 
 
 def _rows_of(goal: Node, span: _Span, known: dict[tuple[Node, int, _Span], Node]) -> Node:

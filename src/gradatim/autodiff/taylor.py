@@ -12,6 +12,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.activations import Activations
 from gradatim.autodiff.basis import Basis, Component, Direction, Polynomial
 from gradatim.autodiff.linearize import Shortcut
+from gradatim.autodiff.padding import linear_tangent, sparse_mul, sparse_product
 from gradatim.ir import Node, array_type, rebuild
 
 _Key: TypeAlias = tuple[Node, Component | None]
@@ -95,7 +96,7 @@ class Taylor:
         tangents = []
         for arg in node.args:
             tangents.append((yield arg, component))
-        result = _linear_tangent(node, tangents) if any(tangents) else None
+        result = linear_tangent(node, tangents) if any(tangents) else None
         if node.op is not p.variable:
             return result
         nudges = [
@@ -112,7 +113,7 @@ class Taylor:
             b = (yield node.args[1], second) if a else None
             if a and b:
                 derived = (first is not None, second is not None)
-                terms.append((weight, _sparse_product(node, a, b, derived)))
+                terms.append((weight, sparse_product(node, a, b, derived)))
         return _weighted_sum(terms)
 
     def _composition(self, node: Node, op: p.Elementwise, component: Component) -> _Derivation:
@@ -125,7 +126,7 @@ class Taylor:
                     first_order = first_order or op.partial(node, index)
                     slope = yield first_order, first
                     if slope:
-                        terms.append((weight, _sparse_mul(slope, tangent, (bool(first), True))))
+                        terms.append((weight, sparse_mul(slope, tangent, (bool(first), True))))
         result = _weighted_sum(terms)
 
         def slope_for(index: int, part: Component | None) -> Node | None:
@@ -250,47 +251,3 @@ def _nudge(variable: Node, direction: Direction, weight: Fraction) -> Node:
     window = tuple((0, size, 1) if index < 0 else (index, 1, 1) for index, size in spans)
     entries = p.full(array_type(p.counts(window), variable.dtype), float(weight))
     return p.pad(entries, window=window, shape=variable.shape)
-
-
-# The padding of a derivative is a symbolic zero. The functions below keep it one, which saves
-# the work, and keeps an infinite slope in one column out of the derivative along another.
-
-
-def _linear_tangent(node: Node, tangents: list[Node | None]) -> Node | None:
-    result = p.primitive_of(node).jvp(node, tangents)
-    source = tangents[0]
-    if node.op is p.slice_ and source and source.op is p.pad:
-        misses = p.uniform_value(source.args[0]) != 0 and result and p.uniform_value(result) == 0
-        return None if misses else result
-    present = [tangent for tangent in tangents if tangent]
-    padded_alike = all(t.op is p.pad and t.params == present[0].params for t in present)
-    selects = node.op is p.where or isinstance(node.op, p.Extremum)
-    if padded_alike and isinstance(node.op, p.Elementwise) and not selects:
-        inner = node.op.jvp(node, [t and t.args[0] for t in tangents])
-        return inner and p.pad(inner, **present[0].params)
-    return result
-
-
-def _sparse_mul(a: Node, b: Node, derived: tuple[bool, bool]) -> Node:
-    for sparse, other, is_derivative in ((a, b, derived[0]), (b, a, derived[1])):
-        if is_derivative and sparse.op is p.pad:
-            part = p.slice_(other, window=sparse.params["window"])
-            return p.pad(p.mul(sparse.args[0], part), **sparse.params)
-    return p.mul(a, b)
-
-
-def _sparse_product(node: Node, a: Node, b: Node, derived: tuple[bool, bool]) -> Node:
-    if node.op is p.mul:
-        return _sparse_mul(a, b, derived)
-    args = [a, b]
-    if node.op is p.contract:
-        labels = p.contract.labels(node)
-        for side, sparse in enumerate(args):
-            if derived[side] and sparse.op is p.pad:
-                spans = dict(zip(labels[side], sparse.params["window"], strict=True))
-                other = zip(labels[1 - side], args[1 - side].shape, strict=True)
-                part = tuple(spans.get(label, (0, size, 1)) for label, size in other)
-                args[side], args[1 - side] = sparse.args[0], p.slice_(args[1 - side], window=part)
-                window = tuple(spans.get(axis, (0, n, 1)) for axis, n in enumerate(node.shape))
-                return p.pad(p.contract(*args, **node.params), window=window, shape=node.shape)
-    return node.op.with_args(node, args)

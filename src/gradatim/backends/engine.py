@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from gradatim import primitives as p
 from gradatim.backends.compiled import Compiled, Resident, on_numpy
-from gradatim.backends.native import cut_in_turns, in_turn
+from gradatim.backends.turns import cut_in_turns, in_turn
 from gradatim.compiler.indices import IndexChecks, harmless_indices
 from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
 from gradatim.primitives.linalg.base import OnMatrices
@@ -138,7 +138,7 @@ class Engine:
     def compile(self, graph: Graph) -> Compiled:
         """Compile `graph`. What calls back into Python, as an exchange does, cuts it in parts."""
         nodes = toposort(graph.outputs)
-        calls = {node: "" for node in nodes if any(map(callable, node.params.values()))}
+        calls = {node for node in nodes if any(map(callable, node.params.values()))}
         report = [f"{self.name}: {sum(bool(n.args) for n in nodes)} operations on {self.device}"]
         start: Callable[..., Any]
         if calls:

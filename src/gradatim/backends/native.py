@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
 
 from gradatim.backends.compiled import Compiled, on_numpy
 from gradatim.backends.numpy import Runner
+from gradatim.backends.turns import cut_in_turns, in_turn
 from gradatim.compiler.instructions import obstacle
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.runtime.permission import may_run_generated_code
-from gradatim.ir import CONSTANT, Array, Graph, Node, placeholder, rebuild, toposort
+from gradatim.ir import Graph, toposort
 
 
 def compile_native(graph: Graph, strict: bool = False) -> Compiled:
@@ -42,49 +42,3 @@ def compile_native(graph: Graph, strict: bool = False) -> Compiled:
             raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
     report += [line + f" ({n} times)" * (n > 1) for line, n in Counter(lines.values()).items()]
     return Compiled(in_turn(graph, segments), report)
-
-
-def in_turn(graph: Graph, segments: Sequence[tuple[Runner, list[Node], list[Node]]]) -> Runner:
-    """Return a runner for `graph` from its parts, each with the nodes that it reads and makes."""
-
-    def run_segments(*arrays: Array) -> list[Array]:
-        values = dict(zip(graph.inputs, arrays, strict=True))
-        for run, reads, makes in segments:
-            values.update(zip(makes, run(*[values[node] for node in reads]), strict=True))
-        return [values[node] for node in graph.outputs]
-
-    return run_segments
-
-
-def cut_in_turns(
-    graph: Graph, nodes: Sequence[Node], obstacles: dict[Node, str]
-) -> list[tuple[bool, list[Node], list[Node], Graph]]:
-    """Cut the graph into parts that take turns: even ones are native, and odd ones are not."""
-    turn: dict[Node, int] = {}
-    for node in nodes:
-        if node.args:
-            ready = max(turn.get(arg, 0) for arg in node.args)
-            turn[node] = ready + (ready % 2 != (node in obstacles))
-    # Native work waits for its first reader, so that it stays in one piece.
-    last = max(turn.values(), default=0) + 1 | 1
-    needed: dict[Node, int] = {}
-    for node in reversed(turn):
-        if node not in obstacles:
-            turn[node] = needed.get(node, last) // 2 * 2
-        for arg in node.args:
-            needed[arg] = min(needed.get(arg, last), turn[node])
-    shared = [arg for node in turn for arg in node.args if turn.get(arg, turn[node]) != turn[node]]
-    makes: dict[int, list[Node]] = defaultdict(list)
-    for node in dict.fromkeys([*shared, *graph.outputs]):
-        makes[turn.get(node, last)].append(node)
-    members: dict[int, list[Node]] = defaultdict(list)
-    for node, index in turn.items():
-        members[index].append(node)
-    parts = []
-    for index, made in sorted(makes.items()):
-        used = [*made, *[arg for node in members[index] for arg in node.args]]
-        earlier = [node for node in used if node.op is not CONSTANT and turn.get(node) != index]
-        inputs = {node: placeholder(node.type) for node in earlier}
-        part = Graph(tuple(inputs.values()), tuple(rebuild(made, known=dict(inputs))))
-        parts.append((index % 2 == 1, list(inputs), made, part))
-    return parts

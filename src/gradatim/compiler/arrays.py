@@ -9,24 +9,16 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler.calls import Step
-from gradatim.compiler.instructions import COMBINERS, LOOKUPS, VIEWS
+from gradatim.compiler.instructions import COMBINERS, LOOKUPS
 from gradatim.compiler.kernels import gathering
 from gradatim.compiler.kernels.array_loops import array_step, reduction_step
 from gradatim.compiler.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
 from gradatim.compiler.layout import ARENA, Buffer, Place, dense_strides
-from gradatim.compiler.partition import sizes_by_label, source_of
+from gradatim.compiler.partition import sizes_by_label
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.target import Target
+from gradatim.compiler.views import source_of, views_of
 from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
-
-
-def views_of(node: Node) -> list[Node]:
-    """Return the views between `node` and the node that holds its data, innermost first."""
-    views = []
-    while node.op in VIEWS:
-        views.append(node)
-        node = node.args[0]
-    return views[::-1]
 
 
 def pieces(

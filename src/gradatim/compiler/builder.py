@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -156,12 +156,7 @@ class Value:
 
     def library_call(self, name: str) -> Value:
         """Apply a function of the C library to each lane, in a helper that keeps callers short."""
-        helper, body = f"@each_{name}_{self.lanes}_{self.element}", Builder(0)
-        result = Value(body, "%x", self.element, self.lanes).intrinsic(name)
-        header = f"define internal {self.type} {helper}({self.type} %x) #0"
-        definition = "\n".join([header + " {", *body.lines, f"ret {result}", "}"])
-        self.builder.declarations |= {definition, *body.declarations}
-        return self.builder.pure(f"call {self.type} {helper}({self})", self.element, self.lanes)
+        return self.builder.call_helper(f"each_{name}", lambda x: x.intrinsic(name), self)
 
     def splat(self, lanes: int) -> Value:
         """Repeat a scalar in every lane."""
@@ -242,6 +237,16 @@ class Builder:
         if instruction not in self._known:
             self._known[instruction] = self.emit(instruction, element, lanes)
         return self._known[instruction]
+
+    def call_helper(self, name: str, write: Callable[..., Value], *args: Value) -> Value:
+        """Return `write(*args)`, from a function of its own. All the values have one type."""
+        first, body = args[0], Builder(self._data_offset)
+        inputs = [Value(body, f"%x{i}", first.element, first.lanes) for i in range(len(args))]
+        result, helper = write(*inputs), f"{first.type} @{name}_{first.lanes}_{first.element}"
+        header = f"define internal {helper}({', '.join(map(str, inputs))}) #0 {{"
+        definition = "\n".join([header, *body.lines, f"ret {result}", "}"])
+        self.declarations |= {definition, *body.declarations}
+        return self.pure(f"call {helper}({', '.join(map(str, args))})", first.element, first.lanes)
 
     def constant(self, number: float, element: str = "i64", lanes: int = 1) -> Value:
         if element in _FLOATS:

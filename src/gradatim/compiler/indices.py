@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler.partition import source_of
+from gradatim.compiler.views import source_of
 from gradatim.ir import CONSTANT, Array, Graph, Node, constant, rebuild, toposort
 
 

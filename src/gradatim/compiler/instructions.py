@@ -12,6 +12,7 @@ from gradatim import primitives as p
 from gradatim.compiler.builder import Value, element_type
 from gradatim.compiler.maths import angles, exponentials, powers, steps, vector_math
 from gradatim.compiler.maths.special import SPECIAL_FUNCTIONS
+from gradatim.compiler.views import VIEWS
 from gradatim.ir import Array, DType, Node, Op, Type
 
 _DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
@@ -25,7 +26,7 @@ class _Kept(p.Elementwise):
 #: Lays its argument out anew.
 COPY = _Kept("copy", np.array, kinds="bif")
 #: Adds up sums over the same rows, which then share one accumulator.
-GATHER = _Kept("gather", lambda *terms: sum(terms))
+JOINT_SUM = _Kept("joint_sum", lambda *terms: sum(terms))
 
 
 class Instruction(NamedTuple):
@@ -77,7 +78,7 @@ def _convert(x: Value, dtype: DType) -> Value:
 
 INSTRUCTIONS: dict[Op, Instruction] = {
     COPY: Instruction(lambda x: x),
-    GATHER: Instruction(lambda first, *rest: sum(rest, first)),
+    JOINT_SUM: Instruction(lambda first, *rest: sum(rest, first)),
     p.add: Instruction(lambda a, b: a | b if a.bits == 1 else a + b),
     p.sub: Instruction(operator.sub),
     p.mul: Instruction(operator.mul),
@@ -178,8 +179,6 @@ COMBINERS: dict[Op, Combiner] = {
     p.reduce_min: Combiner(p.minimum, np.inf),
 }
 
-#: Primitives that are only addressing.
-VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)
 #: Primitives that have the kernel of `kernels/gathering.py`.
 LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
 # A native sort compares every pair.

@@ -10,13 +10,13 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS, VIEWS
+from gradatim.compiler.disjoint_sets import Classes
+from gradatim.compiler.instructions import COMBINERS, JOINT_SUM, LOOKUPS
+from gradatim.compiler.views import VIEWS, source_of
 from gradatim.ir import Node, toposort
-
-T = TypeVar("T", bound=Hashable)
 
 # A few rows with very many features would leave most lanes idle and fill the scratch.
 _MANY_FEATURES = 4096
@@ -25,23 +25,6 @@ _FULL_LANES = 32
 _LONGER_THAN_FEATURES = 1024
 # A matrix with this many lines, of this length, is summed where it lies. Longer sums lose digits.
 _STREAMED_LINES, _STREAMED_LENGTH = range(64, 2**15), range(512, 2**15)
-
-
-class Classes(Generic[T]):
-    """Disjoint sets."""
-
-    def __init__(self) -> None:
-        self._parents: dict[T, T] = {}
-
-    def find(self, item: T) -> T:
-        parents = self._parents
-        while (parent := parents.get(item, item)) != item:
-            parents[item] = parents.get(parent, parent)
-            item = parent
-        return item
-
-    def join(self, a: T, b: T) -> None:
-        self._parents[self.find(a)] = self.find(b)
 
 
 class Rows(NamedTuple):
@@ -59,12 +42,6 @@ class Edge(NamedTuple):
     source: Node
     #: For each label of the reader, the axis of `source` that runs along it.
     axes: dict[int, int]
-
-
-def source_of(node: Node) -> Node:
-    while node.op in VIEWS:
-        node = node.args[0]
-    return node
 
 
 def sizes_by_label(node: Node) -> dict[int, int]:
@@ -104,6 +81,7 @@ class Partition:
             for node in self.nodes
         }
         self.rows: dict[Node, Rows] = {}
+        self._streamed: set[Node] = set()
         self._assign_rows()
         #: The nodes that are needed as whole arrays.
         self.handed_out = {source_of(output) for output in outputs}
@@ -118,7 +96,7 @@ class Partition:
     def stays_in_tile(self, node: Node, edge: Edge) -> bool:
         """Whether each row of `node` reads the same row of the source."""
         own, other = self.rows.get(node), self.rows.get(edge.source)
-        if own and node.op is GATHER:
+        if own and node.op is JOINT_SUM:
             return True
         return bool(
             own and other and own.group == other.group and edge.axes.get(own.label) == other.label
@@ -136,36 +114,39 @@ class Partition:
         return phases
 
     def _assign_rows(self) -> None:
-        classes = Classes[tuple[Node, int]]()
-        for node in self.nodes:
-            for edge in self.edges[node]:
-                for label, axis in edge.axes.items() if edge.source.args else ():
-                    classes.join((node, label), (edge.source, axis))
-        members: dict[Hashable, list[tuple[Node, int]]] = defaultdict(list)
         sizes = {node: sizes_by_label(node) for node in self.nodes}
-        for node in self.nodes:
-            found = {
-                label: classes.find((node, label)) for label, n in sizes[node].items() if n > 1
-            }
-            # Not row-wise: joining or padding along an axis, or pairing each row with every other.
-            kept = {label for labels in p.primitive_of(node).labels(node) for label in labels}
-            for label, key in found.items() if node.op is not GATHER else ():
-                if label in kept and list(found.values()).count(key) == 1 and _fits(node, label):
-                    members[key].append((node, label))
-
-        groups = list(members.values())
+        groups = self._axes_in_line(sizes)
         # What no class takes still has an axis of its own to go along.
         spares = [
             [(n, max(sizes[n], key=sizes[n].__getitem__))] for n in self.nodes if n.op in COMBINERS
         ]
-        self._streamed: set[Node] = set()
         self._take_best_first(groups, sizes, 0)
         self._take_best_first(spares, sizes, len(groups))
         for node in self.nodes:
-            if node.op is GATHER:
+            if node.op is JOINT_SUM:
                 first, *others = [self.summed_rows(arg) for arg in node.args]
                 if first is not None and all(other == first for other in others):
                     self.rows[node] = self.rows[node.args[0]]
+
+    def _axes_in_line(self, sizes: dict[Node, dict[int, int]]) -> list[list[tuple[Node, int]]]:
+        """Return each class of axes that run along one another, as nodes with their labels."""
+        classes = Classes[tuple[Node, int]]()
+        for node in self.nodes:
+            for source, axes in self.edges[node]:
+                if source.args:
+                    for label, axis in axes.items():
+                        classes.join((node, label), (source, axis))
+        members: dict[Hashable, list[tuple[Node, int]]] = defaultdict(list)
+        for node in self.nodes:
+            if node.op is JOINT_SUM:
+                continue
+            found = {i: classes.find((node, i)) for i, size in sizes[node].items() if size > 1}
+            # Not row-wise: joining or padding along an axis, or pairing each row with every other.
+            kept = {label for labels in p.primitive_of(node).labels(node) for label in labels}
+            for label, key in found.items():
+                if label in kept and list(found.values()).count(key) == 1 and _fits(node, label):
+                    members[key].append((node, label))
+        return list(members.values())
 
     def _take_best_first(
         self,
@@ -202,7 +183,7 @@ class Partition:
             if math.prod(x.shape[:-1]) in _STREAMED_LINES and x.shape[-1] in _STREAMED_LENGTH
         ]
         most = max(math.prod(sizes[node].values()) for node in nodes)
-        return most <= max(lines, default=0) and not any(node.op is GATHER for node in nodes)
+        return most <= max(lines, default=0) and not any(node.op is JOINT_SUM for node in nodes)
 
     def summed_rows(self, node: Node) -> int | None:
         """Return the group of the rows that `node` adds up, if it does."""

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 
 from gradatim import primitives as p
-from gradatim.compiler.arrays import Arrays, pieces, views_of
+from gradatim.compiler.arrays import Arrays, pieces
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.instructions import COMBINERS, GATHER, LOOKUPS
+from gradatim.compiler.instructions import COMBINERS, JOINT_SUM, LOOKUPS
 from gradatim.compiler.kernels import gathering
 from gradatim.compiler.kernels.expressions import (
     IDENTITY,
@@ -32,10 +32,11 @@ from gradatim.compiler.layout import (
     round_up,
     without,
 )
-from gradatim.compiler.partition import Partition, sizes_by_label, source_of
+from gradatim.compiler.partition import Partition, sizes_by_label
 from gradatim.compiler.products import Operand, Products, starts
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.sums import RowSums
+from gradatim.compiler.views import source_of, views_of
 from gradatim.ir import Array, Node, Shape, Type, array_type
 
 _MOST_CHUNKS = 64
@@ -55,7 +56,7 @@ class Region:
         self._partition = partition
         self._arrays = arrays
         self._target = arrays.target
-        self._nodes = [node for node in nodes if node.op is not GATHER]
+        self._nodes = [node for node in nodes if node.op is not JOINT_SUM]
         self._results = results
         self._inside = set(nodes)
         self._rows = partition.rows[nodes[0]].size

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from gradatim import primitives as p
-from gradatim.compiler.instructions import COPY, GATHER, VIEWS
+from gradatim.compiler.instructions import COPY, JOINT_SUM
 from gradatim.compiler.partition import Partition
+from gradatim.compiler.views import VIEWS
 from gradatim.ir import Node, consumers, rebuild, toposort
 
 _FEWEST_JOINED = 4
@@ -65,7 +66,9 @@ def share_accumulators(outputs: Sequence[Node], partition: Partition) -> list[No
             groups[key].append(sums.known[term])
         if node in partition.rows or len(groups) == len(terms):
             return None
-        return p.total(GATHER(*group) if len(group) > 1 else group[0] for group in groups.values())
+        return p.total(
+            JOINT_SUM(*group) if len(group) > 1 else group[0] for group in groups.values()
+        )
 
     return sums.rewritten(gather)
 

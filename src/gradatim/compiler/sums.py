@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.instructions import COMBINERS, GATHER, Combiner
+from gradatim.compiler.instructions import COMBINERS, JOINT_SUM, Combiner
 from gradatim.compiler.kernels.array_loops import array_loop, reduction_step
 from gradatim.compiler.kernels.expressions import IDENTITY, lanes_for
 from gradatim.compiler.kernels.lanes import Fold
@@ -37,7 +37,7 @@ class RowSums:
         self, partition: Partition, arrays: Arrays, nodes: Sequence[Node], tile: int
     ) -> None:
         self._arrays = arrays
-        terms = {arg for node in nodes if node.op is GATHER for arg in node.args}
+        terms = {arg for node in nodes if node.op is JOINT_SUM for arg in node.args}
         totals = [node for node in nodes if partition.rows[node].label < 0 and node not in terms]
         self.count = sum(node.type.size for node in totals)
         vector_bytes = arrays.target.vector_bytes
@@ -89,7 +89,7 @@ class RowSums:
 
 
 def _terms(node: Node) -> Sequence[Node]:
-    return node.args if node.op is GATHER else [node]
+    return node.args if node.op is JOINT_SUM else [node]
 
 
 def _is_matrix_product(node: Node) -> bool:

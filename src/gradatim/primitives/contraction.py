@@ -109,6 +109,10 @@ class Contract(Bilinear):
     def labels(self, node: Node) -> list[Labels]:
         return [node.params["left"], node.params["right"]]
 
+    def multiply_adds(self, node: Node) -> int:
+        axes = zip(node.args[0].shape, node.params["left"], strict=True)
+        return node.type.size * math.prod(size for size, label in axes if label < 0)
+
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         # Where only one side has the new label, the batch is more rows of one product.
         left, right = (

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import re
 
-from gradatim.compiler.builder import Builder, Value
+from gradatim.compiler.builder import Value
 
 
 @functools.cache
@@ -30,20 +30,17 @@ def _symbol(name: str, arity: int) -> str:
 
 def each_lane(name: str, *args: Value) -> Value:
     """Apply `scipy.special.name` to doubles, in a helper that keeps its callers short."""
-    first, body = args[0], Builder(0)
-    function, lanes = f"double @{_symbol(name, len(args))}", first.lanes
-    inputs = [Value(body, f"%x{index}", "double", lanes) for index in range(len(args))]
-    result = inputs[0]
+    write = functools.partial(_call_lane_by_lane, _symbol(name, len(args)))
+    return args[0].builder.call_helper(f"each_scipy_{name}", write, *args)
+
+
+def _call_lane_by_lane(symbol: str, *args: Value) -> Value:
+    result, body, lanes = args[0], args[0].builder, args[0].lanes
+    body.declarations.add(f"declare double @{symbol}({'double, ' * len(args)}i32)")
     for lane in range(lanes):
-        scalars = ", ".join(str(x.shuffle([lane]) if lanes > 1 else x) for x in inputs)
-        value = body.emit(f"call {function}({scalars}, i32 0)", "double")
+        scalars = ", ".join(str(x.shuffle([lane]) if lanes > 1 else x) for x in args)
+        value = body.emit(f"call double @{symbol}({scalars}, i32 0)", "double")
         if lanes > 1:
             value = body.emit(f"insertelement {result}, {value}, i32 {lane}", "double", lanes)
         result = value
-    helper = f"{first.type} @each_scipy_{name}_{lanes}"
-    header = f"define internal {helper}({', '.join(map(str, inputs))}) #0 {{"
-    first.builder.declarations |= {
-        "\n".join([header, *body.lines, f"ret {result}", "}"]),
-        f"declare {function}({'double, ' * len(args)}i32)",
-    }
-    return first.builder.pure(f"call {helper}({', '.join(map(str, args))})", "double", lanes)
+    return result

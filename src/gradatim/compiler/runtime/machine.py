@@ -80,15 +80,8 @@ class Source(NamedTuple):
 
     def name(self, target: Target) -> str:
         """Return a name that stands for all that its machine code depends on."""
-        key = repr(
-            (
-                self.definition,
-                sorted(self.declarations),
-                target,
-                _CODE_OPTIONS,
-                _llvm().llvm_version_info,
-            )
-        )
+        text = self.definition, sorted(self.declarations)
+        key = repr((*text, target, _CODE_OPTIONS, _llvm().llvm_version_info))
         return f"gradatim_{hashlib.sha256(key.encode()).hexdigest()[:40]}"
 
 
