@@ -5,7 +5,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-full fuzz docs lint
+.PHONY: demo test test-full test-lowest api fuzz docs lint
 
 demo: .venv/with-examples
 	$(BIN)/python -m gradatim.examples.burgers --out out
@@ -16,6 +16,22 @@ test: .venv/with-test
 # Each operator with every combination of mode, precision, frozen inputs and shapes.
 test-full: .venv/with-test
 	$(PYTEST) --full
+
+# The lowest versions that pyproject.toml allows, on tests that need neither PyTorch nor JAX.
+LOWEST := .venv/lowest/bin/python
+SAMPLE := test_importing test_tree test_users_text core/test_tensor export/test_onnx \
+	compiler/test_disk_cache compiler/test_program compiler/test_special_math compiler/test_threads \
+	ops/test_arranging ops/test_elementwise ops/test_fourier ops/test_values linalg/test_inputs \
+	func/test_mapping io/test_resuming static/test_files tracing/test_arguments
+test-lowest: | $(BIN)/python
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(LOWEST) -m pip install --quiet --editable . $$($(LOWEST) tests/lowest_versions.py onnx) \
+		mpmath onnxruntime pytest sympy
+	$(LOWEST) -m pytest -q $(addprefix tests/,$(addsuffix .py,$(SAMPLE)))
+
+# The snapshot of public names and signatures, tests/public_api.txt.
+api: .venv/with-test
+	$(BIN)/python tests/public_api.py
 
 # Random programs and damaged files. It logs to out/, and resumes from there.
 PROGRAMS ?= 100000

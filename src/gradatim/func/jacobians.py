@@ -97,7 +97,7 @@ def hessian(
         outer = jacrev if _is_small(Chosen("hessian", argnums, call.args).leaves) else jacfwd
         second = outer(first, argnums, has_aux, chunk_size=chunk_size)
         assert isinstance(second, Derived)
-        return second.run(call)
+        return second._run(call)
 
     return Derived("hessian", fun, run)
 

@@ -40,10 +40,10 @@ class Derived:
     def __init__(self, name: str, f: Function, run: Callable[[Call], Any]) -> None:
         check_function(name, f)
         functools.update_wrapper(self, f, updated=())
-        self.run = run
+        self._run = run
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.run(Call(args, kwargs))
+        return self._run(Call(args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -58,7 +58,7 @@ class Taped:
         args = chosen.arguments([x._alias() for x in self.variables])
         inner = Call(args, call.kwargs, {*call.unseen, *[x._step for x in self.variables]})
         with enable_grad():
-            value = f.run(inner) if isinstance(f, Derived) else f(*args, **call.kwargs)
+            value = f._run(inner) if isinstance(f, Derived) else f(*args, **call.kwargs)
             self.returned = Returned(name, value, has_aux)
         #: Whether anything else may want to differentiate the results.
         self.keeps_history = grad_enabled.get() and matters_outside(self.returned.tensors, start)
