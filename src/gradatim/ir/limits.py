@@ -12,7 +12,7 @@ MOST_OPERATIONS = 1_000_000
 #: Working out derivatives may make `MOST_OPERATIONS`, and this many more for each one given.
 MOST_GROWTH = 50
 #: On the tape, a gradient that has grown by more than this is not differentiated again.
-LARGEST_NESTED = 50_000
+LARGEST_NESTED = 20_000
 #: The next factorial overflows float64.
 HIGHEST_ORDER = 170
 #: In one array, even one that is only broadcast or streamed.
