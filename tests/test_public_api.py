@@ -1,5 +1,6 @@
-import gradatim as gd
 from public_api import SNAPSHOT, listing
+
+import gradatim as gd
 
 
 def test_names_and_signatures_are_those_of_the_snapshot():
