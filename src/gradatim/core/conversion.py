@@ -12,7 +12,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.context import recorder
-from gradatim.core.tape import Step
+from gradatim.core.tape import Step, result_step
 from gradatim.core.tensor import Tensor, TracedFloat, table, wrap
 from gradatim.ir import Array, DType, Node, array_type, constant
 from gradatim.ir.node import NO_PARAMS
@@ -123,6 +123,20 @@ def make_leaf(tensor: Tensor) -> None:
 def fresh(node: Node) -> Node:
     """Return the value of `node` as a node that is no other, and that depends on nothing."""
     return Node(p.stop_gradient, (node,), NO_PARAMS, node.type)
+
+
+def taped_node(tensor: Tensor) -> Node:
+    """Return the node of a traced tensor, cut off if the tape has no history for it."""
+    node: Node = tensor._value
+    return node if tensor._step else fresh(node)
+
+
+def make_result(tensor: Tensor, call: Step, index: int) -> Tensor:
+    """Make a local tensor that has no history one of the results of `call`, and return it."""
+    tensor._step = result_step(call, index, tensor._type)
+    if tensor._home:
+        tensor._home.bind(tensor._step, tensor._value)
+    return tensor
 
 
 table.provide(to_tensor=to_tensor, detach=detach, make_leaf=make_leaf)

@@ -13,7 +13,7 @@ from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
-from gradatim.core.tape import RESULT, Cotangent, Masked, Rule, Step, result_step, twin
+from gradatim.core.tape import Cotangent, Masked, Rule, Step, result_step, twin
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Function, Graph, dependents, toposort
 from gradatim.ir.graph import BUNDLE
@@ -164,7 +164,7 @@ class OperatorRule(Rule):
             return
         for index, result in enumerate(results):
             if self.reaches[index]:
-                result._step = Step(RESULT, (call,), index, result._type)
+                result._step = result_step(call, index, result._type)
 
     def reads(self, step: Step) -> Sequence[Step | None]:
         keeps_a_result = max(self.keeps, default=0) >= len(step.parents)

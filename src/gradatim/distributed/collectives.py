@@ -13,7 +13,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.distributed.host_call import on_host
 from gradatim.distributed.world import world
 from gradatim.ir import Array
-from gradatim.nn.module import Module
+from gradatim.nn.module import Module, live_state
 from gradatim.tree import leaves
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
 def _held(params: Any) -> Iterator[Any]:
     for leaf in leaves(list(params) if isinstance(params, Iterator) else params):
         if isinstance(leaf, Module):
-            yield from leaf._state().values()
+            yield from live_state(leaf).values()
         elif isinstance(leaf, Tensor) or (isinstance(leaf, np.ndarray) and leaf.dtype != object):
             yield leaf
         else:

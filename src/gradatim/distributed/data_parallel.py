@@ -13,6 +13,7 @@ from gradatim.distributed.host_call import on_host
 from gradatim.distributed.world import world
 from gradatim.ir import Array
 from gradatim.optim.optimizer import Optimizer
+from gradatim.optim.peers import connected
 from gradatim.optim.quasi_newton import QuasiNewton
 from gradatim.tree import ravel
 
@@ -52,6 +53,5 @@ def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
         raise ValueError("DataParallel: no rank has any rows.")
     if world():
         broadcast(optimizer.params)
-        share = optimizer._peers if isinstance(optimizer._peers, _Share) else _Share()
-        share.weight, optimizer._peers = count / everyone, share
+        connected(optimizer, _Share).weight = count / everyone
     return optimizer

@@ -10,10 +10,11 @@ from typing import Any
 from gradatim import primitives as p
 from gradatim.autodiff.requests import Request
 from gradatim.core.context import grad_enabled, recorder, user_line, with_value
-from gradatim.core.conversion import fresh
+from gradatim.core.conversion import make_result, taped_node
 from gradatim.core.recorder import Recorder
-from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
+from gradatim.eager.opacity import runs_python
 from gradatim.eager.walk import Walk, freed_error, release, run_hooks
 from gradatim.ir.graph import BUNDLE
 from gradatim.ir.limits import check_taped
@@ -51,9 +52,9 @@ class Pass:
 
     def _run(self, walk: Walk) -> dict[Step, Tensor]:
         current = recorder.get()
-        if current and not _needs_the_tape(walk, current, self.muted):
-            return _request(self, walk, current)
         if current:
+            if not current.prefers_tape(walk.order) and not runs_python(walk, current, self.muted):
+                return _request(self, walk, current)
             reason = "a hook or a PyLayer lies on its path"
             current.notes.append(f"grad at {user_line()}: reverse mode, because {reason}")
             walk = _unfolded(self, walk, past=False)
@@ -103,17 +104,6 @@ def depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
     return result
 
 
-def _needs_the_tape(walk: Walk, current: Recorder, muted: Collection[Step]) -> bool:
-    """Whether Python code lies on the path. A hook where the path ends can run afterwards."""
-    return current.prefers_tape(walk.order) or any(
-        (step.rule and step.rule.opaque)
-        or step in current.opaque
-        or (step.notes and step.notes.hooks and step not in muted)
-        for step, wanted in walk.order.items()
-        if wanted
-    )
-
-
 class _Requested(Rule):
     """Gradients that the planner will work out. The step saves the pass that asked for them."""
 
@@ -144,8 +134,8 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
     _check_unspent(plan, used)
     versions = [current.nodes_of(step) for step in walk.targets]
     request = Request(
-        [output._value if output._step else fresh(output._value) for output in plan.outputs],
-        [seed._value if seed._step else fresh(seed._value) for seed in plan.seeds],
+        list(map(taped_node, plan.outputs)),
+        list(map(taped_node, plan.seeds)),
         [node for nodes in versions for node in nodes],
         [node for step in walk.cuts for node in current.nodes_of(step)],
     )
@@ -169,10 +159,7 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
     gradients = {}
     for index, (step, nodes) in enumerate(zip(walk.targets, versions, strict=True)):
         gradient = current.adopt(reduce(p.add, [next(results) for _ in nodes]))
-        if plan.create_graph:
-            gradient._step = result_step(call, index, step.type)
-            current.bind(gradient._step, gradient._value)
-        gradients[step] = gradient
+        gradients[step] = make_result(gradient, call, index) if plan.create_graph else gradient
     hooked = [s for s in reversed(gradients) if s.notes and s.notes.hooks and s not in plan.muted]
     varying = _with_varying_cotangents(plan, walk) if hooked else set()
     for step in hooked:
@@ -214,13 +201,13 @@ def _unfolded(plan: Pass, walk: Walk, past: bool) -> Walk:
     for step in requests:
         if isinstance(step.rule, _Requested):
             asked: Pass = step.saved
-            token = grad_enabled.set(True)
-            try:
-                inner = _unfolded(asked, Walk(asked.roots(), asked.targets, asked.cuts, True), True)
-                # Hooks ran when it was asked for, or were registered since.
-                gradients = _on_the_tape(asked, inner, inner.order)
-            finally:
-                grad_enabled.reset(token)
+            gradients = with_value(grad_enabled, True, _replayed, asked)
             step.parents = [gradients[target]._step for target in asked.targets or ()]
             step.rule = _REPLAYED
     return Walk(plan.roots(), plan.targets, plan.cuts, past) if requests else walk
+
+
+def _replayed(asked: Pass) -> dict[Step, Tensor]:
+    walk = _unfolded(asked, Walk(asked.roots(), asked.targets, asked.cuts, True), True)
+    # Hooks ran when it was asked for, or were registered since.
+    return _on_the_tape(asked, walk, walk.order)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gradatim.core.context import grad_enabled, no_grad, recorder, user_line
+from gradatim.core.conversion import make_result
 from gradatim.core.dispatch import watching
-from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import as_gradient, dense
 from gradatim.ir import Type
@@ -83,7 +84,7 @@ class PyLayer:
             call = Step(rule, parents, ctx, BUNDLE)
             for index, output in enumerate(outputs):
                 if output._type.inexact:
-                    _attach(output, call, index)
+                    make_result(output, call, index)
         rest = iter(outputs)
         values = [next(rest) if isinstance(value, Tensor) else value for value in values]
         return (values if isinstance(returned, list) else tuple(values)) if several else values[0]
@@ -96,13 +97,6 @@ def _tensors_in(values: list[Any]) -> Iterator[Tensor]:
             yield value
         elif isinstance(value, list | tuple | dict):
             values += value.values() if isinstance(value, dict) else value
-
-
-def _attach(tensor: Tensor, call: Step, index: int) -> Tensor:
-    tensor._step = result_step(call, index, tensor._type)
-    if tensor._home:
-        tensor._home.bind(tensor._step, tensor._value)
-    return tensor
 
 
 class _PyLayerRule(Rule):
@@ -133,7 +127,7 @@ class _PyLayerRule(Rule):
         ctx = PyLayerContext(wanted)
         vars(ctx).update(vars(kept), needs_input_grad=wanted)
         ctx._saved = [
-            _attach(t.detach(), step, self.saved_outputs[i]) if i in self.saved_outputs else t
+            make_result(t.detach(), step, self.saved_outputs[i]) if i in self.saved_outputs else t
             for i, t in enumerate(kept._saved)
         ]
         grads = [

@@ -93,26 +93,9 @@ class Module(Stateful):
             setattr(self, name, None if tensor is None else to_tensor(tensor))
         self._buffer_names = tuple(dict.fromkeys([*self._buffer_names, name]))
 
-    def _state(self) -> dict[str, Tensor]:
-        state: dict[str, Tensor] = {}
-        for name, value in self._members():
-            if isinstance(value, Parameter):
-                state[name] = value
-                continue
-            for key in value._buffer_names:
-                buffer = getattr(value, key, None)
-                if isinstance(buffer, Tensor):
-                    state[_dotted(name, key)] = buffer
-                elif buffer is not None:
-                    raise TypeError(
-                        f"The buffer {_dotted(name, key)} has been replaced by a "
-                        f"{type(buffer).__name__}. Write to it with copy_, or assign a tensor."
-                    )
-        return state
-
     def state_dict(self) -> dict[str, Tensor]:
         """Return the present value of each parameter and buffer, by name."""
-        return {name: tensor.detach() for name, tensor in self._state().items()}
+        return {name: tensor.detach() for name, tensor in live_state(self).items()}
 
     def _reached_by(self, name: object) -> object:
         """Return what a dotted name leads to, or `None`."""
@@ -128,7 +111,7 @@ class Module(Stateful):
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state).__name__}.")
-        own = self._state()
+        own = live_state(self)
         names = {id(tensor): name for name, tensor in own.items()}
         targets = {
             key: key if key in own else names.get(id(self._reached_by(key))) for key in state
@@ -187,3 +170,22 @@ def _inside(value: object) -> Iterable[tuple[object, Any]]:
 
 def _equal(a: Tensor, b: Tensor) -> bool:
     return np.array_equal(a.numpy(), b.numpy(), equal_nan=True)
+
+
+def live_state(module: Module) -> dict[str, Tensor]:
+    """Return the parameters and buffers themselves, by name."""
+    state: dict[str, Tensor] = {}
+    for name, value in module._members():
+        if isinstance(value, Parameter):
+            state[name] = value
+            continue
+        for key in value._buffer_names:
+            buffer = getattr(value, key, None)
+            if isinstance(buffer, Tensor):
+                state[_dotted(name, key)] = buffer
+            elif buffer is not None:
+                raise TypeError(
+                    f"The buffer {_dotted(name, key)} has been replaced by a "
+                    f"{type(buffer).__name__}. Write to it with copy_, or assign a tensor."
+                )
+    return state

@@ -26,7 +26,7 @@ from gradatim.optim.groups import (
     turn_dial,
 )
 from gradatim.optim.parts import as_reals, from_reals
-from gradatim.optim.peers import Peers
+from gradatim.optim.peers import HasPeers, Peers
 from gradatim.optim.schedules import Schedule
 
 Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -55,7 +55,7 @@ class _Limit:
             limits[self._key] = new_dial(name, self._key, value)
 
 
-class Optimizer(Stateful):
+class Optimizer(HasPeers, Stateful):
     """Steps each parameter from its gradient. Its state is tensors, so `gd.jit` compiles it too."""
 
     #: Names its saved state, which a subclass can load too.
@@ -84,7 +84,8 @@ class Optimizer(Stateful):
         self._defaults = checked_settings(name, defaults)
         self._states: list[State] = []
         self._limits: dict[str, Tensor] = {}
-        self._peers: Peers | None = None
+        # As an attribute of the instance, it is watched by compiled steps.
+        self._peers = None
         self.clip_norm, self.clip_value = clip_norm, clip_value
         with eagerly():
             self._steps = zeros((), "float64")

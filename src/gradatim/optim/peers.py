@@ -1,7 +1,7 @@
 """How an optimiser reaches its copies in other processes."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
@@ -15,3 +15,19 @@ class Peers(Protocol):
 
     def averaged(self, values: Sequence[Tensor]) -> list[Tensor]:
         """Return the weighted mean of each tensor, by one exchange, which may be compiled."""
+
+
+P = TypeVar("P", bound=Peers)
+
+
+class HasPeers:
+    """A base of every optimiser."""
+
+    _peers: Peers | None = None
+
+
+def connected(optimizer: HasPeers, kind: type[P]) -> P:
+    """Return the optimiser's peers, which are made only once, since compiled steps hold them."""
+    if not isinstance(optimizer._peers, kind):
+        optimizer._peers = kind()
+    return optimizer._peers

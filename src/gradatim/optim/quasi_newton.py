@@ -21,7 +21,7 @@ from gradatim.optim.groups import checked_parameters, in_range
 from gradatim.optim.line_search import Trial, strong_wolfe
 from gradatim.optim.objective import Objective
 from gradatim.optim.parts import count
-from gradatim.optim.peers import Peers
+from gradatim.optim.peers import HasPeers, Peers
 
 _MAX_ITER = "It reached max_iter."
 _BAD_START = "The loss or its gradient is not finite (NaN or infinite) at the start."
@@ -113,7 +113,7 @@ class _Descent:
         )
     }
 )
-class QuasiNewton:
+class QuasiNewton(HasPeers):
     """Searches along the direction that an estimate of the curvature gives, and improves that."""
 
     _kind: ClassVar[str]
@@ -124,7 +124,6 @@ class QuasiNewton:
         self._free: list[int] = []
         self._curvature: Curvature | None = None
         self._objective: Objective | None = None
-        self._peers: Peers | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_objective": None}
