@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from gradatim import primitives as p
 from gradatim.autodiff.batching import batch
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.rows import row_axes
-from gradatim.ir import Array, Graph, Node, Type, dependents, placeholder, rebuild, toposort
+from gradatim.ir import Array, Graph, Node, Op, Type, dependents, placeholder, rebuild, toposort
 from gradatim.ir.locks import cached_property
 
 # Rules that go on making new rules never close.
@@ -125,3 +125,8 @@ class Custom(p.Primitive):
 CUSTOM = Custom("custom")
 #: The primitives that give their first argument, and matter only to derivatives.
 MARKERS = (p.variable, p.stop_gradient, CUSTOM)
+
+
+def without_markers(outputs: Sequence[Node], markers: Container[Op] = MARKERS) -> list[Node]:
+    """Drop what only matters to derivatives that are still to be taken."""
+    return rebuild(outputs, lambda node, args: args[0] if node.op in markers else None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction, Polynomial
-from gradatim.autodiff.custom import MARKERS
+from gradatim.autodiff.custom import MARKERS, without_markers
 from gradatim.autodiff.partials import PARTIAL, Partials, Path, polynomial_of
 from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
@@ -49,16 +49,12 @@ def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]
         bases = plan.bases_if_cheaper()
         if bases is not None:
             planned = take_ranges_first(plan.outputs) if names else plan.outputs
-            return _drop_markers(_expand(planned, bases), final), plan.report(bases)
+            markers = MARKERS if final else (p.variable,)
+            return without_markers(_expand(planned, bases), markers), plan.report(bases)
         attempts += 1
         if attempts > _PATIENT_ATTEMPTS:
             # In a time-stepping loop, each refusal would otherwise free just the next step to try.
             refusals.update(plan.reversed)
-
-
-def _drop_markers(outputs: Sequence[Node], final: bool) -> list[Node]:
-    markers = MARKERS if final else (p.variable,)
-    return rebuild(outputs, lambda node, args: args[0] if node.op in markers else None)
 
 
 def _resolver(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,17 +16,6 @@ from gradatim.primitives.linalg.base import OnMatrices
 
 #: From the engine's arrays to the engine's arrays.
 OnDevice: TypeAlias = Callable[..., Sequence[Any]]
-
-
-def import_extra(name: str, user: str) -> Any:
-    """Import the package of the extra `name`, or raise, saying how to install it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        raise ModuleNotFoundError(
-            f"{user} needs {name} ({error}). Install it with: pip install 'gradatim[{name}]'",
-            name=name,
-        ) from error
 
 
 class Lacking(AttributeError):

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.backends.engine import Engine, Namespace, OnDevice, ascending, import_extra
+from gradatim.backends.engine import Engine, Namespace, OnDevice, ascending
 from gradatim.backends.special import add_special
+from gradatim.extras import import_extra
 from gradatim.ir import Array, Graph, Shape
 
 jax = import_extra("jax", "backend='jax'")

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.backends.engine import Engine, OnDevice, import_extra
+from gradatim.backends.engine import Engine, OnDevice
 from gradatim.backends.torch_names import RULES, namespace
+from gradatim.extras import import_extra
 from gradatim.ir import Array, Graph, toposort
 from gradatim.ir.locks import Lock
 from gradatim.primitives.fourier import Fourier

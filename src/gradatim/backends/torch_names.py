@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.backends.engine import Namespace, ascending, import_extra
+from gradatim.backends.engine import Namespace, ascending
 from gradatim.backends.special import add_special
+from gradatim.extras import import_extra
 from gradatim.ir import Shape
 
 torch = import_extra("torch", "backend='torch'")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.compiler.runtime import threads
+from gradatim.extras import import_extra
 from gradatim.ir import Array
 from gradatim.launcher import Failure, end_the_job_on_failure, launched_size
 
@@ -97,17 +98,16 @@ def world() -> World | None:
     if expected == 1 and "PMIX_RANK" not in os.environ and "mpi4py.MPI" not in sys.modules:
         return None
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
+        mpi = import_extra("mpi4py.MPI", "gd.distributed, as one rank of a job,", "mpi")
+    except RuntimeError as error:
         raise ImportError(
-            f"gd.distributed: this process is one rank of a job, and can't load mpi4py ({error}). "
-            "Install it with: pip install 'gradatim[mpi]' (and pip install mpich, if the machine "
-            "has no MPI)."
+            f"gd.distributed: mpi4py can't load MPI ({error}). If the machine has none, install "
+            "one with: pip install mpich"
         ) from None
-    size = MPI.COMM_WORLD.Get_size()
+    size = mpi.COMM_WORLD.Get_size()
     if size == 1 and expected > 1:
         raise RuntimeError(
             f"gd.distributed: the launcher started {expected} ranks, and MPI sees this one alone. "
             "Use the launcher of the MPI library that mpi4py loads."
         )
-    return World(MPI) if size > 1 else None
+    return World(mpi) if size > 1 else None

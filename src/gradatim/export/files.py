@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gradatim.backends.engine import import_extra
 from gradatim.core.atomic import write_whole
 from gradatim.export.recording import record
+from gradatim.extras import import_extra
 from gradatim.ir.sizes import UnknownSize
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import helper
 
+from gradatim.autodiff.custom import without_markers
 from gradatim.backends.engine import Lacking, lacks
 from gradatim.backends.numpy import repeats_implicitly
 from gradatim.export.formulas import FORMULAS
@@ -17,7 +18,6 @@ from gradatim.export.writer import Writer, element_type
 from gradatim.ir import CONSTANT, Node, consumers, decompose, placeholder, rebuild, toposort
 from gradatim.ir.sizes import symbolic
 from gradatim.prim.counterparts import as_operators
-from gradatim.static.tangents import without_markers
 
 _OPSET = 20
 _IR_VERSION = 9

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradatim.autodiff.custom import without_markers
 from gradatim.autodiff.planner import lower
 from gradatim.core.conversion import as_tensor, make_leaf
 from gradatim.core.tensor import Tensor, TracedFloat
@@ -15,7 +16,7 @@ from gradatim.ir import INPUT, Node, constant, rebuild, toposort
 from gradatim.ir.sizes import Symbol, UnknownSize, symbols
 from gradatim.static.program import Program, data, program_guard
 from gradatim.static.sizing import Sizing
-from gradatim.static.tangents import expand, without_markers, without_tangents
+from gradatim.static.tangents import expand, without_tangents
 from gradatim.tracing.draws import Draws
 from gradatim.tracing.trees import flatten
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
-from gradatim.core.conversion import fresh
+from gradatim.core.conversion import taped_node
 from gradatim.core.tape import Masked, Rule, Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk
@@ -79,7 +79,7 @@ class custom_jvp:
                 _carry(rule.promised(primals), [x._value for x in primals], tracked)
                 return returned.unflatten(outputs)
             if current and not hidden and is_sound(slopes := rule.promised(primals)):
-                _carry(slopes, [x._value if x._step else fresh(x._value) for x in primals], tracked)
+                _carry(slopes, [taped_node(x) for x in primals], tracked)
                 rule.opaque = False
             attach(rule, parents, [primal._alias() for primal in primals], tracked)
         return returned.unflatten(outputs)

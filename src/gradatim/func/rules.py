@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
-from gradatim.core.conversion import fresh
+from gradatim.core.conversion import taped_node
 from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
@@ -80,7 +80,7 @@ def _recorded(name: str, rule: Rule, types: Sequence[Type]) -> Graph:
             f"{name}: inside an operator, its rule can't read a tensor or an array from outside, "
             "draw random numbers, or use a hook or a PyLayer. Call it from a plain function."
         )
-    nodes = [y._value if y._step else fresh(y._value) for y in results]
+    nodes = [taped_node(y) for y in results]
     outputs, _ = lower(nodes, final=False)
     if any(node.op is CUSTOM for node in dependents(outputs, inputs[len(types) :])):
         raise TypeError(f"{name}: inside an operator, its rule can't give a tangent to another.")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from gradatim.autodiff.batching import batch
 from gradatim.autodiff.directional import along_a_line
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
-from gradatim.core.conversion import fresh
+from gradatim.core.conversion import taped_node
 from gradatim.core.dispatch import Specialization, apply
 from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor
@@ -39,7 +39,7 @@ class Staged:
         walks = [Walk([r._step] if r._step else [], leaves) for r in results]
         self._reached = [[leaves[step] for step in walk.targets] for walk in walks]
         self.opaque = any(shows_more_than_the_graph(walk, trace) for walk in walks)
-        nodes = [r._value if r._step else fresh(r._value) for r in results]
+        nodes = [taped_node(r) for r in results]
         inputs, tracked = list(trace.inputs.values()), {i for found in self._reached for i in found}
         self._plan = plan = plan_for(trace.name, nodes, inputs, tracked)
         if parent := recorder.get():

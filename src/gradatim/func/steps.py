@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gradatim.core.context import enable_grad, grad_enabled
-from gradatim.core.conversion import to_tensor
+from gradatim.core.conversion import make_result, to_tensor
 from gradatim.core.recorder import Recorder
-from gradatim.core.tape import Rule, Step, result_step
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
 from gradatim.eager.walk import owner_of
@@ -71,6 +71,4 @@ def attach(
     """Make `results`, which have no history, those of one step. Each is under its index."""
     call = Step(rule, parents, saved, BUNDLE)
     for index, result in results.items():
-        result._step = result_step(call, index, result._type)
-        if result._home:
-            result._home.bind(result._step, result._value)
+        make_result(result, call, index)

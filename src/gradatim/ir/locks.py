@@ -33,11 +33,11 @@ class cached_property(Generic[R]):
     """Like the standard one, which in Python 3.11 holds a lock for the whole class as it works."""
 
     def __init__(self, compute: Callable[[Any], R]) -> None:
-        self._compute = compute
+        self.func = compute
         self.__doc__ = compute.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> R:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: R = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        value: R = vars(instance).setdefault(self.func.__name__, self.func(instance))
         return value

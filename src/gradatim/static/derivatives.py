@@ -10,7 +10,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.autodiff.requests import Request
 from gradatim.core.context import enable_grad, user_line
-from gradatim.core.conversion import as_tensor, fresh
+from gradatim.core.conversion import as_tensor, fresh, taped_node
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
@@ -90,9 +90,8 @@ def _linearize(
             for x, seed in zip(xs, seeds, strict=True)
             for node in _versions(recording, x)
         ]
-        nodes = record_tangents(
-            Request(_operands(ys), [seed for seed, _ in pairs], [x for _, x in pairs], cuts)
-        )
+        directions, sources = [seed for seed, _ in pairs], [x for _, x in pairs]
+        nodes = record_tangents(Request([taped_node(y) for y in ys], directions, sources, cuts))
         return seeds, [
             _result(recording, n, [y, *seeds], read) for n, y in zip(nodes, ys, strict=True)
         ]
@@ -112,7 +111,7 @@ def transpose(
         xs = _variables(recording, "transpose: xs_dot", xs_dot)
         _require_history("transpose: xs_dot", xs, recording.seeds)
         cuts, read = _path(recording, "transpose", ys, xs)
-        outputs, inputs = _operands(ys), [x._value for x in xs]
+        outputs, inputs = [taped_node(y) for y in ys], [x._value for x in xs]
         check_linear(outputs, inputs, cuts)
         seeds = _transposable(recording, _seeds("transpose: ys_bar", ys_bar, ys))
         # A linear map is its own derivative, so its transpose is its gradient.
@@ -207,10 +206,6 @@ def _path(
 def _versions(recording: Recording, x: Tensor) -> list[Node]:
     assert x._step is not None
     return recording.nodes_of(x._step)
-
-
-def _operands(tensors: Sequence[Tensor]) -> list[Node]:
-    return [tensor._value if tensor._step else fresh(tensor._value) for tensor in tensors]
 
 
 def _result(

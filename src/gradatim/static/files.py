@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.custom import CUSTOM, without_markers
 from gradatim.core import dtypes
 from gradatim.core.context import eagerly
 from gradatim.core.conversion import to_tensor
@@ -28,7 +28,6 @@ from gradatim.ir import (
     constant,
     pick,
     placeholder,
-    rebuild,
     toposort,
 )
 from gradatim.ir.graph import BUNDLE, PICK
@@ -129,7 +128,8 @@ class _Writer:
 
     def _operator(self, function: Function) -> int:
         if function not in self._numbers:
-            graph = Graph(function.graph.inputs, tuple(_without_rules(function.graph.outputs)))
+            results = without_markers(function.graph.outputs, [CUSTOM])
+            graph = Graph(function.graph.inputs, tuple(results))
             nodes, at = self.nodes(graph)
             inputs = [self.type(node.type) for node in function.graph.inputs]
             outputs = [at[node] for node in graph.outputs]
@@ -138,10 +138,6 @@ class _Writer:
                 {"name": function.name, "inputs": inputs, "nodes": nodes, "outputs": outputs}
             )
         return self._numbers[function]
-
-
-def _without_rules(outputs: Sequence[Node]) -> list[Node]:
-    return rebuild(outputs, lambda node, args: args[0] if node.op is CUSTOM else None)
 
 
 def _entry(items: Sequence[Any], index: Any) -> Any:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import MARKERS
+from gradatim.autodiff.custom import MARKERS, without_markers
 from gradatim.ir import Function, Node, Op, rebuild, toposort
 from gradatim.ir.graph import PICK, reapply
-from gradatim.static.tangents import DERIVATIVES, expand, without_markers
+from gradatim.static.tangents import DERIVATIVES, expand
 
 #: Gives the nodes for the results of an operation on new arguments, or `None` to keep it.
 Rewrite = Callable[[Node, list[Node]], Sequence[Node] | None]

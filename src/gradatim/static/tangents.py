@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Container, Sequence
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
@@ -71,8 +70,3 @@ def without_tangents(outputs: Sequence[Node]) -> Sequence[Node]:
     if not beneath:
         return outputs
     return expand(outputs, postponed={n for n in nodes if n.op is GRADIENT and n not in beneath})
-
-
-def without_markers(outputs: Sequence[Node]) -> list[Node]:
-    """Drop what only matters to derivatives that are still to be taken."""
-    return rebuild(outputs, lambda node, args: args[0] if node.op in MARKERS else None)
