@@ -137,11 +137,10 @@ class _Checker:
             return False
         # A gradient that passed through a value may have read it or have computed it again.
         passed = self.program.ancestors(inputs)
-        lower = [t for t in texts if t.startswith(("grad(", "xp.calculus."))]
+        lower = [t for t in texts if t.startswith("grad(")]
         computed = [name for name in inputs if name in self.program.values]
         return not (computed and lower and len(passed) > len(inputs)) or all(
-            t.startswith("grad(") and outputs_and_inputs(t)[1] == inputs == computed[:1]
-            for t in lower
+            outputs_and_inputs(t)[1] == inputs == computed[:1] for t in lower
         )
 
     def against_differences(self, name, text):

@@ -100,3 +100,18 @@ xp.where({m} > 0, {a}, {b}); {a} - xp.max({a}, axis={axis}, keepdims=True); {a}[
 xp.take_along_axis({a}, xp.argmax({m}, axis={axis}, keepdims=True), axis={axis}); {a}.mT @ {a}
 xp.sum(xp.astype({m} > 0, {a}.dtype) * {a}, axis={axis}); xp.cumsum({a}, axis={axis}) / 30
 """)
+#: Integers, flags, NaN and other precisions, each on its way to a real and finite result.
+OTHER_TYPES = [
+    f"xp.astype({text}, {{a}}.dtype)"
+    for text in _forms("""
+xp.sum({a} > 0.0123, axis={axis}) / 9; xp.any({m} > 0.99, axis={axis}); xp.argmin({m}, axis={axis})
+xp.all({m} < 0.99, axis={axis}, keepdims=True); xp.max(xp.astype(99 * {m}, 'int8'), axis={axis})
+xp.min(xp.astype(9 + 9 * {m}, 'uint16'), axis={axis}); xp.sum({a}[{k}]) + xp.max({k}) / 99
+{a}[{k}].T * (xp.min({k}) < {k}) / (1 + xp.abs(xp.sum({k}))); xp.astype(9 * {m}, 'int32') % 4 * {a}
+xp.isnan(xp.max(xp.where({m} > 0.99, nan, {a}), axis={axis})); xp.abs(xp.exp(1j * {a}) + 2)
+xp.isnan(xp.min(xp.where({m} > 0.99, nan, {a}))) + xp.sum({a}) / 99 + xp.min({a}) + xp.max({a})
+xp.isinf(xp.sum(xp.where({m} > 0.99, inf, {a}), axis={axis})); xp.imag(xp.exp(1j * {a}) @ {w})
+xp.astype({a}, 'float32') * xp.astype({b}, 'float64'); xp.sum(xp.astype({a}, 'float32'), axis=0)
+xp.astype(3 * {m}, 'int64').T @ xp.astype(3 * {m}, 'int64') / 99; xp.real(xp.sum({a} * (1 + 2j)))
+""")
+]

@@ -40,6 +40,8 @@ def _finished(builder, terms):
     """Sum some values into a loss, and ask for its gradients. Return the names of the results."""
     pick, last = builder.pick, builder.last
     scalars = [name for term in terms if (name := builder.add(forms.TERMS, term))]
+    if scalars and pick.random() < 0.25:
+        scalars.append(builder.add(["xp.log(0.01 + xp.abs({a}))"], scalars[-1]) or scalars[-1])
     for _ in range(len(scalars) and len(scalars) - pick.choice([0, 1, 1])):
         scalars.append(builder.add(forms.LOSSES, scalars[-1], scalars) or scalars[-1])
     if not scalars or builder.scope[scalars[-1]].stop_gradient:
@@ -62,6 +64,8 @@ def _assorted(builder, entries):
             draw = pick.random()
             if entries and (draw < 0.1 or level == step == 0):
                 builder.add(functools.partial(call_of_an_entry, builder), builder.last)
+            elif 0.85 < draw < 0.93:
+                builder.add(forms.OTHER_TYPES, builder.last)
             elif draw > 0.93 and builder.arrays[builder.last].size <= 27:
                 builder.add(forms.TRANSFORMS, builder.last)
             else:
@@ -116,7 +120,7 @@ def _physics(builder):
     fields = [u]
     if builder.arrays[u].ndim == 0 or builder.scope[u].stop_gradient:
         return _finished(builder, fields)
-    for _ in range(pick.choice([1, 2, 2, 3, 3, 4, 5])):
+    for _ in range(pick.choice([0, 1, 1, 2, 2, 3, 3, 4, 5])):
         of = pick.choice([fields[-1], fields[-1], pick.choice(fields)])
         if builder.scope[of].stop_gradient:
             continue
@@ -140,7 +144,7 @@ def _large(builder):
     builder.widths, builder.most_entries = [few, pick.choice([47, 48, 50, 64, 97, 130])], 150_000
     x = builder.points(shape)
     for _ in range(pick.randint(1, 4)):
-        builder.add(forms.MATRICES, builder.last)
+        builder.add(forms.MATRICES if pick.random() < 0.75 else forms.OTHER_TYPES, builder.last)
     if pick.random() < 0.2:
         _add_gradient(builder, [x])
     return [builder.last] if pick.random() < 0.3 else _finished(builder, [builder.last])

@@ -87,7 +87,7 @@ _NAMES = NAMES | {"xp": _NAMESPACE, "frozen": np.asarray}
 def has_reference(text):
     """Gradients have none but differences, and the table's for networks would import PyTorch."""
     network = "entry(" in text and "nn.functional" in text
-    return not (network or text.startswith(("grad(", "xp.calculus.")))
+    return not (network or text.startswith("grad("))
 
 
 def reference_of(text, arrays):
