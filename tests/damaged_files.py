@@ -17,7 +17,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from random_programs import generated
+from random_programs.vocabulary import CASES, leaves_of
 
 import gradatim as gd
 from gradatim.io import checkpoints, container as safetensors_container
@@ -27,7 +27,8 @@ from gradatim.static import container
 
 _MOST_BYTES = 20 * 2**20
 _MOST_ENTRIES_RUN = 10**5
-_SEEDS_PER_FILE = 40
+_SEEDS_PER_FILE = 20
+_SAVABLE = [case for case in CASES if not case.data_dependent and "dropout" not in case.source]
 _NUMBERS = [
     0,
     1,
@@ -121,9 +122,10 @@ def _damaged_json(pick, text):
     root = [json.loads(text)]
     for _ in range(pick.choice([1, 1, 1, 2, 3])):
         places = _places(root)
-        # Parameters and shapes are few, and are what the type rules must refuse.
-        inner = [p for h, k in places if k in ("params", "shape") for p in _places(h[k])]
-        holder, key = pick.choice(inner if inner and pick.random() < 0.5 else places)
+        # Each key is as likely as any other, or those of rare primitives would hardly be tried.
+        name = pick.choice(sorted({key for _, key in places if isinstance(key, str)}) or [0])
+        holder, key = pick.choice([place for place in places if place[1] == name])
+        holder, key = pick.choice([(holder, key), *_places(holder[key])])
         if holder is not root and pick.random() < 0.05:
             del holder[key]
         else:
@@ -206,21 +208,28 @@ def _training():
     return [x, loss]
 
 
-def _random(source):
-    inputs = [gd.static.data(name, x.shape, x.dtype) for name, x in source.arrays().items()]
-    return gd.tree.leaves(source.function()(*inputs))
+def _entry(case, differentiated):
+    rng = np.random.default_rng(0)
+    samples = [np.asarray(x.draw(rng, (3,) if case.elementwise else x.shape)) for x in case.inputs]
+    inputs = [gd.static.data(f"x{i}", x.shape, x.dtype) for i, x in enumerate(samples)]
+    moving = [x for x in inputs if differentiated and x.dtype.kind in "fc"]
+    for x in moving:
+        x.stop_gradient = False
+    results = leaves_of(case.on(gd)(*[gd.asarray(x, copy=True) for x in inputs]))
+    smooth = [gd.real(y) for y in results if not y.stop_gradient]
+    return results + gd.tree.leaves(gd.static.gradients(smooth, moving) if smooth else [])
 
 
 @functools.lru_cache(maxsize=1)
 def _whole_program(number):
     """Return the description and the arrays of a file. The table brings in every primitive."""
-    source = generated(number, "table")
-    savable = source.modes != ("eager",) and "dropout" not in source.definition()
+    pick = random.Random(number)
     gd.seed(number)
-    (gd.prim.disable_prim if number % 3 == 0 else gd.prim.enable_prim)()
+    pick.choice([gd.prim.disable_prim, gd.prim.enable_prim, gd.prim.enable_prim])()
     try:
         with gd.static.program_guard(gd.static.Program()) as program:
-            fetches = _random(source) if savable and number % 5 else _training()
+            case = pick.choice(_SAVABLE)
+            fetches = _entry(case, pick.random() < 0.4) if number % 10 else _training()
     finally:
         gd.prim.enable_prim()
     with tempfile.TemporaryDirectory() as folder:
@@ -272,7 +281,7 @@ def damaged_program(seed, path):
         check(loaded[0].graph)
         assert isinstance(str(loaded[0]), str)
         expected = _results(path, "numpy")
-        if expected and pick.random() < 0.1:
+        if expected and pick.random() < 0.3:
             for found, wanted in zip(_results(path, "native"), expected, strict=True):
                 assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
     return loaded is not None

@@ -15,6 +15,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
+from gradatim.ir.limits import check_shape
 from gradatim.ir.sizes import Size
 
 #: The integer parameters that are never sizes, and so are never symbolic.
@@ -58,6 +59,8 @@ def checked_params(primitive: p.Primitive, count: int, params: Mapping[str, Any]
     for key in checked.keys() & {"size", "order"}:
         if type(checked[key]) is int and checked[key] < 0:
             raise ValueError(f"{primitive.name}: {key} must not be negative, got {checked[key]}.")
+    # A size that no result has, such as that of an indexed axis, meets the limit nowhere else.
+    check_shape([checked.get("size")])
     return checked
 
 
