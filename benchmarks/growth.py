@@ -5,9 +5,10 @@ Give cases as `name:size`, or none for them all. The disk cache is off, and the 
 
 import os
 import sys
-import time
+from functools import partial
 
 import numpy as np
+from timing import cpu_timed
 
 import gradatim as gd
 
@@ -75,9 +76,7 @@ def main():
     for case in cases:
         name, size = case.split(":")
         function, args = globals()[name](int(size))
-        compiled, start = gd.jit(function), time.process_time()
-        compiled(*args)
-        seconds = time.process_time() - start
+        seconds, _ = cpu_timed(partial(gd.jit(function), *args))
         print(f"{case:18} {seconds:6.2f} s, {seconds / int(size) * 1e3:6.2f} ms each", flush=True)
 
 
