@@ -28,7 +28,7 @@ from gradatim.static import container
 _MOST_BYTES = 20 * 2**20
 _MOST_ENTRIES_RUN = 10**5
 _SEEDS_PER_FILE = 20
-_SAVABLE = [case for case in CASES if not case.data_dependent and "dropout" not in case.source]
+_SAVABLE = [c for c in CASES if c.inputs and not c.data_dependent and "dropout" not in c.source]
 _NUMBERS = [
     0,
     1,

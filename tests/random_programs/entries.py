@@ -12,11 +12,12 @@ def call_of_an_entry(builder, fields):
     rng = np.random.default_rng(pick.getrandbits(32))
     mapped = len(shape) == 2 and shape[0] <= 9 and pick.random() < 0.6
     mapped &= not (case.elementwise or case.data_dependent or "dropout" in case.source)
-    args, axes = [], []
+    args, axes, finite = [], [], True
     for given in case.inputs:
         own = pick.choice([(), shape[-1:]]) if case.elementwise else given.shape
         sample = np.asarray(given.draw(rng, own))
         moves = sample.dtype.kind in "fc" and not given.frozen
+        finite &= bool(np.isfinite(sample).all())
         values = np.round(sample, 3) if moves else sample
         source = f"draw.sample({values.ravel().tolist()}, {own}, '{sample.dtype}')"
         name = builder.input("k", source, False)
@@ -37,4 +38,5 @@ def call_of_an_entry(builder, fields):
     function = f"entry(xp, {case.source!r}, {pick.randrange(12)}, {a})"
     if mapped and 0 in axes:
         function = f"xp.func.vmap({function}, {tuple(axes)})"
-    return f"{function}({', '.join(args)})"
+    call = f"{function}({', '.join(args)})"
+    return call if finite else f"xp.nan_to_num({call}, nan=3.0, posinf=4.0, neginf=-5.0)"

@@ -20,6 +20,7 @@ xp.special.expit({a}); {a} * xp.tanh({a}); {a} + xp.sin({a}) ** 2; xp.tanh(xp.si
 xp.cos(3 * {a}) * xp.exp(-{a} * {a} / 2); xp.atan({a}); xp.special.erf({a}); xp.tanh({s} * {a})
 {a} / (1 + xp.exp(-{a})); xp.log(1 + {a} * {a}); xp.sin({a}) * xp.cos({a}); xp.tanh({a}) - {a}
 xp.sqrt(1 + {a} ** 2); xp.cosh(xp.tanh({a})); xp.tanh({c} * {a}); xp.sin({a}) + xp.sin({a})
+xp.where({a} > 0.0123, xp.log(0.5 + {a}), xp.sin({a})); ruled(xp, {a}); cubed({a}, 1) / 9
 """)
 ROW_WISE = _forms("""
 {act}; {act}; {act}; {act}; {act}; {act}; xp.cos({a}) * {b}; {a} / (2 + xp.cos({b})); {a} * {m}
@@ -81,6 +82,7 @@ TERMS = _forms("""
 xp.mean({a} ** 2); xp.mean({a} ** 2); xp.sum(xp.sin({a})); xp.mean(xp.cos({a})); xp.sum({a} * {m})
 xp.mean({a}[{r}] ** 2); xp.mean({a}[{r}] ** 2); xp.mean({a}[{r}]) ** 2; xp.max({a} * {a})
 xp.mean(xp.abs({a} - 0.0123)); xp.mean({a}[{k}] ** 2); xp.sum(xp.mean({a}, axis=0) ** 2)
+xp.mean(xp.where({a} > 0.0123, xp.sqrt({a} + 0.2), 0)); xp.mean({a}[{r}]) * xp.mean({a}[{r}] ** 2)
 """)
 #: For scalars.
 LOSSES = _forms("""

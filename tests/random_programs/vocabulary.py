@@ -9,7 +9,7 @@ from operator_table import families
 
 import gradatim as gd
 
-CASES = [case for family in families().values() for case in family.CASES if case.inputs]
+CASES = [case for family in families().values() for case in family.CASES]
 _BY_SOURCE = collections.defaultdict(list)
 for _case in CASES:
     _BY_SOURCE[_case.source].append(_case)
@@ -105,10 +105,20 @@ def cubed(x, factor):
     return _Cube.apply(x, factor) if isinstance(x, gd.Tensor) else x**3
 
 
+_sine = gd.func.custom_jvp(lambda x: gd.sin(x))
+_sine.defjvp(lambda xs, ts: (_sine(xs[0]), gd.cos(xs[0]) * ts[0]))
+
+
+def ruled(xp, x):
+    """Return the sine, by a function with a forward rule of its own."""
+    return _sine(x) if xp is gd else np.sin(x)
+
+
+_HELPERS = (Draws, entry, hermitian, written, frozen, hooked, cubed, ruled)
 NAMES = {
     "xp": gd,
     "grad": gd.grad,
     "inf": np.inf,
     "nan": np.nan,
-    **{item.__name__: item for item in (Draws, entry, hermitian, written, frozen, hooked, cubed)},
+    **{item.__name__: item for item in _HELPERS},
 }
