@@ -24,3 +24,8 @@ def test_an_indexed_axis_past_the_limit_is_refused(tmp_path):
     container.write(tmp_path / "file", altered, arrays)
     with pytest.raises(ValueError, match="too large"):
         gd.static.load(tmp_path / "file")
+
+
+def test_the_primitive_that_converts_refuses_to_drop_an_imaginary_part():
+    with pytest.raises(TypeError, match="would lose a part of complex128"):
+        gd.prim.ops.convert_p(gd.to_tensor([2.5 + 1j]), dtype="int64")

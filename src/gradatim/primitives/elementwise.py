@@ -265,6 +265,8 @@ class Convert(Elementwise):
     jvp = Linear.jvp
 
     def result_type(self, x: Type, *, dtype: DType) -> Type:
+        if x.dtype.kind == "c" and dtype.kind not in "cb":
+            raise TypeError(f"{self.name}: {dtype} would lose a part of {x}. Take real_p first.")
         return array_type(x.shape, dtype)
 
     def evaluator(self, x: Type, *, dtype: DType) -> Callable[..., Array]:
