@@ -12,6 +12,7 @@ import gc
 import importlib
 import os
 import signal
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -26,6 +27,8 @@ _FUZZERS = {
 }
 _MOST_CPU_SECONDS = 120
 _SEEDS_PER_LINE = 500
+# Memory grows with the number of different programs, so the process starts afresh this often.
+_SEEDS_PER_START = 2500
 
 
 class _Hang(BaseException):
@@ -47,18 +50,25 @@ def _tried(report, seed):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
+def _mark(log):
+    return log.with_name(f"{log.name}.next")
+
+
+def _next_seed(seeds, log):
+    return max(seeds.start, int(_mark(log).read_text() or 0) if _mark(log).exists() else 0)
+
+
 def run(report, seeds, log):
     """Try those of `seeds` that an earlier run with this log hasn't. Return the count of faults."""
-    mark, faults = log.with_name(f"{log.name}.next"), 0
-    start = max(seeds.start, int(mark.read_text() or 0) if mark.exists() else 0)
-    with log.open("a", buffering=1) as lines, mark.open("w") as marker:
+    start, faults = _next_seed(seeds, log), 0
+    with log.open("a", buffering=1) as lines, _mark(log).open("w") as marker:
         lines.write(f"starting at seed {start}\n")
-        for seed in range(start, seeds.stop + 1):
+        for seed in range(start, max(start, seeds.stop) + 1):
             marker.seek(0)
             print(seed, file=marker, flush=True)
             if seed == seeds.stop or (seed > start and seed % _SEEDS_PER_LINE == 0):
                 spent = time.process_time()
-                lines.write(f"reached seed {seed}: {faults} faults in {spent:.0f} CPU seconds\n")
+                lines.write(f"reached seed {seed}: {faults} new faults, {spent:.0f} CPU seconds\n")
             if seed < seeds.stop and (found := _tried(report, seed)):
                 faults += 1
                 lines.write(f"FAULT at seed {seed}: {found}\n")
@@ -84,7 +94,12 @@ def main():
     gc.set_threshold(50_000)
     faulthandler.enable()
     signal.signal(signal.SIGVTALRM, _interrupt)
-    faults = run(report, range(options.first, options.first + options.count), log)
+    seeds = range(options.first, options.first + options.count)
+    stop = min(seeds.stop, _next_seed(seeds, log) + _SEEDS_PER_START)
+    run(report, range(seeds.start, stop), log)
+    if stop < seeds.stop:
+        os.execv(sys.executable, sys.orig_argv)
+    faults = log.read_text().count("FAULT at seed")
     print(f"{faults} faults. See {log}.")
     raise SystemExit(faults > 0)
 
