@@ -29,7 +29,7 @@ def subsets(count):
 def work(monkeypatch):
     """Counts the primitives that eager operators run, by name."""
     counts = Counter()
-    make_runner = Specialization.run._compute
+    make_runner = Specialization.run.func
 
     def counted(function):
         counts.update(node.op.name for node in toposort(function.graph.outputs))
