@@ -3,7 +3,7 @@
 ; A step's four lists of calls each end at a null kernel.
 %Call = type { ptr, ptr }                                  ; kernel, args
 %Step = type { i64, i64, i64, ptr, ptr, ptr, ptr }         ; rows, tile, chunks, begin, body, ragged, end
-%Job = type { ptr, ptr, ptr, i64, [8 x i64], i64 }         ; step, arrays, scratch, its stride, padding, next chunk
+%Job = type { ptr, ptr, ptr, i64, [8 x i64], i64 }         ; step, arrays, scratch, its stride, padding, chunks taken
 %Pool = type { i64, ptr, ptr, ptr, ptr }                   ; busy, workers, acquire, release, yield
 %Worker = type { i64, ptr, ptr, i64, ptr, [11 x i64] }     ; state, job, lock, index, pool, padding
 ; A worker's state is 0 (awake and idle), 1 (offered a job), 2 (working) or 3 (asleep on its lock).
@@ -26,7 +26,8 @@ done:
   ret void
 }
 
-; Take chunks until none is left.
+; Take chunks until none is left. Odd threads start from the back, so that from one step to the next
+; a thread tends to get the rows that are in its cache. The counter holds a count for each end.
 define internal void @work(ptr %job.at, i64 %thread) #0 {
 entry:
   %step.at = load ptr, ptr %job.at
@@ -50,10 +51,18 @@ entry:
   %last.row = sub i64 %rows, 1
   %last.tile = udiv i64 %last.row, %tile
   %tiles = add i64 %last.tile, 1
+  %backward = trunc i64 %thread to i1
+  %increment = select i1 %backward, i64 4294967296, i64 1
+  %last.chunk = sub i64 %chunks, 1
   br label %take
 take:
-  %chunk = atomicrmw add ptr %counter, i64 1 monotonic
-  %any = icmp slt i64 %chunk, %chunks
+  %counts = atomicrmw add ptr %counter, i64 %increment monotonic
+  %from.front = and i64 %counts, 4294967295
+  %from.back = lshr i64 %counts, 32
+  %taken = add i64 %from.front, %from.back
+  %at.back = sub i64 %last.chunk, %from.back
+  %chunk = select i1 %backward, i64 %at.back, i64 %from.front
+  %any = icmp slt i64 %taken, %chunks
   br i1 %any, label %start, label %done
 start:
   %low.scaled = mul i64 %chunk, %tiles
