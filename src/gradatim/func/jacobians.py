@@ -61,13 +61,15 @@ def jacrev(
 
     def run(call: Call) -> Any:
         chosen = Chosen("jacrev", argnums, call.args)
-        if _is_small(chosen.leaves):
-            taped = Taped("jacrev", fun, call, chosen, has_aux)
+        taped = Taped("jacrev", fun, call, chosen, has_aux) if _is_small(chosen.leaves) else None
+        if taped:
             outputs = floats_of("jacrev", "the function's output", taped.returned.outputs)[0]
             if _is_small(outputs) and _are_real(outputs):
-                blocks = [_row_by_row(taped, y) for y in outputs]
-                return _nest(blocks, chosen, taped.returned, taped.values if has_aux else None)
-        recording = _record("jacrev", fun, call, chosen, has_aux)
+                return _on_the_tape(taped, chosen, has_aux)
+        recording = _record("jacrev", fun, call, chosen, has_aux, repeat=taped is not None)
+        if taped and recording.changes_state:
+            # The second run saw what the first had written, so only the first counts.
+            return _on_the_tape(taped, chosen, has_aux)
         outputs = recording.returned.outputs
         if _are_real(outputs):
             rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
@@ -132,9 +134,11 @@ def _by_columns(name: str, recording: Recording, chosen: Chosen, chunk_size: int
     ]
 
 
-def _record(name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool) -> Recording:
+def _record(
+    name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool, repeat: bool = False
+) -> Recording:
     recording = Recording(
-        name, lambda xs: f(*chosen.arguments(xs), **call.kwargs), chosen.leaves, has_aux
+        name, lambda xs: f(*chosen.arguments(xs), **call.kwargs), chosen.leaves, has_aux, repeat
     )
     for y in recording.returned.outputs:
         if not y._type.inexact:
@@ -142,7 +146,18 @@ def _record(name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool) -
     return recording
 
 
+def _on_the_tape(taped: Taped, chosen: Chosen, has_aux: bool) -> Any:
+    blocks = [_row_by_row(taped, y) for y in taped.returned.outputs]
+    return _nest(blocks, chosen, taped.returned, taped.values if has_aux else None)
+
+
 def _row_by_row(taped: Taped, y: Tensor) -> list[Tensor]:
+    if y.dtype.kind == "c":
+        check_real("jacrev of a complex function", taped.variables)
+        with enable_grad():
+            parts = y.real, y.imag
+        pairs = zip(*[_row_by_row(taped, part) for part in parts], strict=True)
+        return [a + 1j * b for a, b in pairs]
     if not y.ndim:
         return taped.gradients(y)
     if not y.size:

@@ -8,7 +8,7 @@ from gradatim.core.context import enable_grad, recorder
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Argnums, Chosen, Function, check_real
 from gradatim.func.reverse import Call, Derived, Taped
-from gradatim.func.staged import Staged
+from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.steps import gradients
 from gradatim.func.subtrace import Subtrace
 from gradatim.ops.complex_parts import imag, real
@@ -36,8 +36,9 @@ def _planned(name: str, f: Function, argnums: Argnums, call: Call) -> tuple[Chos
     if recorder.get():
         return _derivatives(name, f, argnums, call)
     trace = Subtrace(name)
-    with trace.recording():
+    with trace.recording(may_write=True):
         chosen, results = _derivatives(name, f, argnums, call)
+    apply_writes(trace)
     return chosen, Staged(trace, results)()
 
 

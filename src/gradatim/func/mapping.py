@@ -11,7 +11,7 @@ from gradatim import tree
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import ARRAYS, NUMBERS, Function, check_count, check_function
-from gradatim.func.staged import Staged
+from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.subtrace import Subtrace
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.joining import concat
@@ -50,7 +50,7 @@ def vmap(
         }
         size = _common_size([x.shape[0] for x in examples.values()], axis_size)
         trace = Subtrace("vmap", size)
-        with trace.recording():
+        with trace.recording(may_write=True):
             for index, leaf in enumerate(leaves):
                 if index in examples:
                     x = examples[index]
@@ -60,7 +60,9 @@ def vmap(
             call = nest(leaves)
             returned, out_order, nest = _with_axes("out_axes", out_axes, fun(*call[0], **call[1]))
             results = [_result(leaf) for leaf in returned]
-        return nest(_run(trace, results, out_order, size, chunk_size))
+        batches = _run(trace, results, out_order, size, chunk_size)
+        apply_writes(trace)
+        return nest(batches)
 
     return mapped
 

@@ -9,7 +9,7 @@ from gradatim.core.tape import next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Returned
 from gradatim.func.cotangents import check_history
-from gradatim.func.staged import Staged
+from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.steps import gradients, matters_outside, variable
 from gradatim.func.subtrace import Subtrace
 from gradatim.ir import dependents
@@ -18,7 +18,10 @@ from gradatim.ops.creation import zeros_like
 
 
 class Recording:
-    """`function(primals)`, run once. The methods may be called often, under any transform."""
+    """`function(primals)`, run once. The methods may be called often, under any transform.
+
+    The function's writes to tensors from outside are applied at once, unless this is a `repeat`.
+    """
 
     def __init__(
         self,
@@ -26,15 +29,19 @@ class Recording:
         function: Callable[[list[Tensor]], Any],
         primals: Sequence[Tensor],
         has_aux: bool = False,
+        repeat: bool = False,
     ) -> None:
         trace = Subtrace(name)
         taken = [trace.take(primal, tracked=True) for primal in primals]
-        with trace.recording(), enable_grad():
+        with trace.recording(may_write=True), enable_grad():
             self.returned = Returned(name, function([positive(x) for _, x in taken]), has_aux)
         self._name = name
         self._inputs = [input for input, _ in taken]
         self._count = len(self.returned.outputs)
         self._staged = Staged(trace, self.returned.tensors)
+        self.changes_state = bool(trace.writes)
+        if not repeat:
+            apply_writes(trace)
 
     def values(self) -> list[Tensor]:
         """Return the tensors that the function returned."""

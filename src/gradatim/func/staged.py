@@ -94,6 +94,23 @@ class Staged:
         return results
 
 
+def apply_writes(trace: Subtrace) -> None:
+    """Give the tensors that a recorded function wrote to their new values, as running it would."""
+    if not trace.writes:
+        return
+    staged = Staged(trace, [local for _, local in trace.writes])
+    for index, (_, local) in enumerate(trace.writes):
+        if staged.varies(index):
+            raise trace.refusal(
+                local,
+                "a value that differs between examples. Return the value instead. For BatchNorm, "
+                "call eval() or pass track_running_stats=False",
+            )
+    with no_grad():
+        for (outer, _), value in zip(trace.writes, staged(), strict=True):
+            outer.copy_(value)
+
+
 class _Retraced(Rule):
     """The backward step of an opaque `Staged`: a pass over its tape, staged in turn."""
 

@@ -64,16 +64,19 @@ class Subtrace(Trace):
         self.steps: dict[Node, Step] = {}
         #: While forward mode runs a backward pass: the seeds that it will differentiate for.
         self.cotangents: list[Node] = []
+        #: Each tensor from outside that the function gave a new value, with its local one.
+        self.writes: list[tuple[Tensor, Tensor]] = []
         self._parent: Recorder | None = None
         self._captured: dict[int, tuple[Tensor, Input, Tensor]] = {}
         self._values: dict[Node, Array] = {}
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self, may_write: bool = False) -> Iterator[None]:
+        """Record the block. With `may_write`, the caller must pass `writes` on."""
         self._parent = recorder.get()
         with Setting(recorder, self):
             yield
-        self._reject_writes()
+        self._collect_writes(may_write)
         self._reject_outer_history()
 
     def _outside(self) -> Setting:
@@ -177,16 +180,30 @@ class Subtrace(Trace):
                 "Return the gradient instead, from gd.grad or gd.func.grad."
             )
 
-    def _reject_writes(self) -> None:
-        for _, input, local in self._captured.values():
+    def _collect_writes(self, allowed: bool) -> None:
+        for key, (outer, input, local) in list(self._captured.items()):
             node = local._value
             while node.op is p.stop_gradient:
                 node = node.args[0]
-            if node is not input.node:
-                raise RuntimeError(
-                    f"{self.name}: the function writes to a tensor ({local._type}) from outside. "
-                    "Return the new value instead."
+            if node is input.node:
+                continue
+            if not allowed:
+                raise self.refusal(local, "in a backward step. Use gd.grad or gd.func.grad there")
+            if input.step or local._step:
+                raise self.refusal(
+                    local,
+                    "that needs a gradient, or a value that does. Return the new value instead, "
+                    "or detach it",
                 )
+            if outer._view:
+                raise self.refusal(local, "that is a view. Write to the one that it was taken from")
+            self.writes.append((outer, local))
+            del self._captured[key]
+
+    def refusal(self, written: Tensor, reason: str) -> RuntimeError:
+        return RuntimeError(
+            f"{self.name}: the function writes to a tensor ({written._type}) from outside {reason}."
+        )
 
     def _reject_outer_history(self) -> None:
         """Each input is a leaf here, so a gradient for one can't pass through another's history."""
