@@ -56,17 +56,27 @@ def by_key():
     return step
 
 
+def by_place():
+    states = [[None, gd.ones(())]]
+
+    def step(x):
+        states[0][1] = states[0][1] * x
+
+    return step
+
+
 @pytest.mark.parametrize(
     ("make", "label"),
     [
-        (by_attribute, "self.mean"),
+        (by_attribute, "Average.mean"),
         (by_closure, "total"),
         (by_global, "level"),
         (by_key, "state['scale']"),
+        (by_place, "states[0][1]"),
     ],
 )
 def test_state_that_is_advanced_by_assignment_gives_a_warning(make, label):
-    with pytest.warns(UserWarning, match=re.escape(f"{label}.copy_")) as caught:
+    with pytest.warns(UserWarning, match=re.escape(f"reads {label} and")) as caught:
         gd.jit(make())(3.0)
     assert [warning.filename for warning in caught] == [__file__]
 
@@ -76,3 +86,80 @@ def test_state_that_is_written_in_place_advances_with_no_warning():
     step = gd.jit(average.writing)
     assert [step(3.0).item() for _ in range(2)] == [6, 6]
     assert average.mean.item() == 2.5
+
+
+class Clock:
+    def __init__(self):
+        self.time, self.step, self.totals = 0.0, 0, {"calls": 0}
+
+    def augmented(self, x):
+        self.step += 1
+        return x / self.step
+
+    def assigned(self, x):
+        y = x * self.time
+        self.time = self.time + 0.5
+        return y
+
+    def keyed(self, x):
+        self.totals["calls"] += 1
+        return x if self.totals["calls"] < 100 else -x
+
+
+def counting_closure():
+    count = 0
+
+    def step(x):
+        nonlocal count
+        count += 1
+        return x * count
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("function", "label"),
+    [
+        (Clock().augmented, "Clock.step"),
+        (Clock().assigned, "Clock.time"),
+        (Clock().keyed, "Clock.totals['calls']"),
+        (counting_closure(), "count"),
+    ],
+)
+def test_a_counter_that_is_used_gives_a_warning(function, label):
+    with pytest.warns(UserWarning, match=re.escape(f"uses {label} and advances")):
+        gd.jit(function, backend="numpy")(3.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*advances it")
+def test_a_counter_can_be_set_from_outside():
+    clock = Clock()
+    function = gd.jit(clock.augmented, backend="numpy")
+    assert function(6.0).item() == 6
+    clock.step = 2
+    assert function(6.0).item() == 2
+
+
+def test_a_counter_that_is_a_tensor_advances():
+    clock = Clock()
+    clock.step = gd.zeros(())
+    function = gd.jit(clock.augmented, backend="numpy")
+    assert [function(6.0).item() for _ in range(3)] == [6, 3, 2]
+
+
+def test_counters_that_are_only_records_or_are_made_inside_give_no_warning():
+    record, weight = Clock(), gd.nn.Parameter(1.0)
+    optimizer = gd.optim.SGD([weight], lr=1.0)
+
+    def train(x):
+        record.step += 1
+        (weight * x).backward()
+        optimizer.step()
+
+    def integrate(x):
+        clock = Clock()
+        return clock.augmented(x) + clock.augmented(x)
+
+    gd.jit(train, backend="numpy")(3.0)
+    assert weight.item() == -2
+    assert gd.jit(integrate, backend="numpy")(2.0).item() == 3

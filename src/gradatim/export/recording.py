@@ -18,6 +18,7 @@ from gradatim.static.program import Program, data, program_guard
 from gradatim.static.sizing import Sizing
 from gradatim.static.tangents import expand, without_tangents
 from gradatim.tracing.draws import Draws
+from gradatim.tracing.reach import reachable
 from gradatim.tracing.trees import flatten
 
 _NUMBERS = (Tensor, np.ndarray, np.floating, float)
@@ -45,7 +46,7 @@ def _record(
     """If `tied`, examples with as many rows share a size, and a lone row among more broadcasts."""
     leaves, structure = flatten(tuple(args))
     paths = structure.paths()
-    program, draws = Program(), Draws([fn, *leaves])
+    program, draws = Program(), Draws(reachable([fn, *leaves]))
     names = _parameter_names(fn, len(args))
     feeds = program._recording.feeds
     examples = {i: as_tensor(x) for i, x in enumerate(leaves) if isinstance(x, _NUMBERS)}

@@ -17,9 +17,13 @@ from gradatim.core.tensor import Tensor, TracedFloat, outlived, wrap
 from gradatim.eager.walk import Walk
 from gradatim.ir import Graph, Node, array_type, placeholder
 from gradatim.tracing.draws import Draws, DrawsNumbers
+from gradatim.tracing.earlier import Earlier
 from gradatim.tracing.executable import Executable
 from gradatim.tracing.guards import Guards
+from gradatim.tracing.reach import reachable
+from gradatim.tracing.rebinding import warn_of
 from gradatim.tracing.resident import on_device, settle
+from gradatim.tracing.search import Search
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.usage import Usage
@@ -76,7 +80,8 @@ class TracedCall:
         self._trace = trace = Trace(name)
         self._array_inputs: list[tuple[int, Node]] = []
         self._positions: dict[Outsider, int] = {}
-        draws, usage = Draws(roots), Usage()
+        objects = reachable(roots)
+        draws, earlier, usage = Draws(objects), Earlier(objects), Usage()
         with Setting(recorder, trace):
             local = [self._admit(position, leaf) for position, leaf in enumerate(leaves)]
             try:
@@ -94,8 +99,9 @@ class TracedCall:
             raise RuntimeError(str(DrawsNumbers(name, "NumPy's or Python's global generator")))
         if draws.from_object() or usage.took_entropy:
             raise DrawsNumbers(name, "a random generator of NumPy's or Python's")
-        usage.rebindings.warn(name, [outsider.tensor for outsider in trace.outsiders])
-        self._guards = Guards(usage, [*roots, *trace.holders], trace.settle_arrays())
+        search = Search(usage, [*roots, *trace.holders], earlier)
+        warn_of(name, search.rebindings, [outsider.tensor for outsider in trace.outsiders])
+        self._guards = Guards(search, trace.settle_arrays())
         trace.forget_arguments()
         # Captured tensors come first, so that a call need only put its arguments after them.
         self._outsiders = outsiders = sorted(trace.outsiders, key=lambda o: o.tensor is None)

@@ -19,7 +19,9 @@ from gradatim.ir import BOOL, INPUT, Array, Graph, Node, array_type, placeholder
 from gradatim.ir.collector import uncollected
 from gradatim.ir.locks import Lock, cached_property
 from gradatim.ops.comparison import where
+from gradatim.tracing.earlier import Earlier
 from gradatim.tracing.guards import Guards
+from gradatim.tracing.search import Search
 from gradatim.tracing.trace import Trace
 from gradatim.tracing.usage import Usage
 
@@ -161,7 +163,7 @@ class Executable(Rule):
                 result = where(trace.adopt(masks[0]), result, 0)
             plan = Pass([result], [seed], targets, (), True, True, muted=self._leaves, repeat=True)
             gradients = plan.run(plan.walk())
-        guards = Guards(usage, (), trace.settle_arrays())
+        guards = Guards(Search(usage, (), Earlier()), trace.settle_arrays())
         late = trace.present_values(set(self._inputs))
         function = Executable(
             trace,

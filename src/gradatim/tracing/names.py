@@ -2,21 +2,32 @@
 
 import dis
 import functools
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
 DESCRIPTIONS = ("shape", "dtype", "ndim", "size")
+REFLECTION = ("getattr", "vars", "__dict__", "attrgetter")
 
 #: Stands among the assigned attributes for `container[key] = value`.
 ENTRIES = "[]"
+
+
+class Place(NamedTuple):
+    """A variable, or an attribute or a key with the last name before it."""
+
+    holder: Any
+    name: str
 
 
 class Names(NamedTuple):
     globals: frozenset[str]
     #: With every string constant, which may be given to `getattr`.
     attributes: frozenset[str]
+    cells: frozenset[str]
     assigned_globals: frozenset[str]
     assigned_cells: frozenset[str]
     assigned_attributes: frozenset[str]
@@ -25,11 +36,17 @@ class Names(NamedTuple):
     #: The same for `name[index]`, where the index is a number, a variable's name, or `None` for
     #: a loop over all the entries or their unpacking.
     entry_loads: Counter[tuple[str, Any]]
+    #: The variables, attributes and keys that a line computes anew from themselves, as `+=` does.
+    advanced: frozenset[Place]
+    #: Those that are loaded for anything else.
+    used: frozenset[Place]
+    #: Whether it may read attributes whose names it doesn't spell.
+    reflects: bool
 
 
 @functools.lru_cache(maxsize=1024)
 def names_in(code: CodeType) -> Names:
-    instructions = list(dis.get_instructions(code))
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
 
     def names(*opnames: str) -> frozenset[str]:
         return frozenset(i.argval for i in instructions if i.opname in opnames)
@@ -40,28 +57,89 @@ def names_in(code: CodeType) -> Names:
         measured = before.argval == "len" and after.opname in ("PRECALL", "CALL")
         key = this.opname == "LOAD_CONST" and isinstance(this.argval, str)
         if key or this.opname in _LOADS or "LOAD_FAST" in this.opname:
-            # Newer Pythons join two instructions on local variables into one.
-            joined = this.argval if isinstance(this.argval, tuple) else (this.argval,)
+            joined = _operands(this)
             loads.update(joined[this.opname.startswith("STORE") : len(joined) - described])
             loads.subtract(joined[-1:] if measured else ())
     return Names(
         names("LOAD_GLOBAL", "LOAD_NAME"),
-        names("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-        | {constant for constant in code.co_consts if isinstance(constant, str)},
+        names("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") | _strings(code.co_consts),
+        names("LOAD_DEREF"),
         names("STORE_GLOBAL"),
         names("STORE_DEREF"),
         names("STORE_ATTR") | ({ENTRIES} if names("STORE_SUBSCR") else set()),
         loads,
         _entry_loads(instructions),
+        *_advanced_and_used(instructions),
+        _reflects(instructions),
     )
+
+
+def counters(called: Sequence[Names]) -> set[str]:
+    """Return the names that this code advances, and also uses for something else."""
+    uses = defaultdict(list)
+    for names in called:
+        for place in names.used:
+            uses[place.name].append((place.holder, names))
+    return {
+        name
+        for names in called
+        for holder, name in names.advanced
+        for other, user in uses[name]
+        # Outside a method, its `self` goes by another name.
+        if other == holder or (user is not names and "self" in (holder, other))
+    }
+
+
+def _operands(instruction: dis.Instruction) -> tuple[Any, ...]:
+    # Newer Pythons join two instructions on local variables into one.
+    joined = "FAST" in instruction.opname and isinstance(instruction.argval, tuple)
+    return tuple(instruction.argval) if joined else (instruction.argval,)
+
+
+def _strings(constant: Any) -> set[str]:
+    if isinstance(constant, tuple | frozenset):
+        return {text for item in constant for text in _strings(item)}
+    return {constant} if isinstance(constant, str) else set()
+
+
+def _advanced_and_used(
+    instructions: list[dis.Instruction],
+) -> tuple[frozenset[Place], frozenset[Place]]:
+    loaded, stored, augmented = set(), set(), set()
+    for at, this in enumerate(instructions[1:-1], 1):
+        before, after = instructions[at - 1], instructions[at + 1]
+        is_key = this.opname == "LOAD_CONST" and isinstance(this.argval, str)
+        is_attribute = this.opname.endswith("_ATTR") and "NULL" not in this.argrepr
+        if not (is_key or is_attribute or this.opname.endswith(("_GLOBAL", "_DEREF"))):
+            continue
+        holder = _operands(instructions[at - 2] if before.opname == "COPY" else before)[-1]
+        line = this.positions and this.positions.lineno
+        place = line, Place(holder if is_key or is_attribute else None, this.argval)
+        if this.opname.startswith("STORE") or (is_key and after.opname == "STORE_SUBSCR"):
+            stored.add(place)
+        elif (is_key and after.opname == "COPY") or (is_attribute and before.opname == "COPY"):
+            augmented.add(place)
+        else:
+            loaded.add(place)
+    advanced, used = augmented | (loaded & stored), loaded - stored
+    return frozenset(place for _, place in advanced), frozenset(place for _, place in used)
+
+
+def _reflects(instructions: list[dis.Instruction]) -> bool:
+    for at, this in enumerate(instructions):
+        if this.opname in _LOADS and this.argval in REFLECTION:
+            args = list(itertools.takewhile(lambda i: "LOAD" in i.opname, instructions[at + 1 :]))
+            spelled = any(i.opname == "LOAD_CONST" and isinstance(i.argval, str) for i in args)
+            if not (spelled and "CALL" in instructions[at + 1 + len(args)].opname):
+                return True
+    return False
 
 
 def _entry_loads(instructions: list[dis.Instruction]) -> Counter[tuple[str, Any]]:
     words: list[tuple[str, Any]] = []
     for i in instructions:
         if "LOAD" in i.opname:
-            joined = "FAST" in i.opname and isinstance(i.argval, tuple)
-            words += [("load", value) for value in (i.argval if joined else [i.argval])]
+            words += [("load", value) for value in _operands(i)]
         elif i.opname == "BINARY_SUBSCR" or i.argrepr == "[]":
             words.append(("index", None))
         else:

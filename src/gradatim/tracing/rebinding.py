@@ -1,60 +1,46 @@
-"""Notice state that a function advances by assignment, which a compiled call won't repeat."""
+"""Warn of state that a function advances by assignment, which a compiled call won't repeat."""
 
 import warnings
 from collections.abc import Iterable
-from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gradatim.core.context import user_frame
 from gradatim.core.tensor import Tensor
-from gradatim.tracing.names import names_in
+
+_NUMBERS = (int, float, complex, np.number, np.ndarray)
 
 
-def _assignable(frame: FrameType) -> dict[str, Any]:
-    """Return, by label, what is in each place outside the frame that its code may assign to."""
-    code = frame.f_code
-    names = names_in(code)
-    places = {name: frame.f_globals.get(name) for name in names.assigned_globals}
-    for name in names.assigned_cells.intersection(code.co_freevars):
-        places[name] = frame.f_locals.get(name)
-    if names.assigned_attributes:
-        holders = {name: frame.f_globals.get(name) for name in names.globals} | dict(frame.f_locals)
-        for name, holder in holders.items():
-            inside = holder if type(holder) is dict else getattr(holder, "__dict__", {})
-            keys = [key for key in names.attributes if key in inside]
-            form = "{}[{!r}]" if inside is holder else "{}.{}"
-            places.update((form.format(name, key), inside[key]) for key in keys)
-    return places
+class Rebinding(NamedTuple):
+    """A variable, an attribute or an entry from before the trace, which the trace assigned to."""
+
+    label: str
+    old: Any
+    new: Any
+    #: Whether the code computes the new value from the old one, and uses either for more.
+    counts: bool
 
 
-class Rebindings:
-    """The tensors from outside a trace that the user's code replaced by traced ones."""
+def warn_of(name: str, rebindings: Iterable[Rebinding], read: Iterable[Tensor | None]) -> None:
+    """Warn of each counter, and of each tensor among `read` that a traced one has replaced."""
+    read_ids = {id(tensor) for tensor in read if tensor is not None}
+    for label, old, new, counts in rebindings:
+        if id(old) in read_ids and isinstance(new, Tensor) and new._home:
+            read_ids.remove(id(old))
+            _warn(
+                f"{name} reads {label} and assigns a new tensor to it. Assignment happens only "
+                "while tracing, so every call will start from the old value. Write to it with "
+                ".copy_(value) instead."
+            )
+        elif counts and isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
+            _warn(
+                f"{name} uses {label} and advances it. Assignment happens only while tracing, so "
+                "later calls won't advance it. Make it a tensor, which += does update, or advance "
+                "it outside and pass it as a float."
+            )
 
-    def __init__(self) -> None:
-        self._entered: dict[int, dict[str, Any]] = {}
-        self._replaced: list[tuple[Tensor, str, str, int]] = []
 
-    def enter(self, frame: FrameType) -> None:
-        self._entered[id(frame)] = _assignable(frame)
-
-    def leave(self, frame: FrameType) -> None:
-        before = self._entered.pop(id(frame), {})
-        for label, new in _assignable(frame).items() if before else ():
-            old = before.get(label)
-            if isinstance(old, Tensor) and isinstance(new, Tensor) and new._home and not old._home:
-                code = frame.f_code
-                self._replaced.append((old, label, code.co_filename, code.co_firstlineno))
-
-    def warn(self, name: str, read: Iterable[Tensor | None]) -> None:
-        """Warn of those that the trace also read: each call will read the old tensor again."""
-        read_ids = set(map(id, read))
-        for old, label, filename, line in self._replaced:
-            if id(old) in read_ids:
-                read_ids.remove(id(old))
-                warnings.warn_explicit(
-                    f"{name} reads {label} and assigns a new tensor to it. Assignment happens only "
-                    "while tracing, so every call will start from the old value. Write "
-                    f"{label}.copy_(value) instead.",
-                    UserWarning,
-                    filename,
-                    line,
-                )
+def _warn(message: str) -> None:
+    frame = user_frame()
+    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno)

@@ -21,7 +21,6 @@ from gradatim.core.context import is_library_file
 from gradatim.core.recorder import Stateful
 from gradatim.ir import Array
 from gradatim.tracing.names import DESCRIPTIONS, names_in
-from gradatim.tracing.rebinding import Rebindings
 
 _NOT_THE_USERS = ("gradatim", "numpy", "scipy", "optree", "llvmlite")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -66,6 +65,8 @@ class Usage:
         self.receivers: dict[int, Any] = {}
         #: For the id of an object, the attributes that code which could see it assigns.
         self.written: dict[int, set[str]] = defaultdict(set)
+        #: The ids of the objects that code could see which computes the names of attributes.
+        self.reflected: set[int] = set()
         #: For the id of an array's owner, or of a list or tuple, the local variables that held it.
         self.aliases: dict[int, set[tuple[CodeType, str]]] = defaultdict(set)
         #: The library's own methods of modules and optimisers that ran.
@@ -74,7 +75,6 @@ class Usage:
         self.computed: dict[int, Any] = {}
         #: Whether it took random bits from the system, as a generator with no seed does.
         self.took_entropy = False
-        self.rebindings = Rebindings()
         self._foreign: dict[int, CodeType] = {}
 
     @contextmanager
@@ -106,12 +106,8 @@ class Usage:
         if event == "return":
             if _runs_users_code(frame):
                 self._note_users(frame)
-                self.rebindings.leave(frame)
             else:
                 self._note_foreign(frame, arg)
-        elif event == "call":
-            if _runs_users_code(frame):
-                self.rebindings.enter(frame)
         elif event == "c_call" and isinstance(array := getattr(arg, "__self__", None), np.ndarray):
             computes = getattr(arg, "__name__", "") not in _VIEWING
             if computes and _runs_users_code(frame):
@@ -147,6 +143,8 @@ class Usage:
                 self.aliases[id(owner_of(value))].add((code, name))
             elif isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
                 self.aliases[id(value)].add((code, name))
-        if names.assigned_attributes:
+        if names.assigned_attributes or names.reflects:
             for value in itertools.chain(variables.values(), map(scope.get, names.globals)):
                 self.written[id(value)] |= names.assigned_attributes
+                if names.reflects:
+                    self.reflected.add(id(value))
