@@ -66,6 +66,8 @@ HARD = {
     "repeated indices": (written_twice, 1, 2, 18),
     "custom rule twice": (lambda t: square(square(t)), 3, 2, 108),
     "constant slope": (lambda t: 2 * t, 1, 2, 0),
+    "squared magnitude": (lambda t: abs(t) ** 2, 0, 2, 2),
+    "scaled magnitude": (lambda t: gd.exp(-((abs(t) / 2) ** 2)), 0, 4, 3 / 4),
 }
 
 #: The whole is smooth, but a part has no derivative. NaN is honest, and no other number is.

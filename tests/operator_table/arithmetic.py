@@ -36,7 +36,7 @@ CASES = [
 ]
 
 NOTES = {
-    "abs": "Every derivative at a real 0 is 0, so write `x * x` for `abs(x) ** 2`.",
+    "abs": "Every derivative at a real 0 is 0. At a complex 0, those beyond the first are NaN.",
     "sign": "The derivative at 0 is 0.",
     "pow": "`x ** 0` is constant in `x`, and `0 ** y` in `y` from 0 up.",
 }

@@ -8,6 +8,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
 from gradatim.ops.arguments import require_kinds
 from gradatim.ops.comparison import where
+from gradatim.ops.evenness import even, jointly_even, unkinked
 from gradatim.ops.operands import Operand, aligned, cast, floats, is_scalar
 from gradatim.primitives.closed_forms import whole_power
 
@@ -44,6 +45,7 @@ def subtract(x1: Tensor, x2: Tensor, /) -> Tensor:
     return applied("subtract", p.sub, x1, x2)
 
 
+@jointly_even
 @binary
 def multiply(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `x1 * x2`."""
@@ -68,6 +70,7 @@ def positive(x: Tensor, /) -> Tensor:
     return x
 
 
+@even
 @unary
 def square(x: Tensor, /) -> Tensor:
     """Return `x * x`."""
@@ -122,8 +125,8 @@ _constant_power = operator(_constant_power)
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 ** x2`."""
     if isinstance(x2, int | float) and is_scalar(x2) and not is_scalar(x1):
-        return _constant_power(as_tensor(x1), x2)
-    return _pow(x1, x2)
+        return _constant_power(as_tensor(x1 if x2 % 2 else unkinked(x1)), x2)
+    return _pow(unkinked(x1, x2), x2)
 
 
 @binary

@@ -11,7 +11,8 @@ from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
 from gradatim.ops.arguments import require_kinds
-from gradatim.ops.extrema import clip
+from gradatim.ops.comparison import isfinite, where
+from gradatim.ops.extrema import clip, maximum
 from gradatim.ops.operands import Operand, aligned, cast
 
 __all__ = [
@@ -89,7 +90,11 @@ def log10(x: Tensor, /) -> Tensor:
 def logaddexp2(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Return `log2(2**x1 + 2**x2)`, without overflow."""
     x1, x2 = aligned("logaddexp2", x1, x2, inexact=True)
-    return applied("logaddexp2", p.logaddexp, x1 * math.log(2), x2 * math.log(2)) / math.log(2)
+    require_kinds("logaddexp2", x1, "f")
+    # Large operands are subtracted before they are scaled, which would round their difference.
+    largest = maximum(x1, x2).detach()
+    shift, rate = where(isfinite(largest), largest, 0), math.log(2)
+    return shift + logaddexp((x1 - shift) * rate, (x2 - shift) * rate) / rate
 
 
 @unary

@@ -5,6 +5,7 @@ import math
 from gradatim import primitives as p
 from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
+from gradatim.ops.evenness import even
 
 __all__ = [
     "acos",
@@ -33,6 +34,7 @@ def sin(x: Tensor, /) -> Tensor:
     return applied("sin", p.sin, x)
 
 
+@even
 @unary
 def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`."""
@@ -69,6 +71,7 @@ def sinh(x: Tensor, /) -> Tensor:
     return applied("sinh", p.sinh, x)
 
 
+@even
 @unary
 def cosh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic cosine of `x`."""
@@ -111,6 +114,7 @@ def hypot(x1: Tensor, x2: Tensor, /) -> Tensor:
     return applied("hypot", p.hypot, x1, x2)
 
 
+@even
 @unary
 def sinc(x: Tensor, /) -> Tensor:
     """Return `sin(πx) / (πx)`, which is 1 at zero."""

@@ -15,6 +15,7 @@ from gradatim.ops.applying import unary
 from gradatim.ops.arguments import real_floats
 from gradatim.ops.comparison import where
 from gradatim.ops.elementary import log, log1p
+from gradatim.ops.evenness import even
 from gradatim.ops.operands import Operand, cast
 
 
@@ -85,6 +86,7 @@ def digamma(z: Tensor, /) -> Tensor:
 psi = digamma
 
 
+@even
 @unary
 def i0(x: Tensor, /) -> Tensor:
     """Return the modified Bessel function of the first kind, of order 0."""
@@ -97,6 +99,7 @@ def i1(x: Tensor, /) -> Tensor:
     return emit(p.bessel_i, real_floats("i1", x), order=1)
 
 
+@even
 @unary
 def j0(x: Tensor, /) -> Tensor:
     """Return the Bessel function of the first kind, of order 0."""

@@ -1,0 +1,86 @@
+"""Even functions of `abs(t)` are smooth at zero, and have their true derivatives there."""
+
+import math
+
+import numpy as np
+import pytest
+import sympy
+
+import gradatim as gd
+
+X = np.array([0.0, -0.5, 1.5])
+T = sympy.Symbol("t", real=True)
+
+
+@gd.operator
+def in_a_body(t):
+    return abs(t) ** 2
+
+
+def squared_by_halves(t):
+    r = abs(t)
+    return -0.5 * r * r
+
+
+SPELLINGS = [
+    (lambda t: abs(t) ** 2, T**2),
+    (lambda t: gd.square(gd.fabs(t)), T**2),
+    (lambda t: abs(t) * abs(t), T**2),
+    (lambda t: abs(t) ** 4.0, T**4),
+    (lambda t: abs(t) ** gd.to_tensor(np.array(2.0)), T**2),
+    (lambda t: gd.sum(abs(t)[:, None] ** np.array([2, 4]), axis=1), T**2 + T**4),
+    (lambda t: (gd.exp(t) * abs(t) / 3) ** 2, sympy.exp(2 * T) * T**2 / 9),
+    (lambda t: gd.cos(2 * abs(t)) + gd.cosh(abs(t)), sympy.cos(2 * T) + sympy.cosh(T)),
+    (lambda t: gd.special.j0(abs(t)), sympy.besselj(0, T)),
+    (squared_by_halves, -(T**2) / 2),
+    (in_a_body, T**2),
+]
+
+
+def nested(y, x, order):
+    series = [y]
+    for _ in range(order):
+        series += gd.grad(series[-1], x, create_graph=True)
+    return gd.stack(series).detach()
+
+
+@pytest.mark.parametrize(("f", "expression"), SPELLINGS)
+def test_derivatives_match_sympy(mode, f, expression):
+    def both_ways(x):
+        t = gd.to_tensor(x, stop_gradient=False)
+        return nested(f(t), t, 4), gd.stack(gd.func.taylor(f, x, 4))
+
+    expected = [[float(expression.diff(T, n).subs(T, x)) for x in X] for n in range(5)]
+    for found in mode(both_ways)(X):
+        np.testing.assert_allclose(found.numpy(), expected, rtol=1e-12, atol=1e-13)
+
+
+def test_the_magnitude_keeps_its_own_derivatives(mode):
+    def for_both(x):
+        t = gd.to_tensor(x, stop_gradient=False)
+        r = abs(t)
+        y = r**2 + 3 * r
+        return nested(y, r, 2), nested(y, t, 2)
+
+    for_r, for_t = mode(for_both)(X)
+    assert for_r.tolist()[1:] == [[3, 4, 6], [2, 2, 2]]
+    assert for_t.tolist()[1:] == [[0, -4, 6], [2, 2, 2]]
+
+
+def test_true_kinks_keep_their_convention(mode):
+    def slopes(x):
+        t, u = (gd.to_tensor(x, stop_gradient=False) for _ in range(2))
+        odd = abs(t) ** np.array(1.0) + (abs(t) + 1) ** 2 + abs(t) * abs(u) + t * abs(t)
+        return nested(odd + abs(t).detach() ** 2, t, 2)
+
+    assert mode(slopes)(np.zeros(1)).tolist() == [[1], [0], [0]]
+
+
+def test_values_are_unchanged_where_a_scale_is_zero_or_infinite(mode):
+    def squares(x, scale):
+        t = gd.to_tensor(x, stop_gradient=False)
+        return nested((abs(t) / scale) ** 2, t, 2)
+
+    found = mode(squares)(X, np.array([2, 0, math.inf])).numpy()
+    assert found[0].tolist() == [0, math.inf, 0]
+    assert found[2, [0, 2]].tolist() == [0.5, 0]
