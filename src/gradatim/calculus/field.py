@@ -8,12 +8,13 @@ import numpy as np
 from gradatim.calculus.independence import Verdict, measures_apart, verdict_on
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
-from gradatim.eager.walk import Walk
+from gradatim.eager.walk import Walk, identified
 from gradatim.func.arguments import describe
 from gradatim.ops.comparison import where
 from gradatim.ops.complex_parts import imag, real
 from gradatim.ops.creation import zeros
 from gradatim.ops.joining import concat
+from gradatim.ops.operands import common_size
 
 Coordinates: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -29,12 +30,12 @@ class Field:
         self.dimension = sum(x.shape[1] for x in self._xs)
         if not isinstance(u, Tensor) or not u._type.inexact:
             raise TypeError(f"{name}: u must be a floating-point tensor, got {describe(u)}.")
-        if u.ndim not in (1, 2) or u.shape[0] != self.rows:
+        if u.ndim not in (1, 2) or common_size([u.shape[0], self.rows]) is None:
             raise ValueError(
                 f"{name}: u must have the shape ({self.rows},) or ({self.rows}, m), like the rows "
                 f"of x, got {u.shape}."
             )
-        self._u = u = u._local()
+        self._u = u = identified(u._local(), (self.rows, *u.shape[1:]))
         steps = [x._step for x in self._xs if x._step]
         self._empty = u.size == 0 or self.dimension == 0
         if not self._empty and not Walk([u._step] if u._step else [], steps).targets:
@@ -53,13 +54,16 @@ class Field:
         for x in xs:
             if not isinstance(x, Tensor) or x.dtype.kind != "f":
                 raise TypeError(
-                    f"{self.name}: x must be real floating-point tensors, got {describe(x)}."
+                    f"{self.name}: x must be real floating-point tensors, got {describe(x)}. "
+                    "Compute u from gd.to_tensor(points, stop_gradient=False)."
                 )
         shapes = [x.shape for x in xs]
-        if len(set(shapes)) != 1 or len(shapes[0]) != 2 or not (self._joined or shapes[0][1] == 1):
+        fit = all(len(shape) == 2 and (self._joined or shape[1] == 1) for shape in shapes)
+        if not xs or not fit or common_size([shape[0] for shape in shapes]) is None:
             raise ValueError(
                 f"{self.name}: x must have the shape (rows, d), or be a sequence of tensors of the "
-                f"shape (rows, 1), got {shapes[0] if self._joined else shapes}."
+                f"shape (rows, 1), got {shapes[0] if self._joined else shapes}. Reshape "
+                "before computing u."
             )
         if any(x.stop_gradient for x in xs):
             raise ValueError(
@@ -108,7 +112,7 @@ class Field:
         if self._joined:
             return [found[0][:, axis : axis + 1] for axis in axes]
         slopes = [found[sources.index(axis)] for axis in axes]
-        return [self.zero(column) if slope is None else slope for slope in slopes]
+        return [self.zero(column) if s is None else identified(s, column.shape) for s in slopes]
 
     def slope(self, column: Tensor, axis: int) -> Tensor:
         return self.slopes(column, [axis])[0]

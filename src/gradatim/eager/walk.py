@@ -12,10 +12,12 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tape import FREED, Cotangent, Masked, Step
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Type
+from gradatim.ir import Shape, Type
+from gradatim.ir.sizes import may_equal
 from gradatim.ops.arithmetic import add
 from gradatim.ops.comparison import logical_or, where
 from gradatim.ops.creation import zeros
+from gradatim.ops.manipulation import broadcast_to
 
 _CLOSE = object()
 
@@ -180,13 +182,20 @@ def run_hooks(step: Step, gradient: Tensor) -> Tensor:
     return gradient
 
 
+def identified(x: Tensor, shape: Shape) -> Tensor:
+    """Return `x` with `shape`, if the two differ only in sizes that a program's feeds will give."""
+    if x.shape != shape and x.ndim == len(shape) and all(map(may_equal, x.shape, shape)):
+        return broadcast_to(x, shape)
+    return x
+
+
 def as_gradient(value: Any, type: Type, what: str) -> Tensor:
     """Return `value` as a gradient for a tensor of `type`, or raise, saying `what` it is."""
     if not isinstance(value, Tensor | np.ndarray | np.inexact | float | complex):
         raise TypeError(f"{what} must be a tensor, got {value.__class__.__name__}.")
     if isinstance(value, np.ndarray) and value.dtype.kind not in "fc":
         raise TypeError(f"{what} must be floating-point like {type}, got {value.dtype}.")
-    tensor = as_tensor(value)._local()
+    tensor = identified(as_tensor(value)._local(), type.shape)
     if tensor.shape != type.shape:
         raise ValueError(f"{what} must have the shape {type.shape}, got {tensor.shape}.")
     if not tensor._type.inexact:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor, TracedFloat
+from gradatim.eager.walk import identified
 from gradatim.ir import Type
 from gradatim.tracing.trees import Structure, flatten
 
@@ -34,8 +35,10 @@ def tensors_of(name: str, what: str, tree: Any) -> tuple[list[Tensor], Structure
     leaves, structure = flatten(tree)
     for leaf in leaves:
         if not isinstance(leaf, NUMBERS):
+            module = hasattr(leaf, "named_parameters")
             raise TypeError(
                 f"{name}: {what} must hold tensors, arrays or floats, got {type(leaf).__name__}."
+                + module * " Pass dict(module.named_parameters()), and use functional_call."
             )
     return [as_tensor(leaf)._local() for leaf in leaves], structure
 
@@ -78,6 +81,7 @@ def matching(
             raise TypeError(f"{name}: {what} must hold {expected}, got {type(leaf).__name__}.")
         adapts = type(leaf) in (int, float, complex, TracedFloat)
         tensor = as_tensor(leaf, expected.dtype if adapts else None)._local()
+        tensor = identified(tensor, expected.shape)
         if tensor.shape != expected.shape:
             raise ValueError(f"{name}: {what} must hold {expected}, got {tensor._type}.")
         if tensor.dtype != expected.dtype:
@@ -150,9 +154,14 @@ class Returned:
         """Return the output, which must be one floating-point number."""
         output = self.output(self.outputs)
         if not isinstance(output, Tensor) or output.ndim or not output._type.inexact:
+            remedy = "Sum it, or use jacobian. For each of many points, use vmap."
+            if isinstance(output, Tensor) and output.ndim and output.size == 1:
+                remedy = "Take its one entry with [0] or squeeze()."
+            elif isinstance(output, tuple | list):
+                remedy = "To return more, use grad with has_aux=True and a pair."
             raise TypeError(
                 f"{name}: the function must return a floating-point scalar, got "
-                f"{describe(output)}. Sum it, use jacobian, or pass has_aux=True with a pair."
+                f"{describe(output)}. {remedy}"
             )
         return output
 

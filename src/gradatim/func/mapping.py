@@ -10,12 +10,14 @@ import optree
 from gradatim import tree
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
+from gradatim.eager.walk import identified
 from gradatim.func.arguments import ARRAYS, NUMBERS, Function, check_count, check_function
 from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.subtrace import Subtrace
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.joining import concat
 from gradatim.ops.manipulation import permute_dims
+from gradatim.ops.operands import common_size
 from gradatim.tracing.trees import flatten
 
 
@@ -49,6 +51,7 @@ def vmap(
             if axis is not None
         }
         size = _common_size([x.shape[0] for x in examples.values()], axis_size)
+        examples = {index: identified(x, (size, *x.shape[1:])) for index, x in examples.items()}
         trace = Subtrace("vmap", size)
         with trace.recording(may_write=True):
             for index, leaf in enumerate(leaves):
@@ -111,9 +114,9 @@ def _common_size(sizes: list[int], given: int | None) -> int:
     sizes = sizes if given is None else [*sizes, given]
     if not sizes:
         raise ValueError("vmap: no argument is mapped. Give an axis in in_axes, or axis_size.")
-    if len(set(sizes)) > 1:
+    if (size := common_size(sizes)) is None:
         raise ValueError(f"vmap: the mapped axes must have one size, got the sizes {sizes}.")
-    return sizes[0]
+    return size
 
 
 def _result(leaf: Any) -> Tensor:
