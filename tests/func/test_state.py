@@ -70,3 +70,28 @@ def test_writes_that_would_lose_something_raise_and_change_nothing():
     with pytest.raises(RuntimeError, match="track_running_stats"):
         func.vmap(norm)(np.ones((5, 3, 2)))
     assert state.tolist() == weight.tolist() == [0, 0] and norm.num_batches_tracked.item() == 0
+
+
+def test_an_ensemble_may_bring_buffers_that_it_only_reads(mode, rng):
+    norm, x = gd.nn.BatchNorm(2, eps=0.0), rng.normal(size=(4, 2))
+    states = {"running_mean": rng.normal(size=(3, 2)), "weight": rng.normal(size=(3, 2))}
+    ensemble = mode(lambda x: func.vmap(lambda s: func.functional_call(norm, s, x))(states))
+    with pytest.raises(RuntimeError, match="writes to running_mean"):
+        ensemble(x)
+    norm.eval()
+    expected = (x - states["running_mean"][:, None]) * states["weight"][:, None]
+    assert_allclose(ensemble(x).numpy(), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda net, x: func.functional_call(net, {}, (x,)), "Pass x, not"),
+        (lambda net, x: func.functional_call(net, net.parameters(), x), "needs names"),
+        (lambda net, x: func.grad(lambda net: net(x).sum())(net), "use functional_call"),
+        (lambda net, x: func.laplacian(net)(x), "its one entry"),
+    ],
+)
+def test_habits_with_modules_get_a_remedy(call, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        call(gd.nn.Linear(2, 1), np.ones(2))

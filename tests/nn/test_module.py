@@ -119,3 +119,26 @@ def test_a_part_of_a_state_loads_unless_strict():
     assert model.scale.item() == 2
     model.load_state_dict({"scale": 5.0, "extra": 1}, strict=False)
     assert model.scale.item() == 5
+
+
+def test_a_plain_value_cannot_take_a_parameters_place(mode):
+    layer = gd.nn.Linear(2, 1)
+    for value in (np.ones(1), layer.bias - 1):
+        with pytest.raises(TypeError, match="neither trained nor saved"):
+            layer.bias = value
+
+    @gd.no_grad()
+    def step():
+        layer.bias -= 1
+
+    mode(step)()
+    assert layer.state_dict()["bias"].tolist() == [-1]
+    layer.bias = None
+    assert len(layer.parameters()) == 1
+
+
+def test_modules_and_buffers_are_listed_and_printed_by_name():
+    model = Nested()
+    assert [name for name, _ in model.named_modules()] == ["", "first", "more.1.a.0"]
+    assert dict(model.named_buffers()) == {"shift": model.shift}
+    assert "first: Linear\n  first.weight: float64[3, 2]" in repr(model)

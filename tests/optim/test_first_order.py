@@ -172,3 +172,10 @@ def test_dampening_may_be_negative():
     for _ in range(2):
         optimizer.minimize(1 * x)
     assert x.item() == -1 - (0.5 + 2)
+
+
+@pytest.mark.parametrize("kind", [gd.optim.Adam, gd.optim.LBFGS])
+def test_parameters_may_come_with_their_names(kind):
+    layer = gd.nn.Linear(2, 1)
+    for named in (layer.named_parameters(), dict(layer.named_parameters())):
+        assert list(map(id, kind(named).params)) == list(map(id, layer.parameters()))

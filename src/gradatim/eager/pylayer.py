@@ -10,6 +10,7 @@ import numpy as np
 from gradatim.core.context import grad_enabled, no_grad, recorder, user_line
 from gradatim.core.conversion import make_result
 from gradatim.core.dispatch import watching
+from gradatim.core.foreign import lacks
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import as_gradient, dense
@@ -17,6 +18,7 @@ from gradatim.ir import Type
 from gradatim.ir.graph import BUNDLE
 
 
+@lacks({"saved_tensors": "Call ctx.saved_tensor()."})
 class PyLayerContext:
     """Carries what a `PyLayer`'s `forward` leaves for its `backward`."""
 

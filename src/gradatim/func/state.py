@@ -16,9 +16,19 @@ def stop_gradient(tree: Any) -> Any:
 def functional_call(
     module: Any, params: Mapping[str, Any] | Iterable[tuple[str, Any]], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Return `module(*args, **kwargs)`, with `params` in place of the parameters of those names."""
-    own, swaps = dict(module.named_parameters()), []
-    for name, value in dict(params).items():
+    """Return `module(*args, **kwargs)`, with `params` in place of the parameters of those names.
+
+    They may name buffers too, if the call only reads those.
+    """
+    pairs = list(params.items() if isinstance(params, Mapping) else params)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise TypeError(
+            "functional_call: params needs names. Pass dict(module.named_parameters())."
+        )
+    given, own, swaps = dict(pairs), dict(module.named_parameters()), []
+    buffers = {} if given.keys() <= own.keys() else dict(module.named_buffers())
+    own |= buffers
+    for name, value in given.items():
         if name not in own:
             raise ValueError(f"functional_call: expected names among {list(own)}, got {name!r}.")
         parameter, value = own[name]._local(), as_tensor(value)._local()
@@ -32,6 +42,12 @@ def functional_call(
         for parameter, _, new in swaps:
             parameter._value, parameter._step = new._value, new._step
         result = module(*args, **kwargs)
+        for name, (buffer, _, new) in zip(given, swaps, strict=True):
+            if name in buffers and buffer._value is not new._value:
+                raise RuntimeError(
+                    f"functional_call: the module writes to {name}, and that would be lost. Leave "
+                    "it out of params, or call eval()."
+                )
         lent = {id(parameter): new for parameter, _, new in swaps}
         leaves = trees.leaves(result)
         if any(id(leaf) in lent for leaf in leaves):

@@ -24,17 +24,22 @@ def check_sizes(name: str, *sizes: int) -> None:
         raise ValueError(f"{name}: sizes must be at least 1, got {' and '.join(map(str, sizes))}.")
 
 
-def layer_input(layer: Module, x: Operand, dtype: DType) -> Tensor:
+def layer_input(layer: Module, x: Any, dtype: DType) -> Tensor:
     """Return `x` in the layer's `dtype`. A float of another dtype is a mistake, and raises."""
-    x = as_tensor(x)
-    if x.dtype == dtype:
-        return x
-    if x.dtype.kind in "fc":
+    if type(x) is tuple and len(x) == 1 and getattr(x[0], "ndim", 0):
+        # PyTorch's functional_call takes its arguments so, and here they would gain an axis.
         raise TypeError(
-            f"{type(layer).__name__}: the input is {x.dtype} and the layer {dtype}. Convert the "
-            f"input with astype, or make the layer with dtype='{x.dtype}'."
+            f"{type(layer).__name__}: the input is a tuple of one array. Pass x, not (x,)."
         )
-    return as_tensor(x, dtype)
+    tensor = as_tensor(x)
+    if tensor.dtype == dtype:
+        return tensor
+    if tensor.dtype.kind in "fc":
+        raise TypeError(
+            f"{type(layer).__name__}: the input is {tensor.dtype} and the layer {dtype}. Convert "
+            f"the input with astype, or make the layer with dtype='{tensor.dtype}'."
+        )
+    return as_tensor(tensor, dtype)
 
 
 def _features(layer: Module, x: Operand, weight: Tensor) -> Tensor:

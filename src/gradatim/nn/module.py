@@ -35,7 +35,8 @@ class Parameter(Tensor):
 
 @lacks(
     {
-        "apply children sublayers": "Loop over modules().",
+        "add_module add_sublayer register_parameter": "Assign it to an attribute.",
+        "apply children named_children sublayers": "Loop over modules() or named_modules().",
         "cpu cuda double float to": (
             "Give layers dtype=, or call gd.set_default_dtype first. For a device, use "
             "gd.jit(fn, backend=..., device=...)."
@@ -57,6 +58,24 @@ class Module(Stateful):
         if current := recorder.get():
             current.uses(self)
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter)
+        if plain and isinstance(vars(self).get(name), Parameter):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter, and a plain value in its place "
+                "would be neither trained nor saved. Write to it with copy_ under gd.no_grad(), "
+                "assign a Parameter, or use gd.func.functional_call."
+            )
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"\n  {name}: {value._type if isinstance(value, Tensor) else type(value).__name__}"
+            for name, value in self._members()
+            if name
+        ]
+        return f"{type(self).__name__}({''.join(lines)}" + ("\n)" if lines else ")")
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Yield each module and parameter inside, once, with its dotted name."""
@@ -81,9 +100,17 @@ class Module(Stateful):
         """Return the parameters, in the order of `named_parameters`."""
         return [parameter for _, parameter in self.named_parameters()]
 
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """Return this module, named "", and each one inside it, once."""
+        return [(name, value) for name, value in self._members() if isinstance(value, Module)]
+
     def modules(self) -> list[Module]:
-        """Return this module and each one inside it, once."""
-        return [value for _, value in self._members() if isinstance(value, Module)]
+        """Return the modules, in the order of `named_modules`."""
+        return [module for _, module in self.named_modules()]
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        """Return each buffer of this module and of those inside it, with its name."""
+        return [(name, x) for name, x in live_state(self).items() if not isinstance(x, Parameter)]
 
     def register_buffer(self, name: str, tensor: Any) -> None:
         """Keep a copy of `tensor` as the attribute `name`: state that is saved but not trained."""

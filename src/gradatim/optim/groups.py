@@ -15,6 +15,13 @@ from gradatim.core.tensor import Tensor
 _FLAGS = ("amsgrad", "decoupled_weight_decay", "maximize", "nesterov")
 
 
+def listed(params: Iterable[Any]) -> list[Any]:
+    """Return the items of `params`, without the names that `named_parameters` gives them."""
+    items = list(params.items() if isinstance(params, Mapping) else params)
+    named = all(type(x) is tuple and len(x) == 2 and isinstance(x[0], str) for x in items)
+    return [item[1] for item in items] if named else items
+
+
 def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
     """Return `params` as a list of leaves, each once."""
     if isinstance(params, set | frozenset):
@@ -28,14 +35,13 @@ def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
             f"{name}: the first argument is the parameters, got {type(params).__name__}. Pass "
             "module.parameters()."
         )
-    items = [params] if isinstance(params, Tensor) else list(params)
+    items = [params] if isinstance(params, Tensor) else listed(params)
     if not items:
         raise ValueError(f"{name}: there are no parameters. Pass module.parameters().")
     for index, item in enumerate(items):
         if not isinstance(item, Tensor) or not item._type.inexact:
-            raise TypeError(
-                f"{name}: params[{index}] must be a floating-point tensor, got {item!r}."
-            )
+            got = item._type if isinstance(item, Tensor) else type(item).__name__
+            raise TypeError(f"{name}: params[{index}] must be a floating-point tensor, got {got}.")
         if item._step is not None and item._step.rule is not None:
             raise ValueError(
                 f"{name}: params[{index}] is computed from other tensors. Pass the leaves."

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from gradatim.compiler.curvature import padded
-from gradatim.core.context import grad_enabled, with_value
+from gradatim.core.context import grad_enabled, recorder, with_value
 from gradatim.core.dtypes import real_of
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
@@ -19,6 +20,7 @@ from gradatim.ops.creation import zeros_like
 from gradatim.optim.parts import as_reals, count
 from gradatim.optim.peers import Peers
 from gradatim.tracing.jit import jit
+from gradatim.tracing.trace import Trace
 from gradatim.tree import ravel
 
 
@@ -73,6 +75,13 @@ def _loss_and_gradient(
     loss = loss_fn(*args)
     if not isinstance(loss, Tensor) or loss.size != 1 or loss.dtype.kind == "c":
         raise ValueError(f"{name}: the loss must be a real tensor with one entry, got {loss!r}.")
+    if isinstance(trace := recorder.get(), Trace) and trace.suppliers:
+        warnings.warn(
+            f"{name}: the loss draws random numbers, so the line search compares different "
+            "functions and will soon stop. Draw the points outside and pass them to run, and call "
+            "eval() on a model with dropout.",
+            stacklevel=1,
+        )
     gradients = grad(loss, params, allow_unused=True)
     if all(gradient is None for gradient in gradients):
         raise ValueError(f"{name}: the loss depends on none of this optimiser's parameters.")

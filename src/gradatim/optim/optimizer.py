@@ -21,6 +21,7 @@ from gradatim.optim.groups import (
     checked_parameters,
     checked_settings,
     in_range,
+    listed,
     new_dial,
     read_dial,
     turn_dial,
@@ -91,7 +92,7 @@ class Optimizer(HasPeers, Stateful):
             self._steps = zeros((), "float64")
         items: Any = params
         if isinstance(params, Iterable) and not isinstance(params, Tensor | set | frozenset):
-            items = list(params)
+            items = listed(params)
         grouped = isinstance(items, list) and items and isinstance(items[0], Mapping)
         for group in items if grouped else [{"params": items}]:
             self.add_param_group(group)
@@ -147,6 +148,8 @@ class Optimizer(HasPeers, Stateful):
 
         Return the loss without its history: under `DataParallel`, its mean over the ranks.
         """
+        if callable(loss):
+            raise TypeError("minimize: expected the loss, got a function. Call it first.")
         free = [parameter for parameter in self.params if parameter.requires_grad]
         gradients = dict(
             zip(free, grad(loss, free, allow_unused=True) if free else [], strict=True)
