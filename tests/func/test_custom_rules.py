@@ -60,6 +60,49 @@ def test_a_rule_may_read_from_outside(mode):
     assert_allclose(compiled(X).numpy(), 5 * X**2)
 
 
+def test_rules_that_read_from_outside_keep_taylor_mode():
+    rate, gain = np.array([1.0, 2.0, 3.0]), gd.to_tensor(2.0)
+    wave = custom(lambda x: gd.sin(rate * x), lambda x, t: rate * lead(x) * t / gain)
+    lead = custom(
+        lambda x: gain * gd.cos(rate * x), lambda x, t: -gain * np.array(rate) * wave(x) * t
+    )
+    compiled = gd.jit(lambda x, order: nested(wave, x, order).detach(), "numpy")
+    for _ in range(2):
+        expected = rate**8 * np.sin(rate * X)
+        assert_allclose(compiled(X, 8).numpy(), expected)
+        assert_allclose(func.taylor(wave, X, 20)[-1].numpy(), rate**12 * expected)
+        rate += 0.5
+        gain += 1
+    assert "reverse" not in compiled.explain(X, 4)
+    with pytest.raises(TypeError, match="inside an operator"):
+        nested(gd.operator(lambda x: custom(gd.sin, lambda x, t: gain * t)(x)), X, 1)
+
+
+def test_a_rule_may_close_over_an_example(mode):
+    def growth(k):
+        f = custom(lambda x: gd.exp(k * x), lambda x, t: k * f(x) * t)
+        return f
+
+    def through_a_transform(k):
+        return custom(gd.exp, lambda x, t: func.jvp(growth(k), (x,), (t,))[1])
+
+    for make in (growth, through_a_transform):
+        third = func.vmap(lambda k, x, make=make: func.derivative(make(k), 3)(x))
+        assert_allclose(mode(third)(X, 2 * X).numpy(), X**3 * np.exp(2 * X**2))
+
+
+@pytest.mark.parametrize(
+    "first",
+    [func.grad, func.jacfwd, func.derivative, lambda f: lambda x: func.vjp(f, x)[1](1.0)[0]],
+)
+def test_a_derivative_depends_on_a_parameter_that_only_the_rule_reads(mode, first):
+    def slope(k):
+        return first(custom(gd.sign, lambda x, t: k**2 * x * t))(3.0)
+
+    assert mode(func.grad(slope))(np.array(0.5)).item() == 3
+    assert not slope(gd.to_tensor(0.5)).requires_grad
+
+
 def test_a_rule_may_use_transforms_and_go_on_making_rules(mode):
     def power(n):
         return custom(lambda x: x**n, lambda x, t: n * power(n - 1)(x) * t)

@@ -16,9 +16,9 @@ from gradatim.core.tape import Masked, Rule, Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
-from gradatim.func.rules import is_sound, promised
-from gradatim.func.steps import attach, gradients, matters_outside, variable
-from gradatim.ir import INPUT, Node, dependents, toposort
+from gradatim.func.rules import Rule as Derivative, for_a_trace, for_an_operator
+from gradatim.func.steps import RunsUsersRule, attach, gradients, matters_outside, variable
+from gradatim.ir import INPUT, Node, Type, dependents, toposort
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros, zeros_like
 from gradatim.tracing.trace import Trace
@@ -76,10 +76,14 @@ class custom_jvp:
                 inputs = [node for node in toposort(y._value for y in made) if node.op is INPUT]
                 if dependents([y._value for y in made], inputs):
                     raise _closure_error(name)
-                _carry(rule.promised(primals), [x._value for x in primals], tracked)
+                _carry(
+                    for_an_operator(*rule.to_record(primals)), [x._value for x in primals], tracked
+                )
                 return returned.unflatten(outputs)
-            if current and not hidden and is_sound(slopes := rule.promised(primals)):
-                _carry(slopes, [taped_node(x) for x in primals], tracked)
+            recordable = not hidden and isinstance(current, Trace) and current
+            if recordable and (found := for_a_trace(recordable, *rule.to_record(primals))):
+                slopes, read = found
+                _carry(slopes, [taped_node(x) for x in (*primals, *read)], tracked)
                 rule.opaque = False
             attach(rule, parents, [primal._alias() for primal in primals], tracked)
         return returned.unflatten(outputs)
@@ -144,10 +148,8 @@ class _Catcher(Rule):
         return [None]
 
 
-class _Transposed(Rule):
+class _Transposed(RunsUsersRule):
     """The backward step of a `custom_jvp`: its rule is linear, so its gradient is its transpose."""
-
-    opaque = True
 
     def __init__(
         self,
@@ -164,11 +166,13 @@ class _Transposed(Rule):
         self._returned = returned
         self._types = [output._type for output in outputs]
 
-    def promised(self, primals: Sequence[Tensor]) -> Slopes:
-        """Return the rule as a graph, which is recorded when it is needed."""
+    def to_record(
+        self, primals: Sequence[Tensor]
+    ) -> tuple[str, Hashable, Derivative, Sequence[Type]]:
+        """Return the rule's name, its key, the rule itself and the types of its primals."""
         types = tuple(primal._type for primal in primals)
         key = (self._function, self._arguments, types, *map(_identity, self._fixed))
-        return promised(self.name, key, self._slopes, types)
+        return self.name, key, self._slopes, types
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         primals: list[Tensor] = step.saved

@@ -55,7 +55,7 @@ def _derivatives(
             found = [a + 1j * b for a, b in zip(*parts, strict=True)]
         else:
             found = _slopes_and_sum(value, taped.variables)
-    return chosen, taped.released([value, *found])
+    return chosen, taped.keeping.released([value, *found])
 
 
 def _slopes_and_sum(value: Tensor, variables: list[Tensor]) -> list[Tensor]:

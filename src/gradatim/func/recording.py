@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradatim.autodiff.rows import row_axes
-from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.core.context import enable_grad
 from gradatim.core.tape import next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Returned
 from gradatim.func.cotangents import check_history
 from gradatim.func.staged import Staged, apply_writes
-from gradatim.func.steps import gradients, matters_outside, variable
+from gradatim.func.steps import Keeping, gradients, variable
 from gradatim.func.subtrace import Subtrace
 from gradatim.ir import dependents
 from gradatim.ops.arithmetic import positive
@@ -53,8 +53,7 @@ class Recording:
         variables = [variable(input.outer._local()) for input in self._inputs]
         with enable_grad():
             outputs = self._at(variables)[: self._count]
-        keep = grad_enabled.get() and matters_outside([*outputs, *cotangents], start)
-        return gradients(outputs, cotangents, variables, keep)
+        return Keeping([*outputs, *cotangents], start).gradients(outputs, cotangents, variables)
 
     def along(self, velocities: Sequence[Tensor], order: int) -> list[list[Tensor]]:
         """Return `values()`, then the outputs' derivatives of each order along `velocities`."""

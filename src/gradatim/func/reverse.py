@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
-from gradatim.core.context import enable_grad, grad_enabled
+from gradatim.core.context import enable_grad
 from gradatim.core.tape import Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import (
@@ -20,7 +20,7 @@ from gradatim.func.arguments import (
     matching,
 )
 from gradatim.func.recording import Recording
-from gradatim.func.steps import gradients, matters_outside, variable
+from gradatim.func.steps import Keeping, variable
 
 
 class Call(NamedTuple):
@@ -60,19 +60,14 @@ class Taped:
         with enable_grad():
             value = f._run(inner) if isinstance(f, Derived) else f(*args, **call.kwargs)
             self.returned = Returned(name, value, has_aux)
-        #: Whether anything else may want to differentiate the results.
-        self.keeps_history = grad_enabled.get() and matters_outside(self.returned.tensors, start)
+        self.keeping = Keeping(self.returned.tensors, start)
 
     def values(self) -> list[Tensor]:
         """Return the tensors that `f` returned."""
-        return self.released(self.returned.tensors)
-
-    def released(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Return `tensors` without history that only led to the variables."""
-        return tensors if self.keeps_history else [tensor.detach() for tensor in tensors]
+        return self.keeping.released(self.returned.tensors)
 
     def gradients(self, scalar: Tensor) -> list[Tensor]:
-        return gradients([scalar], [None], self.variables, self.keeps_history)
+        return self.keeping.gradients([scalar], [None], self.variables)
 
 
 def _value_and_grad(name: str, f: Function, argnums: Argnums, has_aux: bool, call: Call) -> Any:

@@ -2,86 +2,164 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
-from gradatim.core.conversion import taped_node
+from gradatim.core.conversion import as_tensor, taped_node
 from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.func.steps import leaf_of
-from gradatim.ir import Graph, Type, dependents, placeholder
+from gradatim.ir import Array, Graph, Node, Type, dependents, placeholder, rebuild
 from gradatim.tracing.trace import Trace
 
 #: From the primals and their tangents to the tangent of each result.
 Rule = Callable[[Sequence[Tensor], Sequence[Tensor]], list[Tensor]]
 
-#: While a rule is being recorded: those met since the outermost call, which it may call again.
-_met: ContextVar[dict[Hashable, Slopes] | None] = ContextVar("met", default=None)
+
+@dataclass
+class _Family:
+    """The rules met since the outermost call, which may call one another."""
+
+    #: Where that call is. An operator's body has no such trace, and nothing outside it.
+    trace: Trace | None
+    rules: dict[Hashable, Slopes] = field(default_factory=dict)
+    #: The tensors of `trace` that the rules read, by the nodes that stand for them.
+    read: dict[Node, Tensor] = field(default_factory=dict)
+
+    def promised(self, name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> Slopes:
+        started = False
+
+        def record() -> Graph:
+            nonlocal started
+            if started:
+                raise TypeError(
+                    f"{name}: its rule differentiates the function that it is the rule of."
+                )
+            started = True
+            try:
+                with Setting(_family, self):
+                    return _RuleTrace(name, self).recorded(rule, types)
+            finally:
+                started = False
+
+        return self.rules.setdefault(key, Slopes(record))
 
 
-def promised(name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> Slopes:
+#: Set while a rule is being recorded.
+_family: ContextVar[_Family | None] = ContextVar("family", default=None)
+
+
+def for_an_operator(name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> Slopes:
     """Return the rule known by `key`, for primals of these types. It is recorded when needed."""
-    met = _met.get() or {}
-    started = False
-
-    def record() -> Graph:
-        nonlocal started
-        if started:
-            raise TypeError(f"{name}: its rule differentiates the function that it is the rule of.")
-        started = True
-        try:
-            with Setting(_met, met):
-                return _recorded(name, rule, types)
-        finally:
-            started = False
-
-    return met.setdefault(key, Slopes(record))
+    family = _family.get()
+    # An operator's graph is kept, so it can't share a rule that reads from one trace.
+    return (family if family and not family.trace else _Family(None)).promised(
+        name, key, rule, types
+    )
 
 
-def is_sound(slopes: Slopes) -> bool:
-    """Whether a rule, with all that it calls, can stand in a graph."""
-    if _met.get():
+def for_a_trace(
+    trace: Trace, name: str, key: Hashable, rule: Rule, types: Sequence[Type]
+) -> tuple[Slopes, list[Tensor]] | None:
+    """Return the rule and its further primals, which it reads from outside. `None` if it can't."""
+    if family := _family.get():
         # The outermost call asks for them all.
-        return True
+        return family.promised(name, key, rule, types), []
+    family = _Family(trace)
+    slopes = family.promised(name, key, rule, types)
     try:
-        slopes.family()
+        rules = slopes.family()
     except Exception:
         # The tape runs such a rule on real values, and reports whatever is really wrong with it.
-        return False
-    return True
+        return None
+    if not family.read:
+        return slopes, []
+    return _closed(rules, tuple(family.read))[slopes], list(family.read.values())
+
+
+def _closed(rules: Sequence[Slopes], read: tuple[Node, ...]) -> dict[Slopes, Slopes]:
+    """Return `rules`, each of which takes `read` after its primals and passes it to the others."""
+
+    def passing_on(node: Node, args: list[Node]) -> Node | None:
+        if node.op is not CUSTOM:
+            return None
+        params = {**node.params, "slopes": closed[node.params["slopes"]]}
+        return Node(CUSTOM, (*args, *read), params, node.type)
+
+    def close(graph: Graph) -> Slopes:
+        half, unused = len(graph.inputs) // 2, [placeholder(node.type) for node in read]
+        inputs = (*graph.inputs[:half], *read, *graph.inputs[half:], *unused)
+        return Slopes(lambda: Graph(inputs, tuple(rebuild(graph.outputs, passing_on))))
+
+    closed = {rule: close(rule.graph) for rule in rules}
+    return closed
 
 
 class _RuleTrace(Trace):
     has_rows = False
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._parent = recorder.get()
+    def __init__(self, name: str, family: _Family) -> None:
+        super().__init__(f"the rule of {name}")
+        self._function, self._family, self._parent = name, family, recorder.get()
+        self._captured: dict[Tensor, tuple[Tensor, Node]] = {}
 
     def uses(self, holder: object) -> None:
         if self._parent:
             self._parent.uses(holder)
 
+    def local(self, tensor: Tensor) -> Tensor:
+        if tensor._home is self:
+            return tensor
+        if tensor not in self._captured:
+            local = self._from_outside(tensor)
+            self._captured[tensor] = local, local._value
+        return self._captured[tensor][0]
 
-def _recorded(name: str, rule: Rule, types: Sequence[Type]) -> Graph:
-    trace = _RuleTrace(f"the rule of {name}")
-    inputs = tuple(placeholder(type) for type in (*types, *types))
-    with Setting(recorder, trace), enable_grad():
-        tensors = [
-            leaf_of(trace, node) if node.type.inexact else trace.adopt(node) for node in inputs
-        ]
-        steps = [tensor._step for tensor in tensors if tensor._step]
-        results = rule(tensors[: len(types)], tensors[len(types) :])
-    walk = Walk([y._step for y in results if y._step], steps)
-    if trace.outsiders or trace.arrays or trace.suppliers or shows_more_than_the_graph(walk, trace):
-        raise TypeError(
-            f"{name}: inside an operator, its rule can't read a tensor or an array from outside, "
-            "draw random numbers, or use a hook or a PyLayer. Call it from a plain function."
+    def array(self, array: Array) -> Tensor:
+        return self._from_outside(array)
+
+    def reads_grad(self, tensor: Tensor) -> None:
+        if any(tensor is local for local, _ in self._captured.values()):
+            raise self._refusal()
+
+    writes_grad = reads_grad
+
+    def _from_outside(self, value: Tensor | Array) -> Tensor:
+        if self._family.trace is None:
+            raise self._refusal()
+        with Setting(recorder, self._family.trace):
+            outer = as_tensor(value)._local()
+        if outer._step:
+            raise self._refusal()
+        node = placeholder(outer._type)
+        self._family.read[node] = outer._alias()
+        return self.adopt(node)
+
+    def _refusal(self) -> TypeError:
+        return TypeError(
+            f"{self._function}: inside an operator, its rule can't read a tensor or an array from "
+            "outside, draw random numbers, or use a hook or a PyLayer. Call it from a plain "
+            "function."
         )
-    nodes = [taped_node(y) for y in results]
-    outputs, _ = lower(nodes, final=False)
-    if any(node.op is CUSTOM for node in dependents(outputs, inputs[len(types) :])):
-        raise TypeError(f"{name}: inside an operator, its rule can't give a tangent to another.")
-    return Graph(inputs, tuple(outputs))
+
+    def recorded(self, rule: Rule, types: Sequence[Type]) -> Graph:
+        inputs = tuple(placeholder(type) for type in (*types, *types))
+        with Setting(recorder, self), enable_grad():
+            tensors = [
+                leaf_of(self, node) if node.type.inexact else self.adopt(node) for node in inputs
+            ]
+            steps = [tensor._step for tensor in tensors if tensor._step]
+            results = rule(tensors[: len(types)], tensors[len(types) :])
+        walk = Walk([y._step for y in results if y._step], steps)
+        writes = any(local._value is not node for local, node in self._captured.values())
+        if writes or self.suppliers or shows_more_than_the_graph(walk, self):
+            raise self._refusal()
+        outputs, _ = lower([taped_node(y) for y in results], final=False)
+        if any(node.op is CUSTOM for node in dependents(outputs, inputs[len(types) :])):
+            raise TypeError(
+                f"{self._function}: inside an operator, its rule can't give a tangent to another."
+            )
+        return Graph(inputs, tuple(outputs))

@@ -10,14 +10,14 @@ from gradatim.autodiff.directional import along_a_line
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import taped_node
 from gradatim.core.dispatch import Specialization, apply
-from gradatim.core.tape import Masked, Rule, Step
+from gradatim.core.tape import Masked, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.func.cotangents import carries_cotangent, check_history
 from gradatim.func.plans import plan_for
-from gradatim.func.steps import attach
+from gradatim.func.steps import RunsUsersRule, attach
 from gradatim.func.subtrace import Input, Subtrace
 from gradatim.ir import Node, toposort
 from gradatim.ops.comparison import where
@@ -111,10 +111,8 @@ def apply_writes(trace: Subtrace) -> None:
             outer.copy_(value)
 
 
-class _Retraced(Rule):
+class _Retraced(RunsUsersRule):
     """The backward step of an opaque `Staged`: a pass over its tape, staged in turn."""
-
-    opaque = True
 
     def __init__(self, staged: Staged, size: int | None) -> None:
         self.name = staged.trace.name

@@ -36,18 +36,49 @@ def leaf_of(trace: Recorder, node: Node) -> Tensor:
     return leaf
 
 
-def matters_outside(tensors: Iterable[Tensor], start: int) -> bool:
-    """Whether `tensors` have more history than the variables made since the serial `start`."""
+class RunsUsersRule(Rule):
+    """A backward step that may run the rule of a `custom_jvp`, which can close over any tensor."""
+
+    opaque = True
+
+
+def _history(tensors: Iterable[Tensor], start: int) -> bool | None:
+    """Do `matters_outside`, but give `None` if a user's rule may yet bring such history in."""
     pending = [tensor._step for tensor in tensors if tensor._step]
-    seen = set(pending)
+    seen, sure = set(pending), True
     while pending:
         step = pending.pop()
         if step.serial < start or (step.rule is None and owner_of(step) is not None):
             return True
+        sure = sure and not (isinstance(step.rule, RunsUsersRule) and step.rule.opaque)
         parents = [parent for parent in step.parents if parent and parent not in seen]
         seen.update(parents)
         pending += parents
-    return False
+    return False if sure else None
+
+
+def matters_outside(tensors: Iterable[Tensor], start: int) -> bool:
+    """Whether `tensors` have more history than the variables made since the serial `start`."""
+    return bool(_history(tensors, start))
+
+
+class Keeping:
+    """Decides whether anything else may want to differentiate what is derived from `tensors`."""
+
+    def __init__(self, tensors: Iterable[Tensor], start: int) -> None:
+        self._start = start
+        self._keeps = _history(tensors, start) if grad_enabled.get() else False
+
+    def released(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Return `tensors` without history that only led to the variables."""
+        keeps = matters_outside(tensors, self._start) if self._keeps is None else self._keeps
+        return tensors if keeps else [tensor.detach() for tensor in tensors]
+
+    def gradients(
+        self, outputs: Sequence[Tensor], seeds: Sequence[Tensor | None], variables: Sequence[Tensor]
+    ) -> list[Tensor]:
+        found = gradients(outputs, seeds, variables, create_graph=self._keeps is not False)
+        return self.released(found) if self._keeps is None else found
 
 
 def gradients(

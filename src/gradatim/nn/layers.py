@@ -26,7 +26,7 @@ def check_sizes(name: str, *sizes: int) -> None:
 
 def layer_input(layer: Module, x: Any, dtype: DType) -> Tensor:
     """Return `x` in the layer's `dtype`. A float of another dtype is a mistake, and raises."""
-    if type(x) is tuple and len(x) == 1 and getattr(x[0], "ndim", 0):
+    if type(x) is tuple and len(x) == 1 and len(getattr(x[0], "shape", ())) > 0:
         # PyTorch's functional_call takes its arguments so, and here they would gain an axis.
         raise TypeError(
             f"{type(layer).__name__}: the input is a tuple of one array. Pass x, not (x,)."
