@@ -475,6 +475,60 @@ def test_a_write_to_a_view_goes_through(mode):
     assert x.tolist() == [[1, 0], [1, 1]]
 
 
+def _with_its_base(wrap):
+    def function(row, grid):
+        row[1] = 5.0
+        grid[0, 0] = 7.0
+        return grid + 0
+
+    grid = gd.ones((2, 2))
+    return wrap(function)(grid[0], grid), grid
+
+
+def _after_its_base(wrap):
+    grid = gd.ones((2, 2))
+    row = grid[0]
+    grid[0, 0] = 9.0
+    wrap(_double)(row)
+    return row, grid
+
+
+def _overlapping(wrap):
+    grid = gd.ones((2, 2))
+    wrap(_double)(grid[0], grid.T[0])
+    return (grid,)
+
+
+def _double(*views):
+    for view in views:
+        view *= 2
+
+
+@pytest.mark.parametrize("case", [_with_its_base, _after_its_base, _overlapping])
+def test_a_write_to_an_entangled_view_is_never_lost(case):
+    with pytest.warns(UserWarning, match="is a view"):
+        found = case(jit)
+    assert [x.tolist() for x in found] == [x.tolist() for x in case(lambda f: f)]
+    with pytest.raises(RuntimeError, match="is a view"):
+        case(functools.partial(jit, strict=True))
+
+
+def test_writes_to_views_that_lie_apart_are_compiled():
+    grid, function = gd.ones((2, 2), "complex128") * (1 + 3j), jit(_double, strict=True)
+    top, bottom = grid
+    function(top, bottom)
+    function(top, bottom)
+    function(grid.real, grid.imag)
+    assert grid.tolist() == [[8 + 24j] * 2] * 2
+
+
+def test_a_write_to_a_view_that_is_also_captured_goes_through():
+    grid = gd.ones((2, 2))
+    row = grid[0]
+    jit(lambda x: x.copy_(row * 3))(row)
+    assert grid.tolist() == [[3, 3], [1, 1]]
+
+
 def _train(wrap, spelling):
     gd.seed(0)
     net = gd.nn.MLP([2, 6, 6, 1])

@@ -100,7 +100,7 @@ class Backward:
         return found
 
 
-def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     """Return a function, with no Python frame, that takes these entries of a sequence."""
     if len(positions) > 1:
         return itemgetter(*positions)
@@ -113,7 +113,7 @@ class _Route:
     def __init__(self, vjp: Backward, wanted: Sequence[bool], keeps: Sequence[int]) -> None:
         self.vjp = vjp
         self.function = vjp.function
-        self.pick = _picker([keeps.index(index) for index in vjp.reads])
+        self.pick = picker([keeps.index(index) for index in vjp.reads])
         graph = vjp.function.graph
         #: Whether the VJP only hands its cotangent on to every wanted parent, as `add`'s does.
         self.hands_on = (
@@ -142,7 +142,7 @@ class OperatorRule(Rule):
         self.follows_all = self.follows == tracked
         given = tuple(Kind.DENSE if reached else Kind.ZERO for reached in self.reaches)
         self.keeps = function.backward(self.follows, given).reads if path else ()
-        self.save = _picker(self.keeps)
+        self.save = picker(self.keeps)
         self.differentiable = bool(path)
         self.consumable = bool(self.keeps)
         self._routes: dict[Hashable, _Route] = {}

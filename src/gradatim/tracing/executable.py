@@ -11,6 +11,7 @@ from gradatim.autodiff.requests import reversed_since
 from gradatim.backends.compiled import Compiled
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import make_leaf
+from gradatim.core.dispatch import picker
 from gradatim.core.tape import Masked, Rule, Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
@@ -82,7 +83,7 @@ class Executable(Rule):
         used = sorted((n for n in toposort(outputs) if n.op is INPUT), key=lambda n: n.serial)
         self.graph = Graph(tuple(used), tuple(outputs))
         positions = {node: index for index, node in enumerate(inputs)}
-        self._positions = [positions[node] for node in used]
+        self._used = picker([positions[node] for node in used])
         self._reached = [self._leaves_behind(result) for result in results]
         self.differentiable = any(self._reached)
 
@@ -99,12 +100,12 @@ class Executable(Rule):
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """Return the value of each result."""
-        return self.compiled.run(*[values[position] for position in self._positions])
+        return self.compiled.run(*self._used(values))
 
     def start(self, values: Sequence[Any]) -> Sequence[Any]:
         """Return the value of each result, which stays on the backend's device if it has one."""
         run, _, resident = self.compiled
-        return (resident.start if resident else run)(*[values[i] for i in self._positions])
+        return (resident.start if resident else run)(*self._used(values))
 
     def result(
         self, index: int, array: Array, values: Sequence[Array], parents: Sequence[Step | None]

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gradatim.ir import Array
-from gradatim.tracing.earlier import MISSING
 from gradatim.tracing.names import names_in
 from gradatim.tracing.search import VALUES, Found, Search
 from gradatim.tracing.usage import Usage
+
+_joined = itertools.chain.from_iterable
 
 
 class Guards:
@@ -25,25 +26,27 @@ class Guards:
 
     def __init__(self, search: Search, direct_uses: Mapping[int, int]) -> None:
         self._watched = [(label, getter, getter()) for label, getter, _ in search.watched]
-        # Containers that are watched whole are quicker to read out, end to end with a mark after
-        # each, than to look into.
-        views = [view for views in search.wholes.values() for view in views]
-        self._readings = [part for view in views for part in (view, [MISSING])]
+        # Containers that are watched whole are quicker to read out, end to end, than to look into.
+        self._wholes = [container for container, _ in search.wholes.values()]
+        self._lengths = list(map(len, self._wholes))
+        self._views = [view for _, views in search.wholes.values() for view in views]
+        self._entries = list(_joined(self._views))
         self._getters = [get for _, get, inside in search.watched if inside not in search.wholes]
-        self._values = self._read()
+        self._values = list(map(operator.call, self._getters))
         self._contents = [
             (label, array, array.tobytes())
             for label, array in _computed_with(search.usage, search.arrays, direct_uses)
         ]
 
-    def _read(self) -> list[Any]:
-        return [*map(operator.call, self._getters), *itertools.chain.from_iterable(self._readings)]
-
     def changed(self) -> str | None:
         """Return the name of something that has changed since the trace, if anything has."""
         try:
-            values = self._read()
-            if len(values) != len(self._values) or not all(map(operator.is_, values, self._values)):
+            identical = all(map(operator.is_, map(operator.call, self._getters), self._values))
+            if identical and self._wholes:
+                identical = list(map(len, self._wholes)) == self._lengths and all(
+                    map(operator.is_, _joined(self._views), self._entries)
+                )
+            if not identical:
                 for label, get, old in self._watched:
                     if not _same(get(), old):
                         return label
@@ -88,7 +91,7 @@ def _computed_with(
             if aliases and owner in direct_uses:
                 shared_lists.update(id(f.within[0].value) for f in finds if f.within)
     # A loop's variable shows only the last entry that it held.
-    for found in itertools.chain.from_iterable(arrays.values()):
+    for found in _joined(arrays.values()):
         if found.within and not found.name and id(found.within[0].value) in shared_lists:
             suspects.append(found)
     return list({id(found.value): found[:2] for found in suspects}.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -21,8 +22,10 @@ from gradatim.core.interrupts import keeping_modes
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Program
 from gradatim.ir.locks import Lock
-from gradatim.tracing.call import ARRAYS, SCALARS, EarlierHistory, TracedCall, state_of
+from gradatim.tracing.call import TracedCall, state_of
 from gradatim.tracing.draws import DrawsNumbers
+from gradatim.tracing.effects import ARRAYS, SCALARS
+from gradatim.tracing.refusals import Refusal
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 
 _TRACES_BEFORE_WARNING = 8
@@ -53,10 +56,10 @@ def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ..
     key: list[Any] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
     first: dict[int, int] = {}
     for position, leaf in enumerate(leaves):
-        if isinstance(leaf, ARRAYS):
-            key.append((leaf.dtype, leaf.shape))
-        elif isinstance(leaf, Tensor):
+        if isinstance(leaf, Tensor):
             key.append((state_of(leaf), first.setdefault(id(leaf), position)))
+        elif isinstance(leaf, ARRAYS):
+            key.append((leaf.dtype, leaf.shape))
         else:
             key.append(type(leaf) if isinstance(leaf, SCALARS) else _constant_key(leaf))
     return tuple(key)
@@ -109,12 +112,12 @@ class CompiledFunction:
             return self._uncompiled(args, kwargs)
         try:
             call, leaves = self._version(args, kwargs)
-        except EarlierHistory as problem:
+        except Refusal as problem:
             if self._strict:
                 raise
             warnings.warn(f"{problem} It runs without compiling.", stacklevel=2)
         else:
-            return call(leaves)
+            return call.run(leaves)
         return self._uncompiled(args, kwargs)
 
     def _uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -134,7 +137,7 @@ class CompiledFunction:
         """Say which mode each derivative takes, what runs natively, and what doesn't and why."""
         try:
             executable = self._version(args, kwargs)[0].executable
-        except EarlierHistory as problem:
+        except Refusal as problem:
             return f"{problem} It runs without compiling."
         return "\n".join([*executable.notes, *executable.compiled.report])
 
@@ -154,47 +157,51 @@ class CompiledFunction:
         call: Any = structure.unflatten(x.value if type(x) is _Static else x for x in leaves)
         return self._function(*call[0], **call[1])
 
-    def _version(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TracedCall, list[Any]]:
+    def _version(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[TracedCall, Sequence[Any]]:
         # Most calls nest nothing, and are spared building and hashing a structure.
         if not kwargs and not self._static and PLAIN_LEAVES.issuperset(map(type, args)):
-            leaves = list(args)
-            key = _signature(leaves, None)
+            leaves, structure = args, None
         else:
             leaves, structure = self._flatten(args, kwargs)
-            key = _signature(leaves, structure)
+        key = _signature(leaves, structure)
         try:
-            versions = self._versions.get(key, [])
+            versions = self._versions.get(key, ())
         except TypeError as error:
             raise TypeError(
                 f"{self._name}: an argument that is static, or is no tensor, array or float, must "
                 f"be hashable ({error}). Put arrays in lists, tuples, dicts or dataclasses."
             ) from None
         cause = None
-        for known in versions:
-            change = known.changed(leaves)
+        for version in versions:
+            change = version.changed(leaves)
             if change is None:
-                known.check_history(leaves)
-                return known, leaves
+                break
             cause = cause or change
-        with self._tracing.held:
-            structure = self._flatten(args, kwargs)[1]
-            self._count_trace(cause or self._difference(key, structure))
-            roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
-            roots = [root for root in roots if not isinstance(root, ARRAYS)]
-            apply = functools.partial(self._apply, structure)
-            trace = functools.partial(
-                keeping_modes, TracedCall, self._name, apply, leaves, roots, self._compile
-            )
-            try:
-                version = trace()
-            except DrawsNumbers:
-                version = None
-            # A draw that isn't repeated only made some state, such as a layer on its first use.
-            version = version or trace()
-            self._versions.pop(key, None)
-            remember(self._versions, key, [version, *versions][:_MOST_VERSIONS], _MOST_SIGNATURES)
-        version.check_history(leaves)
+        else:
+            with self._tracing.held:
+                structure = self._flatten(args, kwargs)[1]
+                self._count_trace(cause or self._difference(key, structure))
+                version = self._trace(leaves, structure)
+                self._versions.pop(key, None)
+                kept = [version, *versions][:_MOST_VERSIONS]
+                remember(self._versions, key, kept, _MOST_SIGNATURES)
+        if version.may_refuse:
+            version.check(leaves)
         return version, leaves
+
+    def _trace(self, leaves: Sequence[Any], structure: Structure) -> TracedCall:
+        roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
+        roots = [root for root in roots if not isinstance(root, ARRAYS)]
+        apply = functools.partial(self._apply, structure)
+        trace = functools.partial(
+            keeping_modes, TracedCall, self._name, apply, leaves, roots, self._compile
+        )
+        # A draw that isn't repeated only made some state, such as a layer on its first use.
+        with contextlib.suppress(DrawsNumbers):
+            return trace()
+        return trace()
 
     def _difference(self, key: tuple[Hashable, ...], structure: Structure) -> str:
         """Say how a call differs from the last one that was traced."""

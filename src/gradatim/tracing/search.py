@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -56,8 +56,8 @@ class Search:
     def __init__(self, usage: Usage, roots: Iterable[Any], earlier: Earlier) -> None:
         #: Each has a label, a getter, and the id of what it looks into.
         self.watched: list[tuple[str, Callable[[], Any], int]] = []
-        #: By id, live views of each container whose entries are all watched.
-        self.wholes: dict[int, list[Iterable[Any]]] = {}
+        #: By id, each container that is watched whole, with live views of all that is in it.
+        self.wholes: dict[int, tuple[Sized, list[Iterable[Any]]]] = {}
         #: By the id of their owners.
         self.arrays: dict[int, list[Found]] = defaultdict(list)
         self.rebindings: list[Rebinding] = []
@@ -193,7 +193,7 @@ class Search:
         else:
             self._watch((id(container), iter), lambda: tuple(container), Found(label, None))
         values = [container.values()] if isinstance(container, dict) else []
-        self.wholes[id(container)] = [container, *values]
+        self.wholes[id(container)] = container, [container, *values]
 
     def _follow_object(self, label: str, holder: Any) -> None:
         kind = holder if isinstance(holder, type) else type(holder)
@@ -231,6 +231,6 @@ class Search:
         if stateful or everything:
             self._watch_length(f"the attributes of {label}", attributes)
         if stateful and everything:
-            self.wholes[id(attributes)] = [attributes.values()]
+            self.wholes[id(attributes)] = attributes, [attributes.values()]
         if inherited:
             self._pending += [Found(base.__name__, base) for base in kind.__mro__[:-1]]
