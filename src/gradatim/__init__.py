@@ -1,13 +1,12 @@
 """Derivatives of any order, of ordinary array code, compiled to native code."""
 
 import importlib as _importlib
-import types as _types
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
 import gradatim.launcher as _launcher  # noqa: F401 (makes a rank's failure end its job)
 import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
-from gradatim.core import foreign as _foreign
+from gradatim.core import exports as _exports, foreign as _foreign
 from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
 from gradatim.core.conversion import detach as detach, to_tensor as to_tensor
 from gradatim.core.dispatch import detect_anomaly as detect_anomaly
@@ -65,15 +64,7 @@ if _typing.TYPE_CHECKING:
     from gradatim.tracing.jit import jit as jit
 else:
     # Type checkers would take a computed list for an empty one, and `__getattr__` for any name.
-    __all__ = [
-        *[
-            name
-            for name, value in globals().items()
-            if name[0] != "_" and not isinstance(value, _types.ModuleType)
-        ],
-        *_HOMES,
-        *_SUBPACKAGES,
-    ]
+    __all__ = [*_exports.exported(globals()), *_HOMES, *_SUBPACKAGES]
 
     def __getattr__(name: str) -> object:
         if name in _SUBPACKAGES:

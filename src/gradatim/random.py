@@ -1,19 +1,28 @@
 """Random tensors. A compiled function draws anew on each call."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradatim.core import dtypes
 from gradatim.core.context import recorder
 from gradatim.core.conversion import from_array
+from gradatim.core.foreign import module_lacks
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape, array_type
 from gradatim.ops.axes import has_negative, normal_shape
 from gradatim.ops.operands import Operand
 
 __all__ = ["get_state", "normal", "set_state", "uniform"]
+
+_REMEDIES = {
+    "choice permutation shuffle": "Index with gd.argsort(gd.random.uniform(0, 1, n)).",
+    "integers randint": "Use gd.floor(gd.random.uniform(low, high, shape)).astype('int64').",
+    "rand random": "Use gd.random.uniform(0, 1, shape).",
+    "randn standard_normal": "Use gd.random.normal(0, 1, shape).",
+}
+_VERSION = 1
 
 _generator = np.random.default_rng()
 
@@ -26,7 +35,7 @@ def seed(n: int) -> None:
 
 def get_state() -> dict[str, Any]:
     """Return where the stream of random numbers has got to, in values that `gd.save` takes."""
-    return dict(_generator.bit_generator.state)
+    return {"version": _VERSION, **_generator.bit_generator.state}
 
 
 def set_state(state: dict[str, Any]) -> None:
@@ -34,9 +43,17 @@ def set_state(state: dict[str, Any]) -> None:
     global _generator
     bits = np.random.PCG64(0)
     try:
-        bits.state = state  # type: ignore[assignment]
+        entries: Any = dict(state)
+        newer = entries.pop("version") > _VERSION
+        if not newer:
+            bits.state = entries
     except (TypeError, ValueError, LookupError, OverflowError) as error:
         raise ValueError(f"set_state: expected what get_state returned ({error!r}).") from None
+    if newer:
+        raise ValueError(
+            f"set_state: this state has version {state['version']}, which is newer than this "
+            f"library's {_VERSION}. Upgrade gradatim."
+        )
     _generator = np.random.Generator(bits)
 
 
@@ -77,3 +94,7 @@ def normal(mean: Operand, std: Operand, shape: int | Sequence[int], dtype: Any =
     if not isinstance(std, Tensor) and np.any(np.less(std, 0)):
         raise ValueError(f"normal: std must not be negative, got {std}.")
     return _spread(_draw("normal", np.random.Generator.standard_normal, shape, dtype), mean, std)
+
+
+if not TYPE_CHECKING:  # Type checkers would accept any name.
+    __getattr__ = module_lacks(__name__, _REMEDIES)

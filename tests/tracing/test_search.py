@@ -124,6 +124,22 @@ def an_attribute_that_was_missing():
     return lambda x: x * getattr(settings, "gain", 1.0), lambda: setattr(settings, "gain", 3.0)
 
 
+def a_variable_that_a_custom_rule_reads():
+    gain = 1.0
+    square = gd.func.custom_jvp(gd.square)
+    square.defjvp(lambda xs, ts: (square(*xs), gain * ts[0]))
+
+    def slope(x):
+        x = gd.to_tensor(x, stop_gradient=False)
+        return gd.grad(square(x), x)[0]
+
+    def change():
+        nonlocal gain
+        gain = 3.0
+
+    return slope, change
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -134,6 +150,7 @@ def an_attribute_that_was_missing():
         an_attribute_made_on_first_use,
         a_variable_assigned_in_a_branch_not_taken,
         a_key_that_is_renamed,
+        a_variable_that_a_custom_rule_reads,
         a_set,
         a_deque,
         a_method_that_only_the_library_calls,

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from types import FrameType
@@ -19,6 +20,8 @@ R = TypeVar("R")
 
 grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+#: The name of the function transform whose function is running, if there is one.
+differentiating: ContextVar[str | None] = ContextVar("differentiating", default=None)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = _PACKAGE + "examples" + os.sep
@@ -117,3 +120,9 @@ def user_line() -> str:
     """Return the file and line of the user's code that is running."""
     frame = user_frame()
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn_user(message: str) -> None:
+    """Give a warning at the line of the user's code that is running."""
+    frame = user_frame()
+    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno)

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.autodiff.custom import CUSTOM
 from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
+from gradatim.core.observing import unobserved
 from gradatim.core.tape import Cotangent, Masked, Rule, Step, result_step, twin
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Function, Graph, dependents, toposort
@@ -53,11 +55,18 @@ class Specialization(Function):
 
     def rule(self, tracked: tuple[bool, ...]) -> OperatorRule:
         """Return the rule for calls in which these arguments need a gradient."""
-        return self.rules.get(tracked) or remember(self.rules, tracked, OperatorRule(self, tracked))
+        known = self.rules.get(tracked)
+        return known or remember(self.rules, tracked, self._derived(OperatorRule, tracked))
 
     def backward(self, wanted: tuple[bool, ...], given: tuple[Kind, ...]) -> Backward:
         key = (wanted, given)
-        return self.backwards.get(key) or remember(self.backwards, key, Backward(self, *key))
+        known = self.backwards.get(key)
+        return known or remember(self.backwards, key, self._derived(Backward, *key))
+
+    def _derived(self, make: Callable[..., Any], *args: Any) -> Any:
+        # A custom rule is the user's code, and runs when it is first needed.
+        custom = any(node.op is CUSTOM for node in toposort(self.graph.outputs))
+        return make(self, *args) if custom else unobserved(make, self, *args)
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int = _MOST_VARIANTS) -> Any:

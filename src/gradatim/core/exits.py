@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gradatim.core.context import differentiating, grad_enabled, user_line
 from gradatim.core.devices import DLPACK_CPU
 from gradatim.ir import Array, Type
 
@@ -39,14 +40,22 @@ class Exits:
             raise ValueError(f"{use} needs a tensor with one entry, got {self._type}.")
         return array.item()
 
+    def _number(self, use: str) -> Any:
+        if (name := differentiating.get()) and grad_enabled.get() and self.requires_grad:
+            raise TypeError(
+                f"{user_line()}: under {name}, {use} of this tensor would drop its derivative, as "
+                "math.sin(x) does. Compute with gd's operators, or call item() if that is meant."
+            )
+        return self._only_entry(use)
+
     def __bool__(self) -> bool:
         return bool(self._only_entry("a branch"))
 
     def __float__(self) -> float:
-        return float(self._only_entry("float()"))
+        return float(self._number("float()"))
 
     def __complex__(self) -> complex:
-        return complex(self._only_entry("complex()"))
+        return complex(self._number("complex()"))
 
     def __int__(self) -> int:
         return int(self._only_entry("int()"))

@@ -67,6 +67,15 @@ def absent(owner: str, name: str, remedies: Mapping[str, str]) -> AttributeError
     return AttributeError(f"{owner} has no attribute {name!r}" + (f". {remedy}" if remedy else ""))
 
 
+def module_lacks(module: str, remedies: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return the `__getattr__` of a module that gives these remedies for names it doesn't have."""
+
+    def missing(name: str) -> Any:
+        raise absent(f"module {module!r}", name, remedies)
+
+    return missing
+
+
 class _Absent:
     """An attribute that raises. Unlike `__getattr__`, it doesn't slow the look-up of others."""
 

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
+from gradatim.core.context import Setting, enable_grad, grad_enabled, is_library_file, recorder
 from gradatim.core.conversion import as_tensor
-from gradatim.core.dispatch import Specialization, apply, apply_to_one, remember
+from gradatim.core.dispatch import Specialization, apply, apply_to_one
 from gradatim.core.foreign import check_keywords
+from gradatim.core.observing import unobserved
 from gradatim.core.recorder import Recorder
+from gradatim.core.signatures import Signatures
 from gradatim.core.tensor import Tensor, TracedFloat, wrap
 from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-MOST_SIGNATURES = 512
 
 
 class _Decomposition(Recorder):
@@ -161,7 +161,8 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     for each set of shapes and dtypes. Every derivative is generated.
     """
     name = body.__name__.lstrip("_")
-    entries: dict[Hashable, _Entry] = {}
+    entries = Signatures[_Entry]()
+    built_in = is_library_file(getattr(getattr(body, "__code__", None), "co_filename", ""))
 
     def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> _Entry:
         if kwargs and not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
@@ -196,7 +197,8 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
                 f"{name}: each argument must be a tensor, an array or hashable ({error})."
             ) from None
         if entry is None:
-            entry = remember(entries, signature, record(args, kwargs, operands), MOST_SIGNATURES)
+            work = functools.partial(record, args, kwargs, operands)
+            entry = entries.keep(signature, unobserved(work) if built_in else work())
         function, pack = entry
         if pack:
             return pack(apply(function, operands))

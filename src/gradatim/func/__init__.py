@@ -1,5 +1,8 @@
 """Transforms from functions to functions, with JAX's signatures. They nest in any order."""
 
+import typing as _typing
+
+from gradatim.core import foreign as _foreign
 from gradatim.func.custom import custom_jvp
 from gradatim.func.forward import derivative, hvp, jvp, linearize, taylor
 from gradatim.func.jacobians import hessian, jacfwd, jacobian, jacrev
@@ -28,3 +31,8 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+_REMEDIES = {"custom_vjp": "Use gd.PyLayer, or gd.func.custom_jvp, which serves both modes."}
+
+if not _typing.TYPE_CHECKING:  # Type checkers would accept any name.
+    __getattr__ = _foreign.module_lacks(__name__, _REMEDIES)

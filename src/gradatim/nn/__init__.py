@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from gradatim.core.foreign import absent as _absent
+from gradatim.core import foreign as _foreign
 from gradatim.nn import functional, init
 from gradatim.nn.convolution import Conv1d, Conv2d
 from gradatim.nn.layers import MLP, Embedding, FourierFeatures, Linear
@@ -68,6 +68,4 @@ _REMEDIES = {
 }
 
 if not _typing.TYPE_CHECKING:  # Type checkers would accept any name.
-
-    def __getattr__(name: str) -> object:
-        raise _absent("module 'gradatim.nn'", name, _REMEDIES)
+    __getattr__ = _foreign.module_lacks(__name__, _REMEDIES)

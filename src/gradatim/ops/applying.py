@@ -7,8 +7,10 @@ from typing import Any
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, scalar
-from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two, remember
-from gradatim.core.operator import MOST_SIGNATURES, emit, specialize
+from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two
+from gradatim.core.observing import unobserved
+from gradatim.core.operator import emit, specialize
+from gradatim.core.signatures import Signatures
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import Size
 from gradatim.ops.arguments import require_kinds
@@ -18,12 +20,14 @@ from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar
 def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
     """Return a function that records `body` for the types of some tensors."""
 
-    def record(cache: dict[Hashable, Specialization], key: Hashable, *args: Tensor) -> Any:
+    def record(cache: Signatures[Specialization], key: Hashable, *args: Tensor) -> Any:
         name = body.__name__.lstrip("_")
-        function = specialize(name, lambda *xs: [body(*xs)], [arg._type for arg in args])
+        function = unobserved(
+            specialize, name, lambda *xs: [body(*xs)], [arg._type for arg in args]
+        )
         # A result that took the default dtype is right only until that changes.
         if any(arg._type.inexact for arg in args) or not function.types[0].inexact:
-            remember(cache, key, function, MOST_SIGNATURES)
+            cache.keep(key, function)
         return function
 
     return record
@@ -31,7 +35,7 @@ def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
 
 def unary(body: Callable[[Tensor], Tensor]) -> Callable[[Operand], Tensor]:
     """Declare an operator of one operand, which may be a scalar. Its calls cost the least."""
-    cache: dict[Hashable, Specialization] = {}
+    cache = Signatures[Specialization]()
     record = _elementwise(body)
 
     @functools.wraps(body)
@@ -45,7 +49,7 @@ def unary(body: Callable[[Tensor], Tensor]) -> Callable[[Operand], Tensor]:
 
 def binary(body: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Operand, Operand], Tensor]:
     """Declare an operator of two operands, either of which may be a scalar."""
-    cache: dict[Hashable, Specialization] = {}
+    cache = Signatures[Specialization]()
     record = _elementwise(body)
 
     @functools.wraps(body)

@@ -1,12 +1,11 @@
 """Warn of state that a function advances by assignment, which a compiled call won't repeat."""
 
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradatim.core.context import user_frame
+from gradatim.core.context import warn_user
 from gradatim.core.tensor import Tensor
 
 _NUMBERS = (int, float, complex, np.number, np.ndarray)
@@ -28,19 +27,14 @@ def warn_of(name: str, rebindings: Iterable[Rebinding], read: Iterable[Tensor | 
     for label, old, new, counts in rebindings:
         if id(old) in read_ids and isinstance(new, Tensor) and new._home:
             read_ids.remove(id(old))
-            _warn(
+            warn_user(
                 f"{name} reads {label} and assigns a new tensor to it. Assignment happens only "
                 "while tracing, so every call will start from the old value. Write to it with "
                 ".copy_(value) instead."
             )
         elif counts and isinstance(old, _NUMBERS) and isinstance(new, _NUMBERS):
-            _warn(
+            warn_user(
                 f"{name} uses {label} and advances it. Assignment happens only while tracing, so "
                 "later calls won't advance it. Make it a tensor, which += does update, or advance "
                 "it outside and pass it as a float."
             )
-
-
-def _warn(message: str) -> None:
-    frame = user_frame()
-    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -24,6 +23,7 @@ from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
+from gradatim.tracing.broadcasts import warn_of_outer_broadcast
 from gradatim.tracing.usage import owner_of
 
 #: Marks a tensor from outside that is no leaf there. It has no parents here, so it never runs.
@@ -215,7 +215,7 @@ class Trace(Recorder):
             a._value if s else fresh(a._value) for a, s in zip(locals_, parents, strict=True)
         )
         if self.has_rows:
-            _warn_of_outer_broadcast(function)
+            warn_of_outer_broadcast(function)
         results = [self.adopt(node) for node in function.record(nodes)]
         if any(parents):
             rule = function.rule(tuple(parent is not None for parent in parents))
@@ -262,21 +262,3 @@ class Trace(Recorder):
 @functools.lru_cache(maxsize=64)
 def _source_spans(code: CodeType) -> list[Any]:
     return list(code.co_positions())
-
-
-def _warn_of_outer_broadcast(function: Specialization) -> None:
-    shape = function.types[0].shape if function.types else ()
-    # `a[i[:, None], i]` is how NumPy takes a submatrix.
-    meant = function.name.endswith("_grad") or function.name in ("getitem", "setitem")
-    if len(shape) != 2 or shape[0] != shape[1] or shape[0] == 1 or meant:
-        return
-    if {shape[:1], (shape[0], 1)} <= {node.shape for node in function.graph.inputs}:
-        frame = user_frame()
-        warnings.warn_explicit(
-            f"{function.name}: the shapes {shape[:1]} and {(shape[0], 1)} broadcast to {shape}, "
-            "which pairs every row with every other. Give both one shape, or write x[None, :] if "
-            "that is meant.",
-            UserWarning,
-            frame.f_code.co_filename,
-            frame.f_lineno,
-        )

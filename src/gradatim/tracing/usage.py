@@ -18,6 +18,7 @@ from weakref import WeakSet
 import numpy as np
 
 from gradatim.core.context import is_library_file
+from gradatim.core.observing import Observer
 from gradatim.core.recorder import Stateful
 from gradatim.ir import Array
 from gradatim.tracing.names import DESCRIPTIONS, names_in
@@ -52,7 +53,7 @@ def owner_of(array: Array) -> Any:
     return array if array.base is None else array.base
 
 
-class Usage:
+class Usage(Observer):
     """What the user's code did inside `recording`."""
 
     def __init__(self) -> None:

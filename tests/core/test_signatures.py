@@ -1,0 +1,33 @@
+import gc
+import weakref
+
+import gradatim as gd
+from gradatim.core import signatures
+from gradatim.core.dispatch import Specialization
+
+
+def test_all_operators_share_one_bound(monkeypatch):
+    def live():
+        gc.collect()
+        return [x for x in gc.get_objects() if type(x) is Specialization]
+
+    monkeypatch.setattr(signatures, "MOST_SIGNATURES", 20)
+    monkeypatch.setattr(signatures, "_oldest_first", type(signatures._oldest_first)())
+    before = live()
+    for size in range(301, 331):
+        for function in (gd.sin, gd.sum, gd.flip, gd.cumsum, lambda x: x * x):
+            function(gd.ones(size))
+    assert len(live()) - len(before) <= 20
+    assert gd.sum(gd.ones(301)).item() == 301
+
+
+def test_a_dropped_operator_keeps_none_of_its_arguments():
+    class Setting:
+        pass
+
+    setting = Setting()
+    alive = weakref.ref(setting)
+    gd.operator(lambda x, setting: -x)(gd.ones(2), setting)
+    del setting
+    gc.collect()
+    assert alive() is None
