@@ -12,7 +12,7 @@ from gradatim.compiler.calls import Call, Step
 from gradatim.compiler.layout import ARENA, Buffer, Place
 from gradatim.compiler.runtime.tables import Tables
 from gradatim.compiler.target import host
-from gradatim.ir import toposort
+from gradatim.ir import graph_of, toposort
 from gradatim.primitives import contract
 
 CHAINS, ROUNDS = 12, 10**7
@@ -51,5 +51,5 @@ def peak(dtype):
 
 def multiply_adds(program):
     """Count those of the matrix products alone."""
-    nodes = toposort(program.graph.outputs)
+    nodes = toposort(graph_of(program).outputs)
     return sum(contract.multiply_adds(node) for node in nodes if node.op is contract)

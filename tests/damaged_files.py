@@ -21,9 +21,10 @@ from random_programs.vocabulary import CASES, leaves_of
 
 import gradatim as gd
 from gradatim.io import checkpoints, container as safetensors_container
-from gradatim.ir import check, toposort
+from gradatim.ir import check, graph_of, toposort
 from gradatim.primitives import BY_NAME
 from gradatim.static import container
+from gradatim.static.program import contents_of
 
 _MOST_BYTES = 20 * 2**20
 _MOST_ENTRIES_RUN = 10**5
@@ -241,7 +242,7 @@ def _results(path, backend):
     """Load the program anew, since a run may update it, and run it if it is small."""
     program, fetches = gd.static.load(path)
     feed = {}
-    nodes = toposort([*program.graph.inputs, *program.graph.outputs])
+    nodes = toposort([*graph_of(program).inputs, *graph_of(program).outputs])
     inner = [
         n for node in nodes if hasattr(node.op, "graph") for n in toposort(node.op.graph.outputs)
     ]
@@ -250,7 +251,7 @@ def _results(path, backend):
         np.prod([max(n, 1) for n in shape], dtype=object) > _MOST_ENTRIES_RUN for shape in sizes
     ):
         return None
-    for name, node in program._recording.feeds.items():
+    for name, node in contents_of("test", program).recording.feeds.items():
         shape = [n if type(n) is int else 3 for n in node.shape]
         feed[name] = np.random.default_rng(0).uniform(0.2, 0.9, shape).astype(node.dtype)
     try:
@@ -278,7 +279,7 @@ def damaged_program(seed, path):
     path.write_bytes(_damaged_bytes(pick, content) if part == "bytes" else content)
     loaded = _loaded(gd.static.load, path)
     if loaded:
-        check(loaded[0].graph)
+        check(graph_of(loaded[0]))
         assert isinstance(str(loaded[0]), str)
         expected = _results(path, "numpy")
         if expected and pick.random() < 0.3:

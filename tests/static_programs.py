@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gradatim as gd
-from gradatim.ir import check
+from gradatim.ir import check, graph_of
 
 
 @pytest.fixture(params=["prim on", "prim off"])
@@ -55,6 +55,6 @@ def assert_every_spelling_gives(program, fetch_list, expected, rtol=1e-11, **fee
     assert_close(run(program, fetch_list, **feed), expected, rtol)
     for transform in (gd.prim.orig2prim, gd.prim.prim2orig, gd.prim.orig2prim):
         transform(program)
-        check(program.graph)
+        check(graph_of(program))
         assert all(n.endswith("_p") == (transform is gd.prim.orig2prim) for n in names(program))
         assert_close(run(program, fetch_list, **feed), expected, rtol)

@@ -20,6 +20,7 @@ from operator_table import families
 import gradatim as gd
 from gradatim.ir import decompose, toposort
 from gradatim.primitives import Elementwise
+from gradatim.static.program import contents_of
 
 CASES = [case for family in families().values() for case in family.CASES if not case.data_dependent]
 #: The primitives that each may refuse by name. docs/engines.md lists the same.
@@ -77,7 +78,7 @@ def _primitives(case):
                 for i, x in enumerate(map(np.asarray, drawn))
             ]
         )
-    return {node.op for node in toposort(decompose(program._recording.kept()))}
+    return {node.op for node in toposort(decompose(contents_of("test", program).recording.kept()))}
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import sympy
 from numpy.testing import assert_allclose
 
 import gradatim as gd
+from gradatim.ir import graph_of
 
 W = np.array([[0.5, -1.0, 0.25], [0.75, 0.5, -0.5]])
 V = np.array([[1.0], [-2.0], [0.5]])
@@ -183,7 +184,7 @@ def test_mixed_derivatives_are_one_value(points):
         first = d(net(x), x)
         return d(first[:, 0], x)[:, 1], d(first[:, 1], x)[:, 0]
 
-    first, second = gd.jit(mixed).program(points).graph.outputs
+    first, second = graph_of(gd.jit(mixed).program(points)).outputs
     assert first is second
 
 

@@ -8,6 +8,7 @@ from gradatim.compiler.lowering import lower
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.runtime import machine
 from gradatim.compiler.target import Target, host
+from gradatim.ir import graph_of
 
 FUNCTIONS = {
     "dense": lambda xp, x, w: xp.tanh(x @ w + w[0]) @ w.T,
@@ -123,7 +124,7 @@ def test_any_layout_of_an_argument_works(layout, rng):
 
 
 def test_arrays_of_another_type_never_reach_native_code():
-    program = NativeProgram(gd.jit(gd.sin).program(np.ones(8)).graph)
+    program = NativeProgram(graph_of(gd.jit(gd.sin).program(np.ones(8))))
     with pytest.raises(TypeError, match="compiled program"):
         program(np.ones(7))
 
@@ -164,7 +165,7 @@ def test_a_later_call_leaves_earlier_results_alone(weights, rng):
 @pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"])
 def test_narrower_processors_give_the_same_gradients(features, weights, rng):
     x = rng.normal(size=(333, 2))
-    graph = gd.jit(training_step).program(weights, x).graph
+    graph = graph_of(gd.jit(training_step).program(weights, x))
     (got,) = NativeProgram(graph, Target(host().triple, "x86-64", features))(*weights, x)
     np.testing.assert_allclose(got, training_step(weights, x), atol=1e-13)
 
@@ -179,7 +180,9 @@ def test_the_tile_shapes_of_other_processors_are_right(
     vars(target).update(vector_bytes=vector_bytes, registers=registers)
     for dtype, tolerance in (("f4", 1e-5), ("f8", 1e-13)):
         *arrays, x = (a.astype(dtype) for a in (*weights, rng.normal(size=(333, 2))))
-        (got,) = NativeProgram(gd.jit(training_step).program(arrays, x).graph, target)(*arrays, x)
+        (got,) = NativeProgram(graph_of(gd.jit(training_step).program(arrays, x)), target)(
+            *arrays, x
+        )
         np.testing.assert_allclose(got, training_step(arrays, x), atol=tolerance)
 
 
@@ -191,7 +194,7 @@ def test_the_tile_shapes_of_other_processors_are_right(
     ],
 )
 def test_code_for_other_processors_compiles(target, machine_number, weights):
-    graph = gd.jit(training_step).program(weights, np.ones((333, 2))).graph
+    graph = graph_of(gd.jit(training_step).program(weights, np.ones((333, 2))))
     kernels = {call.kernel: None for step in lower(graph, target).steps for call in step.calls()}
     sources = {source.name(target): source for source in map(machine.Source.of, kernels)}
     code = machine.object_code(machine.module_text(sources), target)
@@ -216,7 +219,7 @@ def test_kernels_stay_short_when_a_derivative_runs_beside_a_long_chain():
             y = y + 0.001 * gd.sin(y)
         return gd.grad(y, x)[0]
 
-    steps = lower(gd.jit(slope).program(np.ones(50)).graph, host()).steps
+    steps = lower(graph_of(gd.jit(slope).program(np.ones(50))), host()).steps
     assert max(len(call.kernel.expression.operations) for s in steps for call in s.body) < 400
 
 

@@ -14,6 +14,7 @@ import pytest
 import gradatim as gd
 from gradatim.compiler import program
 from gradatim.compiler.runtime import machine, tables
+from gradatim.ir import graph_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's system calls")
 
@@ -62,7 +63,7 @@ def line_sums(x, w, columns):
 def test_no_access_leaves_its_array(function, rows, inputs, width, dtype, rng, monkeypatch):
     args = [(rng.normal(size=s) / 4).astype(dtype) for s in [(rows, inputs), (inputs, width)]]
     args.append(np.array([inputs - 1, 0, 0]))
-    native = program.NativeProgram(gd.jit(function).program(*args).graph)
+    native = program.NativeProgram(graph_of(gd.jit(function).program(*args)))
     want = gd.jit(function, backend="numpy")(*args)
     for at_end in (False, True):
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradatim as gd
 from gradatim.func import functional_call, grad, vjp, vmap
-from gradatim.ir import toposort
+from gradatim.ir import graph_of, toposort
 
 
 def test_axes_in_and_out(mode, rng):
@@ -62,7 +62,7 @@ def test_per_sample_gradients(mode, rng, chunk_size):
 
 def test_chunks_bound_the_largest_value():
     f = gd.jit(vmap(lambda x: gd.sin(x[:, None] * x[None]).sum(), chunk_size=4))
-    graph = f.program(np.ones((10, 7))).graph
+    graph = graph_of(f.program(np.ones((10, 7))))
     assert max(node.type.size for node in toposort(graph.outputs)) == 4 * 7 * 7
 
 

@@ -6,7 +6,7 @@ import pytest
 from static_programs import assert_close, assert_every_spelling_gives, names, run, variable
 
 import gradatim as gd
-from gradatim.ir import check
+from gradatim.ir import check, graph_of
 from gradatim.prim import linearize, orig2prim, prim2orig, transpose
 from gradatim.static import data
 
@@ -81,7 +81,7 @@ def test_the_transforms_compose_in_any_order(program, between):
     _, (first,) = transpose(ys_dot, xs_dot)
     between[2]()
     _, (second,) = transpose(*reversed(linearize([x], [first])))
-    check(program.graph)
+    check(graph_of(program))
     expected = [X * np.sin(X), np.sin(X) + X * np.cos(X), 2 * np.cos(X) - X * np.sin(X)]
     assert_every_spelling_gives(program, [y, first, second], expected, x=X)
 

@@ -14,7 +14,8 @@ from gradatim.core.conversion import as_tensor, make_leaf
 from gradatim.core.tensor import Tensor, TracedFloat
 from gradatim.ir import INPUT, Node, constant, rebuild, toposort
 from gradatim.ir.sizes import Symbol, UnknownSize, symbols
-from gradatim.static.program import Program, data, program_guard
+from gradatim.static.program import Program, contents_of, data, program_guard
+from gradatim.static.recording import Recording
 from gradatim.static.sizing import Sizing
 from gradatim.static.tangents import expand, without_tangents
 from gradatim.tracing.draws import Draws
@@ -48,7 +49,8 @@ def _record(
     paths = structure.paths()
     program, draws = Program(), Draws(reachable([fn, *leaves]))
     names = _parameter_names(fn, len(args))
-    feeds = program._recording.feeds
+    recording = contents_of("to_onnx", program).recording
+    feeds = recording.feeds
     examples = {i: as_tensor(x) for i, x in enumerate(leaves) if isinstance(x, _NUMBERS)}
     wanted = {i for i, example in examples.items() if example.requires_grad}
     sizes: dict[Symbol, int] = {}
@@ -75,7 +77,7 @@ def _record(
         raise _draws()
     # The sizes were symbols, so nothing has yet checked that the examples fit together.
     Sizing(sizes)(list(results.values()))
-    return Recorded(feeds, dict(zip(results, _closed(program, [*results.values()]), strict=True)))
+    return Recorded(feeds, dict(zip(results, _closed(recording, [*results.values()]), strict=True)))
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
@@ -108,9 +110,8 @@ def _named_results(returned: Any, inputs: Collection[str]) -> dict[str, Node]:
     return results
 
 
-def _closed(program: Program, outputs: Sequence[Node]) -> list[Node]:
+def _closed(recording: Recording, outputs: Sequence[Node]) -> list[Node]:
     """Return `outputs` in primitives, with the present values of the tensors that they reach."""
-    recording = program._recording
     if recording.updates():
         raise ValueError(
             "to_onnx: the function writes to a tensor from outside, and a model has no state. "

@@ -11,7 +11,7 @@ from gradatim.ir.graph import (
     toposort,
 )
 from gradatim.ir.node import CONSTANT, INPUT, Node, Op, constant, intern, placeholder
-from gradatim.ir.program import Program, check
+from gradatim.ir.program import Program, check, graph_of
 from gradatim.ir.types import BOOL, Array, DType, Shape, Type, array_type
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "consumers",
     "decompose",
     "dependents",
+    "graph_of",
     "intern",
     "pick",
     "placeholder",

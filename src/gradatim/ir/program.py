@@ -21,25 +21,24 @@ class Program:
     """The operations of a graph, in an order in which they can run."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._given = graph
 
-    @property
-    def graph(self) -> Graph:
-        return self._graph
+    def _graph(self) -> Graph:
+        return self._given
 
     @property
     def ops(self) -> list[Operation]:
         """The operations. Inputs and constants aren't any."""
         return [
             Operation(node.op.name, tuple(arg.type for arg in node.args), _result_types(node))
-            for node in _operations(self.graph)
+            for node in _operations(self._graph())
         ]
 
     def _input_names(self) -> Mapping[Node, str]:
-        return {node: f"in{index}" for index, node in enumerate(self.graph.inputs)}
+        return {node: f"in{index}" for index, node in enumerate(self._graph().inputs)}
 
     def _closing_lines(self, names: Mapping[Node, str]) -> list[str]:
-        return [f"return {', '.join(names[node] for node in self.graph.outputs)}"]
+        return [f"return {', '.join(names[node] for node in self._graph().outputs)}"]
 
     def _names(self, graph: Graph) -> dict[Node, str]:
         names = dict(self._input_names())
@@ -52,7 +51,7 @@ class Program:
         return names
 
     def __str__(self) -> str:
-        graph = self.graph
+        graph = self._graph()
         names = self._names(graph)
         lines = [f"{names[node]}: {node.type}" for node in graph.inputs]
         lines += [_line(node, names) for node in _operations(graph)]
@@ -60,7 +59,7 @@ class Program:
 
     def to_dot(self) -> str:
         """Return a picture of the program, in Graphviz's DOT language."""
-        graph = self.graph
+        graph = self._graph()
         names = self._names(graph)
         keys = {node: index for index, node in enumerate([*graph.inputs, *_operations(graph)])}
         lines = []
@@ -72,6 +71,11 @@ class Program:
             sources = dict.fromkeys(arg.args[0] if arg.op is PICK else arg for arg in node.args)
             lines += [f"n{keys[source]} -> n{key};" for source in sources if source in keys]
         return "\n  ".join(["digraph program {", *lines]) + "\n}"
+
+
+def graph_of(program: Program) -> Graph:
+    """Return the graph behind a program, which is no part of the public API."""
+    return program._graph()
 
 
 def _in_dot(character: str) -> str:

@@ -6,10 +6,11 @@ import difflib
 from collections.abc import Collection, Iterable, Sequence
 
 from gradatim import primitives as p
-from gradatim.ir import Function, Node
+from gradatim.ir import Function, Node, toposort
 from gradatim.ops.methods import OPERATORS
 from gradatim.prim.counterparts import as_operators
-from gradatim.static.program import Program, checked_program, guarded
+from gradatim.static.contents import Contents
+from gradatim.static.program import Program, contents_of, guarded
 
 
 def orig2prim(
@@ -21,9 +22,10 @@ def orig2prim(
 
     With a `whitelist`, only those that it names. Those in `blacklist` stay in any case.
     """
-    program = _chosen("orig2prim", program)
-    recorded = [n.op.name for n in program._recording.values if isinstance(n.op, Function)]
-    known = {*OPERATORS, "getitem", "setitem", *recorded, *[op.type for op in program.ops]}
+    contents = _chosen("orig2prim", program)
+    nodes = [*contents.recording.values, *toposort(contents.graph().outputs)]
+    recorded = [node.op.name for node in nodes if isinstance(node.op, Function)]
+    known = {*OPERATORS, "getitem", "setitem", *recorded}
     known -= p.BY_NAME.keys()
     kept = _names("orig2prim: blacklist", blacklist, known, "operator")
     allowed = known
@@ -35,7 +37,7 @@ def orig2prim(
             return node.op.graph.apply(args)
         return None
 
-    program._spelling = program._spelled().rewritten(decomposed)
+    contents.spelling = contents.spelled().rewritten(decomposed)
 
 
 def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> None:
@@ -43,7 +45,7 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
 
     Those in `blacklist` stay.
     """
-    program = _chosen("prim2orig", program)
+    contents = _chosen("prim2orig", program)
     kept = _names("prim2orig: blacklist", blacklist, p.BY_NAME, "primitive")
 
     def composed(node: Node, args: list[Node]) -> Sequence[Node] | None:
@@ -51,11 +53,11 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
             return [as_operators(node, args)]
         return None
 
-    program._spelling = program._spelled().rewritten(composed).frozen()
+    contents.spelling = contents.spelled().rewritten(composed).frozen()
 
 
-def _chosen(caller: str, program: Program | None) -> Program:
-    return guarded(caller) if program is None else checked_program(caller, program)
+def _chosen(caller: str, program: Program | None) -> Contents:
+    return guarded(caller) if program is None else contents_of(caller, program)
 
 
 def _names(what: str, given: Iterable[str], known: Collection[str], kind: str) -> set[str]:

@@ -38,7 +38,7 @@ def gradients(
     `target_gradients` weights each target, by ones where it is missing. No gradient reaches or
     passes a variable in `no_grad_set`. An input that none reaches gets `None`.
     """
-    recording = guarded("gradients")._recording
+    recording = guarded("gradients").recording
     with recording.all_or_nothing(), enable_grad():
         ys = _variables(recording, "gradients: targets", targets)
         xs = _variables(recording, "gradients: inputs", inputs)
@@ -78,7 +78,7 @@ def linearize(
 def _linearize(
     inputs: Variables, outputs: Variables, given: Any, caller: str, *names: str
 ) -> tuple[list[Tensor], list[Tensor]]:
-    recording = guarded(caller)._recording
+    recording = guarded(caller).recording
     of_xs, of_ys, of_seeds = (f"{caller}: {name}" for name in names)
     with recording.all_or_nothing(), enable_grad():
         xs, ys = _variables(recording, of_xs, inputs), _variables(recording, of_ys, outputs)
@@ -105,7 +105,7 @@ def transpose(
     Return `(ys_bar, xs_bar)`. A missing seed is ones. Unless `retain_fwd`, the forward tangents
     leave the program.
     """
-    recording = guarded("transpose")._recording
+    recording = guarded("transpose").recording
     with recording.all_or_nothing(), enable_grad():
         ys = _variables(recording, "transpose: ys_dot", ys_dot)
         xs = _variables(recording, "transpose: xs_dot", xs_dot)

@@ -17,7 +17,8 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Array, Graph, Node, toposort
 from gradatim.ir.collector import uncollected
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
-from gradatim.static.program import Program, checked_program
+from gradatim.static.contents import Contents
+from gradatim.static.program import Program, contents_of
 from gradatim.static.sizing import Sizing, settled
 from gradatim.static.tangents import without_tangents
 
@@ -35,7 +36,7 @@ class Executor:
 
     def __init__(self, backend: str = "native") -> None:
         self._compile = compiler_for(backend, None, False)
-        self._plans: WeakKeyDictionary[Program, dict[Any, _Plan]] = WeakKeyDictionary()
+        self._plans: WeakKeyDictionary[Contents, dict[Any, _Plan]] = WeakKeyDictionary()
 
     def run(
         self,
@@ -44,16 +45,17 @@ class Executor:
         fetch_list: Sequence[Tensor] | Tensor | None = None,
     ) -> list[Array]:
         """Return the values of `fetch_list`, and apply the program's updates to its parameters."""
-        recording = checked_program("run", program)._recording
-        fetches = fetched_nodes("run", program, fetch_list)
+        contents = contents_of("run", program)
+        recording = contents.recording
+        fetches = recording.fetched("run", fetch_list)
         values, sizes = _read_feeds(recording.feeds, {} if feed is None else feed)
         updates = recording.updates()
         outputs = (*fetches, *[new for _, _, new in updates])
-        plans = self._plans.setdefault(program, {})
+        plans = self._plans.setdefault(contents, {})
         key = (outputs, *sizes.items())
         plan = plans.get(key)
-        if plan is None or plan.transformed is not program._spelling.transformed:
-            plan = remember(plans, key, self._plan(program, outputs, sizes, values))
+        if plan is None or plan.transformed is not contents.spelling.transformed:
+            plan = remember(plans, key, self._plan(contents, outputs, sizes, values))
 
         values.update((node, tensor._value) for node, tensor in recording.parameters().items())
         for name, node in recording.feeds.items():
@@ -70,13 +72,13 @@ class Executor:
 
     def _plan(
         self,
-        program: Program,
+        contents: Contents,
         outputs: Sequence[Node],
         sizes: Mapping[Symbol, int],
         fed: Mapping[Node, Array],
     ) -> _Plan:
-        feeds = program._recording.feeds
-        spelling = program._spelled() if program._spelling.transformed else program._spelling
+        feeds = contents.recording.feeds
+        spelling = contents.spelled() if contents.spelling.transformed else contents.spelling
         runnable = spelling.runnable(outputs)
         sizes, unknown = settled([*outputs, *runnable], sizes)
         for name, node in feeds.items():
@@ -104,13 +106,6 @@ class Executor:
 def _write(parameters: Sequence[Tensor], values: Sequence[Array]) -> None:
     for parameter, value in zip(parameters, values, strict=True):
         parameter._value = value
-
-
-def fetched_nodes(caller: str, program: Program, fetch_list: Any) -> list[Node]:
-    """Return the node of `program` for each variable in `fetch_list`."""
-    items = [fetch_list] if isinstance(fetch_list, Tensor) else fetch_list or ()
-    node_of = program._recording.node_of
-    return [node_of(item, f"{caller}: fetch_list[{index}]") for index, item in enumerate(items)]
 
 
 def _missing(name: str, node: Node) -> ValueError:

@@ -35,9 +35,8 @@ from gradatim.ir.limits import ArrayTooLarge, TooManyOperations, check_operation
 from gradatim.ir.node import NO_PARAMS
 from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
 from gradatim.static import container
-from gradatim.static.executor import fetched_nodes
 from gradatim.static.history import Entry, history_of, restore
-from gradatim.static.program import Program, checked_program, program_guard
+from gradatim.static.program import Program, contents_of, program_guard
 from gradatim.static.signatures import checked_params
 from gradatim.static.spelling import is_bundle
 
@@ -46,11 +45,12 @@ _DTYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}
 
 def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Tensor]) -> None:
     """Write `program`, its parameters' present values and `fetch_list` to one file."""
-    recording = checked_program("save", program)._recording
-    fetches = fetched_nodes("save", program, fetch_list)
+    contents = contents_of("save", program)
+    recording = contents.recording
+    fetches = recording.fetched("save", fetch_list)
     if recording.suppliers:
         raise ValueError("save: the program draws random numbers, which a file can't. Feed them.")
-    graph, forms, writer = program.graph, program._spelled().forms, _Writer()
+    graph, forms, writer = contents.graph(), contents.spelled().forms, _Writer()
     parameters = recording.parameters()
     nodes, at = writer.nodes(graph)
     listed = [fetch_list] if isinstance(fetch_list, Tensor) else list(fetch_list or ())
@@ -64,7 +64,7 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
         ],
         "operators": writer.operators,
         "nodes": nodes,
-        "updates": [[at[old], at[forms[new]]] for _, old, new in recording.updates()],
+        "updates": [[at[old], at[new]] for old, new in contents.updates()],
         "fetches": [at[forms[node]] for node in fetches],
         "history": {
             "nodes": past,
@@ -169,7 +169,8 @@ class _Reader:
 
     def program(self, description: Any) -> tuple[Program, list[Tensor]]:
         program = Program()
-        recording = program._recording
+        contents = contents_of("load", program)
+        recording = contents.recording
         for feed in description["feeds"]:
             if not isinstance(feed["name"], str) or feed["name"] in recording.feeds:
                 raise ValueError(f"{feed['name']!r} can't name a feed.")
@@ -197,7 +198,7 @@ class _Reader:
                 )
                 for i, node, parents in description["history"]["variables"]
             ]
-            restore(program, locals_, fetches, entries)
+            restore(contents, locals_, fetches, entries)
         for old, new in description["updates"]:
             local, (value,) = _entry(locals_, old - len(recording.feeds)), _values(nodes, [new])
             if value.type is not local._type:

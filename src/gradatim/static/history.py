@@ -15,7 +15,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.ir import Function, Graph, Node, placeholder, rebuild, toposort
-from gradatim.static.program import Program
+from gradatim.static.contents import Contents
 from gradatim.static.recording import TRANSFORMED, Recording
 from gradatim.static.tangents import expand
 
@@ -70,13 +70,13 @@ def _in_primitives(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def restore(
-    program: Program,
+    contents: Contents,
     parameters: Sequence[Tensor],
     fetches: Sequence[Tensor],
     entries: Sequence[Entry],
 ) -> None:
     """Give a loaded program's `fetches` their history. It still runs and lists as it was saved."""
-    recording, spelling = program._recording, program._spelled()
+    recording, spelling = contents.recording, contents.spelled()
     variables, forms = [*parameters, *fetches], dict(spelling.forms)
     for number, node, parents in entries:
         variable = variables[number]
@@ -89,4 +89,4 @@ def restore(
             variable._step = Step(TRANSFORMED if steps else None, steps, None, node.type)
         if variable._step:
             recording.bind(variable._step, node)
-    program._spelling = replace(spelling, forms=forms).frozen()
+    contents.spelling = replace(spelling, forms=forms).frozen()

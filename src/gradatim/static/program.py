@@ -14,34 +14,20 @@ from gradatim.core.context import Setting, recorder
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Graph, Node, array_type, placeholder
 from gradatim.ir.sizes import Size, new_symbol, size_of, symbols
-from gradatim.static.recording import Recording
-from gradatim.static.spelling import Spelling
+from gradatim.static.contents import Contents
 
-_guarded: ContextVar[Program | None] = ContextVar("guarded", default=None)
+_guarded: ContextVar[Contents | None] = ContextVar("guarded", default=None)
 
 
 class Program(ir.Program):
     """Operations that are recorded under `program_guard`, and run by an `Executor`."""
 
     def __init__(self) -> None:
-        self._recording = Recording()
-        self._spelling = Spelling()
-
-    def _spelled(self) -> Spelling:
-        self._spelling = self._spelling.covering(self._recording.values)
-        return self._spelling
-
-    @property
-    def graph(self) -> Graph:
-        """The program as it is spelled now. Every value that it defines is an output."""
-        forms, recording = self._spelled().forms, self._recording
-        kept = [forms[node] for node in recording.kept()]
-        kept += [forms[new] for _, _, new in recording.updates()]
-        return Graph(tuple(self._input_names()), tuple(dict.fromkeys(kept)))
+        self._contents = Contents()
 
     def parameters(self) -> list[Tensor]:
         """Return the eager tensors that the program reads or updates, as it first met them."""
-        return list(self._recording.parameters().values())
+        return list(self._contents.recording.parameters().values())
 
     def clone(self) -> Program:
         """Return a copy that is extended and transformed apart from this one.
@@ -49,49 +35,48 @@ class Program(ir.Program):
         The variables made so far are valid in both, and the parameters are shared.
         """
         other = Program()
-        other._recording, other._spelling = self._recording.clone(), self._spelling
+        other._contents = Contents(self._contents.recording.clone(), self._contents.spelling)
         return other
 
+    def _graph(self) -> Graph:
+        return self._contents.graph()
+
     def _input_names(self) -> Mapping[Node, str]:
-        recording = self._recording
-        names = {node: name for name, node in recording.feeds.items()}
-        names.update((node, f"param{i}") for i, node in enumerate(recording.parameters()))
-        names.update((node, f"random{i}") for i, node in enumerate(recording.suppliers))
-        return names
+        return self._contents.input_names()
 
     def _closing_lines(self, names: Mapping[Node, str]) -> list[str]:
-        forms = self._spelled().forms
-        return [f"{names[old]} <- {names[forms[new]]}" for _, old, new in self._recording.updates()]
+        return [f"{names[old]} <- {names[new]}" for old, new in self._contents.updates()]
 
 
-def checked_program(caller: str, program: Any) -> Program:
+def contents_of(caller: str, program: Any) -> Contents:
+    """Return what `program`, an argument of `caller`, holds. This is the library's one way in."""
     if not isinstance(program, Program):
         raise TypeError(f"{caller}: expected a gd.static.Program, got {type(program).__name__}.")
-    return program
+    return program._contents
 
 
 @contextmanager
 def program_guard(program: Program) -> Iterator[Program]:
     """Return a context in which operators are appended to `program`, and not run."""
-    recording = checked_program("program_guard", program)._recording
-    with Setting(_guarded, program), Setting(recorder, recording):
+    contents = contents_of("program_guard", program)
+    with Setting(_guarded, contents), Setting(recorder, contents.recording):
         yield program
 
 
-def guarded(caller: str) -> Program:
-    """Return the program that is being recorded."""
-    program = _guarded.get()
-    if program is None or recorder.get() is not program._recording:
+def guarded(caller: str) -> Contents:
+    """Return the contents of the program that is being recorded."""
+    contents = _guarded.get()
+    if contents is None or recorder.get() is not contents.recording:
         raise RuntimeError(
             f"{caller}: no program is being recorded. Call it inside "
             "`with gd.static.program_guard(program):`."
         )
-    return program
+    return contents
 
 
 def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
     """Declare an input that each run feeds by `name`. A size of `None` is taken from the feed."""
-    recording = guarded("data")._recording
+    recording = guarded("data").recording
     if not isinstance(name, str) or not name:
         raise TypeError(f"data: the name must be a string that isn't empty, got {name!r}.")
     if name in recording.feeds:

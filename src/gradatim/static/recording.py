@@ -132,6 +132,11 @@ class Recording(Trace):
         node: Node = tensor._value
         return node
 
+    def fetched(self, caller: str, fetch_list: Any) -> list[Node]:
+        """Return the present value of each variable in `fetch_list`."""
+        items = enumerate([fetch_list] if isinstance(fetch_list, Tensor) else fetch_list or ())
+        return [self.node_of(item, f"{caller}: fetch_list[{index}]") for index, item in items]
+
     def bind(self, step: Step, node: Node) -> None:
         self.values[node] = None
         super().bind(step, node)
