@@ -112,6 +112,18 @@ PRECISE = {
         [*_NEAR_ZERO, 40, -40, 600],
         4,
     ),
+    "logaddexp2": (
+        lambda t: gd.logaddexp2(t, 1e12),
+        lambda t: mp.log(1 + 2 ** (t - 10**12), 2),
+        [1e12 + 1, 1e12 - 30],
+        3,
+    ),
+    "std beside an outlier": (
+        lambda t: gd.std(gd.stack([t, 0 * t + 1, 0 * t + 2, 0 * t + 4]), axis=0),
+        lambda t: mp.sqrt((t * t + 21) / 4 - ((t + 7) / 4) ** 2),
+        [0.5, 3, 1e4, -1e8, 1e15],
+        3,
+    ),
     "expm1": (gd.expm1, mp.expm1, [-40, -600], 2),
     "atan": (gd.atan, mp.atan, [*_NEAR_ZERO, 1e60, 1e100, -1e160], 4),
     "asinh": (gd.asinh, mp.asinh, [*_NEAR_ZERO, 1e100, -1e200], 4),

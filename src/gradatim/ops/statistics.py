@@ -5,11 +5,11 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.axes import Axes, count
+from gradatim.ops.axes import Axes, count, kept_shape, normal_axes
 from gradatim.ops.comparison import where
 from gradatim.ops.norms import scaled_down, squared_magnitude, unit
-from gradatim.ops.operands import as_scalar, cast
-from gradatim.ops.reduction import mean, sum
+from gradatim.ops.operands import as_scalar, cast, floats
+from gradatim.ops.reduction import max, mean, min, sum
 
 __all__ = ["std", "var"]
 
@@ -44,6 +44,36 @@ def var(
     return _variance(x, axis, _freedom("var", x, axis, correction, ddof), keepdims)
 
 
+def _about_the_mean(x: Tensor, axis: Axes, freedom: Tensor) -> Tensor:
+    # Centred twice, equal entries give exactly zero, and not the root of a rounding error.
+    centred = x - mean(x, axis, keepdims=True).detach()
+    scale = unit(centred, axis)
+    return emit(p.root, _variance(scaled_down(centred, scale), axis, freedom, True)) * scale
+
+
+def _about_two_means(x: Tensor, axis: Axes, freedom: Tensor) -> Tensor:
+    """Split the entries into high and low ones, and take the gap between the two out of the root.
+
+    Beside an outlier the result is nearly linear in that gap. Its small curvature would otherwise
+    be the difference of two large terms.
+    """
+
+    def total(terms: Tensor) -> Tensor:
+        return sum(terms, axis, keepdims=True)
+
+    top, bottom = (extreme(x.detach(), axis, keepdims=True) for extreme in (max, min))
+    scale, high = unit(top / 2 - bottom / 2, ()), x - bottom > top - x
+    offsets = scaled_down(x - where(high, top, bottom), scale)
+    entries, highs = as_scalar(count("std", x, axis), x.dtype), total(cast(high, x.dtype))
+    upper = total(where(high, offsets, 0)) / where(highs == 0, 1, highs)
+    lower = total(where(high, 0, offsets)) / (entries - highs)
+    span = where(scale > 1, (top / 2 - bottom / 2) / scale * 2, (top - bottom) / scale)
+    gap = where(highs == 0, 1, span + (upper - lower))
+    within = total(squared_magnitude(offsets - where(high, upper, lower))) / (gap * gap)
+    between = highs * (entries - highs) / entries
+    return emit(p.root, (between + within) / cast(freedom, x.dtype)) * gap * scale
+
+
 @operator
 def std(
     x: Tensor,
@@ -59,10 +89,9 @@ def std(
     `correction` is that of `var`. Where all entries are equal, its first derivative is zero
     and the higher ones are NaN.
     """
-    x = as_tensor(x)
+    x = floats(x)
     freedom = _freedom("std", x, axis, correction, ddof)
-    # Centred twice, equal entries give exactly zero, and not the root of a rounding error.
-    centred = x - mean(x, axis, keepdims=True).detach()
-    scale = unit(centred, axis)
-    spread = emit(p.root, _variance(scaled_down(centred, scale), axis, freedom, keepdims))
-    return spread * emit(p.reshape, scale, shape=spread.shape)
+    plain = x.dtype.kind == "c" or count("std", x, axis) == 0
+    spread = (_about_the_mean if plain else _about_two_means)(x, axis, freedom)
+    axes = normal_axes("std", axis, x.ndim)
+    return emit(p.reshape, spread, shape=kept_shape(x.shape, axes, keepdims))
