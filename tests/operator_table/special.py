@@ -1,6 +1,6 @@
 import numpy as np
 
-from operator_table import between, case, elementwise, given, positive, reals
+from operator_table import between, case, complexes, elementwise, given, positive, reals
 
 NOTES = {
     "special.xlogy": "Where `x` is zero, so is the derivative for `y`, even at `y` = 0.",
@@ -90,6 +90,9 @@ CASES = [
     case("xp.special.softmax(x + y, axis=-1)", (2, 3), _MASK),
     case("xp.special.softmax(x, axis=1)", (0, 3)),
     case("xp.special.log_softmax(x, axis=(0, 2))", (2, 2, 3)),
+    case("xp.special.softmax(x, 1) + xp.special.log_softmax(x, 0)", complexes((2, 3))),
+    case("xp.special.logsumexp(x + 7j, axis=1)", complexes((2, 3))),
+    case("xp.special.logsumexp(x, 1, y, return_sign=True)", complexes((2, 3)), complexes((3,))),
     case("xp.special.logsumexp(x)"),
     case("xp.special.logsumexp(x + y, axis=1, keepdims=True)", (2, 3), _MASK),
     case("xp.special.logsumexp(x, axis=0, b=y)", (2, 3), positive((3,))),

@@ -100,6 +100,23 @@ def test_a_zero_weight_makes_a_logarithm_constant(differentiate):
     assert not differentiate(terms, [0.0, 1e-300, 2.0], 3).any()
 
 
+def test_relative_entropy_has_its_derivatives_far_from_equality(differentiate):
+    y = np.array([1e-70, 1e-3, 1e70])
+    found = differentiate(lambda y: S.rel_entr(1.5, y), y, 4)
+    np.testing.assert_allclose(found, [-1.5 / y, 1.5 / y**2, -3 / y**3, 9 / y**4], rtol=1e-13)
+
+
+def test_complex_log_sums_follow_scipy_in_ties_and_beside_huge_entries(mode):
+    a = np.array([[1 + 2j, 1 - 1j, 0], [900 + 9j, 1, -math.inf], [-900, -901 + 4j, -900]])
+
+    def both(special, a):
+        weighted = special.logsumexp(a, 1, np.array([1j, -2, 0]))
+        return [special.softmax(a, 1), special.logsumexp(a, 1), weighted]
+
+    for got, expected in zip(mode(lambda a: both(S, a))(a), both(scipy.special, a), strict=True):
+        np.testing.assert_allclose(got.numpy(), expected, rtol=1e-12)
+
+
 def test_entropy_is_infinitely_steep_at_zero(differentiate):
     assert differentiate(S.entr, 0.0, 1).tolist() == [math.inf]
 

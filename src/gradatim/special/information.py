@@ -58,6 +58,7 @@ def rel_entr(x: Tensor, y: Tensor, /) -> Tensor:
     near = (ratio > 0.5) & (ratio < 2)
     representable = (ratio > float(limits.tiny)) & (ratio < math.inf)
     apart = where(x == 0, xlogy(x, x) - xlogy(x, y), x * (log(x) - log(y)))
-    far = where(representable, xlogy(x, ratio), apart)
+    # The ratio's own derivatives for y overflow long before those of the result do.
+    far = where(representable, xlogy(x, x / y.detach()) - xlogy(x, y / y.detach()), apart)
     value = where(near, xlog1py(x, (x - y) / y), far)
     return where(((x < 0) | (y < 0)) & (x == x) & (y == y), math.inf, value)

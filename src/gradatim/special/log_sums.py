@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.arguments import aligned_floats, real_floats
 from gradatim.ops.arithmetic import abs
 from gradatim.ops.axes import Axes, count, normal_axes
-from gradatim.ops.comparison import where
+from gradatim.ops.comparison import isfinite, where
 from gradatim.ops.elementary import exp, log, log1p
-from gradatim.ops.operands import as_operands, cast
+from gradatim.ops.operands import aligned, as_operands, cast, floats
 from gradatim.ops.reduction import max, sum
+from gradatim.ops.rounding import rint
 
 
 class _Shifted(NamedTuple):
@@ -21,6 +21,9 @@ class _Shifted(NamedTuple):
     """
 
     entries: Tensor
+    #: What was taken from each.
+    shift: Tensor
+    #: Complex entries are compared by their real parts.
     largest: Tensor
     #: Where an entry is above all the others.
     alone: Tensor
@@ -33,17 +36,19 @@ class _Shifted(NamedTuple):
 
 
 def _shifted(x: Tensor, axis: Axes) -> _Shifted:
-    largest = max(x, axis, keepdims=True)
-    leads = x == largest
-    single = (sum(cast(leads, x.dtype), axis, keepdims=True) == 1) & (largest > -math.inf)
+    shift = largest = max(x.real, axis, keepdims=True)
+    leads = x.real == largest
+    single = (sum(cast(leads, largest.dtype), axis, keepdims=True) == 1) & (largest > -math.inf)
     alone = leads & single
-    return _Shifted(where(alone, 0, x - largest), largest, alone, cast(~single, x.dtype))
+    if x.dtype.kind == "c":
+        shift = where(single, sum(where(alone, x, 0), axis, keepdims=True), largest)
+    return _Shifted(where(alone, 0, x - shift), shift, largest, alone, cast(~single, x.dtype))
 
 
 @operator
 def softmax(x: Tensor, axis: Axes = None) -> Tensor:
     """Return `exp(x)`, scaled to add up to one over `axis`, or over all entries."""
-    x = real_floats("softmax", x)
+    x = floats(x)
     if count("softmax", x, axis) == 0:
         return x
     terms = exp(_shifted(x, axis).entries)
@@ -53,7 +58,7 @@ def softmax(x: Tensor, axis: Axes = None) -> Tensor:
 @operator
 def log_softmax(x: Tensor, axis: Axes = None) -> Tensor:
     """Return `log(softmax(x, axis))`, accurately where that is tiny or near one."""
-    x = real_floats("log_softmax", x)
+    x = floats(x)
     if count("log_softmax", x, axis) == 0:
         return x
     shifted = _shifted(x, axis)
@@ -64,7 +69,7 @@ def _plain_sum(a: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
     shifted = _shifted(a, axis)
     largest = shifted.largest
     rest = log1p(shifted.excess(exp(shifted.entries), axis))
-    result = where(abs(largest) == math.inf, largest, largest + rest)
+    result = where(abs(largest) == math.inf, shifted.shift, shifted.shift + rest)
     return result, cast(largest > -math.inf, a.dtype)
 
 
@@ -76,16 +81,25 @@ def _weighted_sum(a: Tensor, b: Tensor, axis: Axes) -> tuple[Tensor, Tensor]:
     exponents = a + log(size)
     shifted = _shifted(where(absent, -math.inf, exponents), axis)
     infinite = abs(shifted.largest) == math.inf
-    shift = where(infinite, 0, shifted.largest)
+    shift = where(infinite, 0, shifted.shift)
     powers = exp(where(shifted.alone & ~infinite, 0, exponents - shift))
-    terms = where(absent & ~(powers < math.inf), 0, b / size * powers)
-    terms = where(infinite & (shifted.largest > 0) & (exponents < math.inf), 0, terms)
+    terms = where(absent & ~isfinite(powers), 0, b / size * powers)
+    terms = where(infinite & (shifted.largest > 0) & (exponents.real < math.inf), 0, terms)
     total = sum(terms, axis, keepdims=True)
     lead = sum(where(shifted.alone, terms, 0), axis, keepdims=True) + shifted.tied
     ratio = shifted.excess(terms, axis) / lead
     near = (abs(ratio) < 0.5) & ~infinite
-    result = shift + where(near, log(abs(lead)) + log1p(ratio), log(abs(total)))
-    return result, cast(total > 0, a.dtype) - cast(total < 0, a.dtype)
+    sign = cast(total.real > 0, a.dtype) - cast(total.real < 0, a.dtype)
+    if a.dtype.kind != "c":
+        lead, total = abs(lead), abs(total)
+    return shift + where(near, log(lead) + log1p(ratio), log(total)), sign
+
+
+def _principal(logarithm: Tensor, return_sign: bool) -> Any:
+    """Return a complex logarithm with its angle between -π and π, or its two parts."""
+    if return_sign:
+        return logarithm.real, where(logarithm.real == -math.inf, 0, exp(1j * logarithm.imag))
+    return logarithm - 2j * math.pi * rint(logarithm.imag.detach() / (2 * math.pi))
 
 
 @operator
@@ -101,9 +115,9 @@ def logsumexp(
     With `return_sign`, return the logarithm of the sum's magnitude, and its sign.
     """
     if b is None:
-        a = real_floats("logsumexp", a)
+        a = floats(a)
     else:
-        a, b = aligned_floats("logsumexp", *as_operands(a, b))
+        a, b = aligned("logsumexp", *as_operands(a, b), inexact=True)
     if count("logsumexp", a, axis) == 0:
         sign = sum(a, axis, keepdims=True).detach()
         result = sign - math.inf
@@ -112,6 +126,8 @@ def logsumexp(
     if not keepdims:
         axes = normal_axes("logsumexp", axis, a.ndim)
         result, sign = result.squeeze(axes), sign.squeeze(axes)
+    if a.dtype.kind == "c":
+        return _principal(result, return_sign)
     if return_sign:
         return result, where(result == result, sign, result).detach()
     return result if b is None else where(sign < 0, result * math.nan, result)
