@@ -31,6 +31,20 @@ BAD_CALLS = [
     ("gd.concat([])", ValueError, "concat.*at least one"),
     ("gd.stack([x, x[0]])", ValueError, r"stack.*\(2, 3\), \(3,\)"),
     ("gd.zeros(-1)", ValueError, r"\(-1,\)"),
+    ("x.sum(True)", TypeError, "sum.*axis.*True"),
+    ("gd.zeros((2, True))", TypeError, "zeros.*integers"),
+    ("gd.repeat(x, 10**20)", MemoryError, "limit"),
+    ("gd.repeat(x, [1, 10**20], axis=0)", MemoryError, "limit"),
+    ("gd.repeat(x, [2**63 - 1, 2**63], axis=0)", MemoryError, "limit"),
+    ("gd.repeat(x, -(10**20))", ValueError, "repeat.*negative"),
+    ("gd.repeat(x, 2.0)", TypeError, "repeat.*integers"),
+    ("gd.pad(x, 10**20)", MemoryError, "limit"),
+    ("gd.pad(x, 10**13, 'reflect')", MemoryError, "limit"),
+    ("gd.tril_indices(10**20)", MemoryError, "limit"),
+    ("gd.array_split(x, 10**13)", RuntimeError, "array_split.*limit"),
+    ("gd.roll(x, 0.5)", TypeError, "roll.*shift"),
+    ("gd.round(x, 400)", ValueError, "round.*308"),
+    ("gd.special.jv(10**20, x)", ValueError, "order"),
     ("x[2]", IndexError, r"2.*\(2, 3\)"),
     ("x[0, 0, 0]", IndexError, r"\(2, 3\)"),
     ("x[0.5]", IndexError, "float"),
@@ -43,3 +57,21 @@ BAD_CALLS = [
 def test_bad_input_is_named(mode, source, error, message):
     with pytest.raises(error, match=message):
         mode(lambda x: eval(source, {"gd": gd, "x": x}))(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("gd.tril(x, 10**20)", "x"),
+        ("gd.triu(x, 10**20)", "0 * x"),
+        ("gd.diagonal(x, -(10**20))", "x[0, :0]"),
+        ("gd.roll(x, 6 * 10**20 + 1)", "np.roll(x, 1)"),
+        ("x[:: 10**20, :: -(10**20)]", "x[:1, 2:]"),
+        ("gd.pad(x[0], 10**5, 'reflect')", "np.pad(x[0], 10**5, 'reflect')"),
+        ("gd.round(x * 1e300, 20)", "x * 1e300"),
+    ],
+)
+def test_a_huge_argument_that_has_a_meaning_keeps_it(mode, source, expected):
+    x = np.arange(6.0).reshape(2, 3)
+    found = mode(lambda x: eval(source, {"gd": gd, "x": x}))(x)
+    np.testing.assert_array_equal(found.numpy(), eval(expected, {"np": np, "x": x}), strict=True)

@@ -3,7 +3,7 @@
 import math
 import operator as python_operator
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,9 +16,16 @@ from gradatim.ir.sizes import symbolic
 Axes: TypeAlias = int | Sequence[int] | None
 
 
+def integer(name: str, what: str, value: Any) -> int:
+    """Return an argument as a Python integer. A boolean is none: it was meant for another place."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name}: {what} must be an integer, got {value!r}.")
+    return python_operator.index(value)
+
+
 def normal_axis(name: str, axis: int, ndim: int) -> int:
     """Return `axis` counted from the front."""
-    axis = python_operator.index(axis)
+    axis = integer(name, "an axis", axis)
     if not -ndim <= axis < ndim:
         raise np.exceptions.AxisError(axis, ndim, name)
     return axis % ndim
@@ -45,7 +52,7 @@ def normal_shape(name: str, shape: int | Sequence[int]) -> Shape:
     """Return `shape` as a tuple of Python integers and symbolic sizes."""
     sizes = shape if isinstance(shape, Sequence) else [shape]
     try:
-        return tuple([size if symbolic(size) else python_operator.index(size) for size in sizes])
+        return tuple([size if symbolic(size) else integer(name, "a size", size) for size in sizes])
     except TypeError:
         raise TypeError(f"{name}: a shape is made of integers, got {shape!r}.") from None
 

@@ -12,8 +12,9 @@ from gradatim.core.conversion import as_tensor, from_array, scalar
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
+from gradatim.ir.limits import MOST_ENTRIES, check_shape
 from gradatim.ir.sizes import symbolic
-from gradatim.ops.axes import normal_axes, normal_shape, part
+from gradatim.ops.axes import integer, normal_axes, normal_shape, part
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
 from gradatim.ops.manipulation import reshape
@@ -31,7 +32,7 @@ def _pieces(name: str, x: Tensor, offset: int, axis1: int, axis2: int) -> list[T
     if x.ndim < 2:
         raise ValueError(f"{name}: expected two axes or more, got the shape {x.shape}.")
     first, second = normal_axes(name, (axis1, axis2), x.ndim)
-    offset = python_operator.index(offset)
+    offset = integer(name, "the offset", offset)
     top, left = max(-offset, 0), max(offset, 0)
     height, width = x.shape[first], x.shape[second]
     count = min(height - top, width - left) if offset or height != width else height
@@ -66,7 +67,7 @@ def trace(
 @operator
 def diag(v: Tensor, /, k: int = 0) -> Tensor:
     """Return the matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
-    v, k = as_tensor(v), python_operator.index(k)
+    v, k = as_tensor(v), integer("diag", "k", k)
     if v.ndim not in (1, 2):
         raise ValueError(f"diag: expected a vector or a matrix, got the shape {v.shape}.")
     if v.ndim == 2:
@@ -85,23 +86,30 @@ def _diagonals(name: str, shape: Shape) -> Tensor:
     return arange(columns) - reshape(arange(rows), (rows, 1))
 
 
+def _bound(name: str, k: int) -> int:
+    """Return the number of a diagonal. Those beyond every matrix are all alike."""
+    return min(max(integer(name, "k", k), -MOST_ENTRIES), MOST_ENTRIES)
+
+
 @operator
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
     """Return `x` with zeros above the `k`-th diagonal of its last two axes."""
     x = as_tensor(x)
-    return where(_diagonals("tril", x.shape) <= python_operator.index(k), x, scalar(0, x.dtype))
+    return where(_diagonals("tril", x.shape) <= _bound("tril", k), x, scalar(0, x.dtype))
 
 
 @operator
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
     """Return `x` with zeros below the `k`-th diagonal of its last two axes."""
     x = as_tensor(x)
-    return where(_diagonals("triu", x.shape) >= python_operator.index(k), x, scalar(0, x.dtype))
+    return where(_diagonals("triu", x.shape) >= _bound("triu", k), x, scalar(0, x.dtype))
 
 
 def _triangle(find: Callable[..., Any], n: int, k: int, m: int | None) -> tuple[Tensor, ...]:
     rows, columns = normal_shape(find.__name__, (n, n if m is None else m))
-    return tuple(from_array(np.array(index, p.INDEX)) for index in find(rows, k, columns))
+    check_shape((rows, columns))
+    found = find(rows, _bound(find.__name__, k), columns)
+    return tuple(from_array(np.array(index, p.INDEX)) for index in found)
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, ...]:

@@ -1,7 +1,6 @@
 """Joining and splitting."""
 
 import itertools
-import operator as python_operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
-from gradatim.ops.axes import normal_axis, sliced
+from gradatim.ir.limits import check_operations
+from gradatim.ops.axes import integer, normal_axis, sliced
 from gradatim.ops.known_values import values_of
 from gradatim.ops.manipulation import atleast_1d, atleast_2d, expand_dims, reshape
 from gradatim.ops.operands import Operand, common_size, fitted, promoted
@@ -117,7 +117,7 @@ def _split(name: str, x: Operand, where: Any, axis: int, evenly: bool) -> list[T
         where = values_of(where, name).tolist()
     if isinstance(where, Sequence):
         cuts = list(where)
-    elif (count := python_operator.index(where)) < 1:
+    elif (count := integer(name, "the number of sections", where)) < 1:
         raise ValueError(f"{name}: the number of sections must be positive, got {count}.")
     else:
         each = size // count
@@ -126,6 +126,7 @@ def _split(name: str, x: Operand, where: Any, axis: int, evenly: bool) -> list[T
             raise ValueError(
                 f"{name}: {size} entries don't make {count} equal sections. Use array_split."
             )
+        check_operations(name, count)
         cuts = [index * each + min(index, longer) for index in range(1, count)]
     return [sliced(x, axis, slice(*ends)) for ends in itertools.pairwise([None, *cuts, None])]
 

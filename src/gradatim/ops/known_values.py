@@ -11,6 +11,17 @@ from gradatim.ir import INPUT, Array, Graph, toposort
 from gradatim.ir.sizes import symbolic
 
 
+def integers_of(x: Any, use: str, what: str) -> Array:
+    """Return the entries of `x`, which must be integers. Any beyond 64 bits are Python's."""
+    values = values_of(x, use)
+    if values.dtype.kind in "iub" or not values.size:
+        return values
+    whole = np.asarray(values if isinstance(x, Tensor) else x, object)
+    if not all(isinstance(entry, int | np.integer) for entry in whole.flat):
+        raise TypeError(f"{use}: {what} must be integers, got {values.dtype}.")
+    return whole
+
+
 def values_of(x: Any, use: str) -> Array:
     """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
     if not isinstance(x, Tensor):

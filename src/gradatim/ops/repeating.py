@@ -1,7 +1,6 @@
 """Rolling, repeating and padding: each lays out copies of the parts of one tensor."""
 
 import itertools
-import operator as python_operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +11,13 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir.limits import check_shape
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.arguments import check_choice
-from gradatim.ops.axes import Axes, has_negative, normal_axis, normal_shape, sliced
+from gradatim.ops.axes import Axes, has_negative, integer, normal_axis, normal_shape, sliced
 from gradatim.ops.creation import arange
 from gradatim.ops.joining import concat
-from gradatim.ops.known_values import values_of
+from gradatim.ops.known_values import integers_of
 from gradatim.ops.manipulation import axis_or_flat, flip, reshape
 from gradatim.ops.operands import Operand, broadcasts, repeated
 from gradatim.ops.rounding import remainder
@@ -40,7 +40,7 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
         raise ValueError(f"roll: give one shift for each axis, got {shift} for {axis}.") from None
     for distance, named in pairs:
         index = normal_axis("roll", named, x.ndim)
-        size, cut = x.shape[index], -python_operator.index(distance)
+        size, cut = x.shape[index], -integer("roll", "a shift", distance)
         if symbolic(size):
             x = take(x, remainder(arange(size) + cut, size), index)
         else:
@@ -78,15 +78,14 @@ def repeat(x: Operand, repeats: Any, /, axis: int | None = None) -> Tensor:
     x, axis = axis_or_flat("repeat", x, axis)
     if symbolic(repeats):
         return _repeat(x, repeats, axis)
-    counts = values_of(repeats, "repeat")
-    if counts.size and counts.dtype.kind not in "iub":
-        raise TypeError(f"repeat: the counts must be integers, got {counts.dtype}.")
+    counts = integers_of(repeats, "repeat", "the counts")
     if counts.shape not in ((), (1,), (x.shape[axis],)) or (counts < 0).any():
         raise ValueError(
             f"repeat: expected one count or {x.shape[axis]}, none negative, got {counts}."
         )
     if counts.size == 1:
         return _repeat(x, int(counts.item()), axis)
+    check_shape([int(counts.sum(dtype=np.float64))])
     return take(x, np.arange(counts.size).repeat(counts.astype(p.INDEX)), axis)
 
 
@@ -99,8 +98,10 @@ def _beyond(x: Tensor, axis: int, width: int, mode: str) -> list[Tensor]:
         period = [sliced(piece, axis, slice(1, None)) for piece in period]
     size = period[0].shape[axis]
     whole = 0 if symbolic(size) else width // size
-    *pieces, last = itertools.islice(itertools.cycle(period), whole + 1)
-    return [*pieces, sliced(last, axis, slice(width - whole * size))]
+    periods, left = divmod(whole, len(period))
+    counts = p.resized((1,) * x.ndim, axis, periods)
+    copies = [tile(concat(period, axis), counts)] if periods else []
+    return [*copies, *period[:left], sliced(period[left], axis, slice(width - whole * size))]
 
 
 @operator
@@ -138,7 +139,7 @@ def pad(
     check_choice("pad", "mode", mode, _PAD_MODES)
     if constant_values is not None and mode != "constant":
         raise ValueError(f"pad: the mode {mode!r} takes no constant_values.")
-    widths = values_of(pad_width, "pad")
+    widths = integers_of(pad_width, "pad", "pad_width")
     is_zero = type(constant_values) is int and constant_values == 0
     values = None if constant_values is None or is_zero else as_tensor(constant_values, x.dtype)
     for what, given in (("pad_width", widths), ("constant_values", values)):
@@ -146,7 +147,7 @@ def pad(
             raise ValueError(
                 f"pad: {what} must be one value, a pair or {x.ndim} pairs, got {given.shape}."
             )
-    if widths.dtype.kind not in "iu":
+    if widths.dtype.kind == "b":
         raise TypeError(f"pad: pad_width must be integers, got {pad_width}.")
     if (widths < 0).any():
         raise ValueError(f"pad: pad_width can't be negative, got {pad_width}. Slice to shorten.")

@@ -1,6 +1,8 @@
 """Rounding, and division with a remainder."""
 
-from operator import index
+import math
+
+import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
@@ -9,6 +11,7 @@ from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
 from gradatim.ops.arithmetic import copysign
+from gradatim.ops.axes import integer
 from gradatim.ops.comparison import isinf, where
 from gradatim.ops.operands import Operand, aligned, cast
 
@@ -59,13 +62,22 @@ def rint(x: Tensor, /) -> Tensor:
 def _round(x: Tensor, decimals: int) -> Tensor:
     if x.dtype.kind not in "fc":
         return x if decimals >= 0 else cast(_round(cast(x, dtypes.float64), decimals), x.dtype)
+    most = int(math.log10(np.finfo(x.dtype).max))
+    if abs(decimals) > most:
+        raise ValueError(
+            f"round: {x.dtype} has at most {most} decimals either way, got {decimals}."
+        )
     factor = 10.0 ** abs(decimals)
-    return rint(x * factor) / factor if decimals >= 0 else rint(x / factor) * factor
+    if decimals < 0:
+        return rint(x / factor) * factor
+    # What overflows has no digits that far down.
+    scaled = x * factor
+    return where(isinf(scaled), x.detach(), rint(scaled) / factor) if decimals else rint(x)
 
 
 def round(x: Operand, /, decimals: int = 0) -> Tensor:
     """Return `x` rounded to `decimals` places, and halves to the even digit."""
-    return _round(as_tensor(x), index(decimals))
+    return _round(as_tensor(x), integer("round", "decimals", decimals))
 
 
 @binary

@@ -132,7 +132,8 @@ def _jv(order: int, x: Tensor) -> Tensor:
 
 def _of_orders(function: Callable[[int, Tensor], Tensor], orders: Any, x: Operand) -> Tensor:
     """Apply `function` for one integer, or for an array of them that broadcasts with `x`."""
-    orders, x = np.asarray(orders), as_tensor(x)
+    # Floats hold an integer of any size, and each order that is not refused exactly.
+    orders, x = np.asarray(orders).astype(np.float64), as_tensor(x)
     if not np.all(np.isfinite(orders) & (orders == np.round(orders))):
         name = function.__name__.lstrip("_")
         raise ValueError(f"{name}: the order must be a whole number, got {orders}.")
