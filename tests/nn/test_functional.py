@@ -140,3 +140,25 @@ def test_dropout_draws_for_the_rows_that_are_fed():
         (found,) = gd.static.Executor().run(main, feed={"x": np.ones((rows, 50))}, fetch_list=[y])
         assert len(np.unique(found, axis=0)) == rows
         assert set(found.flat) == {0, 2}
+
+
+def test_losses_and_directions_are_smooth_at_zero_and_in_the_tails(mode):
+    def curvatures(x):
+        functions = [
+            lambda t: F.huber_loss(t, 0.0),
+            lambda t: F.smooth_l1_loss(t, 0.0, beta=0.5),
+            lambda t: F.normalize(t[None], dim=0, eps=2.0)[0] ** 2,
+            lambda t: F.binary_cross_entropy_with_logits(t, gd.ones_like(t)),
+        ]
+        return gd.stack([gd.func.grad(gd.func.grad(f))(x) for f in functions])
+
+    assert mode(curvatures)(np.array(0.0)).tolist() == [1, 2, 0.5, 0.25]
+    assert mode(curvatures)(np.array(40.0))[3].item() == pytest.approx(np.exp(-40), 1e-12, 0)
+    sure = F.binary_cross_entropy_with_logits(np.array([np.inf, -np.inf]), np.array([1.0, 0.0]))
+    assert sure.item() == 0
+
+
+@pytest.mark.parametrize("number", [-1, 3])
+def test_one_hot_refuses_a_class_that_it_lacks(mode, number):
+    with pytest.raises(IndexError):
+        mode(lambda x: F.one_hot(x, 3))(np.array([0, number]))

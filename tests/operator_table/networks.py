@@ -1,6 +1,6 @@
 import numpy as np
 
-from operator_table import Input, case, elementwise, given, integers, positive
+from operator_table import Input, between, case, elementwise, given, integers, positive
 
 NOTES = {
     "nn.functional.relu": "Its derivative at zero is zero.",
@@ -73,6 +73,22 @@ CASES = [
     ),
     case(f"{F}.mse_loss(x, y)", (2, 3), (2, 3)),
     case(f"{F}.l1_loss(x, y, reduction='sum')", positive((3,)), given([-1.0, 3.0, 0.0])),
+    case(f"{F}.huber_loss(x, y, 'none', 4.0)", (3,), given([-9.0, 9.0, 0.0])),
+    case(f"{F}.smooth_l1_loss(x, y, beta=4.0)", (3,), given([-9.0, 9.0, 0.0])),
+    case(f"{F}.smooth_l1_loss(x, y, beta=0)", (2,), given([-9.0, 9.0])),
+    case(f"{F}.binary_cross_entropy_with_logits(x, y)", (2, 3), between(0, 1, (2, 3))),
+    case(
+        f"{F}.binary_cross_entropy_with_logits(x, y, z, reduction='none', pos_weight=u)",
+        (2, 2),
+        given([[0.0, 1.0], [0.25, 1.0]]),
+        positive((2, 1)),
+        positive((2,)),
+    ),
+    case(f"{F}.normalize(x)"),
+    case(f"{F}.normalize(x, 3, 0, eps=50.0) + {F}.normalize(x, 1, -1)", positive((2, 3))),
+    case(f"{F}.cosine_similarity(x, y, dim=-1)", (2, 3), (3,)),
+    case(f"{F}.one_hot(x, 5)", integers(0, 4, (2, 3))),
+    case(f"{F}.one_hot(x)", given([2, 0]), data_dependent=True),
     case(f"{F}.cross_entropy(x, y)", (4, 3), integers(0, 3, (4,))),
     case(
         f"{F}.cross_entropy(x, y, z, ignore_index=1, label_smoothing=0.2)",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gradatim.core.conversion import as_tensor
+from gradatim.core.dtypes import int64
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
@@ -14,9 +15,12 @@ from gradatim.nn.functional.arguments import (
     unwrapped,
 )
 from gradatim.ops.arguments import real_floats
+from gradatim.ops.axes import integer
 from gradatim.ops.comparison import where
-from gradatim.ops.operands import Operand
-from gradatim.ops.selection import take
+from gradatim.ops.creation import arange
+from gradatim.ops.known_values import values_of
+from gradatim.ops.operands import Operand, cast
+from gradatim.ops.selection import positions, take
 from gradatim.random import uniform
 
 
@@ -50,6 +54,23 @@ def embedding(input: Any, weight: Operand, padding_idx: int | None = None) -> Te
     if weight.ndim != 2:
         raise ValueError(f"embedding: the weight must be a matrix, got the shape {weight.shape}.")
     return _embedding(class_numbers("embedding", input, weight.shape[0]), weight, padding_idx)
+
+
+@operator
+def _one_hot(index: Tensor, count: int) -> Tensor:
+    return cast(positions(unwrapped(index), count)[..., None] == arange(count), int64)
+
+
+def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
+    """Return integers with a new last axis, along which only the entry that `tensor` names is 1.
+
+    By default there is one class more than the largest entry, which then can't be traced.
+    """
+    if integer("one_hot", "num_classes", num_classes) == -1:
+        num_classes = int(values_of(tensor, "one_hot without num_classes").max(initial=-1)) + 1
+    if num_classes < 1:
+        raise ValueError(f"one_hot: there must be at least one class, got {num_classes}.")
+    return _one_hot(class_numbers("one_hot", tensor, num_classes), num_classes)
 
 
 @operator

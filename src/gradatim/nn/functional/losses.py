@@ -9,6 +9,7 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
+from gradatim.nn.functional.activations import logsigmoid
 from gradatim.nn.functional.arguments import (
     check_probability,
     class_numbers,
@@ -69,6 +70,68 @@ def l1_loss(input: Operand, target: Operand, *, reduction: str = "mean") -> Tens
 
 
 @operator
+def _huber_loss(x: Tensor, y: Tensor, reduction: str, delta: float) -> Tensor:
+    if not isinstance(delta, Tensor) and not delta > 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}.")
+    x, y = aligned_floats("huber_loss", x, y)
+    gap = x - y
+    losses = where(abs(gap) < delta, 0.5 * gap * gap, (abs(gap) - 0.5 * delta) * delta)
+    return _reduced("huber_loss", losses, reduction)
+
+
+def huber_loss(
+    input: Operand, target: Operand, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Return half the squared differences, continued as straight lines beyond `delta`."""
+    x, y = _compared("huber_loss", input, target)
+    return _huber_loss(x, y, reduction, setting(delta))
+
+
+@operator
+def _smooth_l1_loss(x: Tensor, y: Tensor, reduction: str, beta: float) -> Tensor:
+    if not isinstance(beta, Tensor) and not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: beta must not be negative, got {beta}.")
+    x, y = aligned_floats("smooth_l1_loss", x, y)
+    gap = x - y
+    losses = where(abs(gap) < beta, 0.5 * gap * (gap / beta), abs(gap) - 0.5 * beta)
+    return _reduced("smooth_l1_loss", losses, reduction)
+
+
+def smooth_l1_loss(
+    input: Operand, target: Operand, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """Return `huber_loss` with `delta=beta`, divided by `beta`. At zero that is `l1_loss`."""
+    x, y = _compared("smooth_l1_loss", input, target)
+    return _smooth_l1_loss(x, y, reduction, setting(beta))
+
+
+def _weighted(shares: Tensor, surprise: Tensor) -> Tensor:
+    """Return the product, in which an impossible outcome that has no share counts for nothing."""
+    return where((shares == 0) & (surprise == math.inf), 0, shares * surprise)
+
+
+@operator
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """Return the cross entropy of `sigmoid(input)` for the probabilities `target`."""
+    name = "binary_cross_entropy_with_logits"
+    x, target = real_floats(name, input), as_tensor(target)
+    if not same_shape(x.shape, target.shape):
+        raise ValueError(f"{name}: the target {target.shape} must have the shape {x.shape}.")
+    target = cast(target, x.dtype)
+    positive = target if pos_weight is None else target * as_tensor(pos_weight, x.dtype)
+    losses = _weighted(positive, -logsigmoid(x)) + _weighted(1 - target, -logsigmoid(-x))
+    losses = losses if weight is None else losses * as_tensor(weight, x.dtype)
+    return _reduced(name, losses, reduction)
+
+
+@operator
 def _cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, smoothing: float
 ) -> Tensor:
@@ -81,8 +144,7 @@ def _cross_entropy(
         shares = moveaxis(fitted(target, x.shape), axis, -1)
         if smooths:
             shares = shares * (1 - smoothing) + ones((), dtype) / count * smoothing
-        terms = where((shares == 0) & (surprise == math.inf), 0, shares * weight * surprise)
-        return _reduced(name, sum(terms, -1), reduction)
+        return _reduced(name, sum(_weighted(shares * weight, surprise), -1), reduction)
     target = cast(fitted(target, surprise.shape[:-1]), dtypes.int64)
     kept = target != ignored
     index = unwrapped(where(kept, target, 0))

@@ -1,4 +1,4 @@
-"""Normalisation over features and over a batch. The statistics are differentiated too."""
+"""Normalisation of vectors, features and batches. The statistics are differentiated too."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,38 @@ from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.nn.functional.arguments import same_shape, setting
-from gradatim.ops.arguments import real_floats
+from gradatim.ops.arguments import aligned_floats, real_floats
 from gradatim.ops.arithmetic import square
-from gradatim.ops.axes import count, normal_shape
+from gradatim.ops.axes import Axes, count, normal_shape
 from gradatim.ops.elementary import sqrt
-from gradatim.ops.operands import Operand, as_scalar
-from gradatim.ops.reduction import mean
+from gradatim.ops.extrema import clip
+from gradatim.ops.norms import norm_over
+from gradatim.ops.operands import Operand, as_scalar, floats
+from gradatim.ops.reduction import mean, sum
 
 
 def _check_shapes(name: str, shape: Shape, **named: Operand | None) -> None:
     for key, value in named.items():
         if value is not None and not same_shape(found := as_tensor(value).shape, shape):
             raise ValueError(f"{name}: {key} must have the shape {shape}, got {found}.")
+
+
+def _directions(name: str, x: Tensor, order: float, axis: Axes, eps: float) -> Tensor:
+    return x / clip(norm_over(name, x, axis, order, keepdims=True), setting(eps))
+
+
+@operator
+def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
+    """Divide each vector along `dim` by its `p`-norm, or by `eps` if that is larger."""
+    return _directions("normalize", floats(input), p, dim, eps)
+
+
+@operator
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """Return the cosine of the angle between vectors along `dim`. No length counts below `eps`."""
+    name = "cosine_similarity"
+    first, second = aligned_floats(name, as_tensor(x1), as_tensor(x2))
+    return sum(_directions(name, first, 2, dim, eps) * _directions(name, second, 2, dim, eps), dim)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
