@@ -4,42 +4,21 @@ A matrix that has no inverse or no factor gives NaN or infinities, in every mode
 other matrix of its stack.
 """
 
-from gradatim.linalg._factors import cholesky, eig, eigh, eigvals, eigvalsh, qr, svd, svdvals
-from gradatim.linalg._least_squares import lstsq, matrix_rank, pinv
-from gradatim.linalg._norms import matrix_norm, norm, vector_norm
-from gradatim.linalg._products import diagonal, expm, matrix_power, outer, trace
-from gradatim.linalg._systems import det, inv, slogdet, solve, solve_triangular
-from gradatim.ops.manipulation import matrix_transpose
-from gradatim.ops.products import cross, matmul, tensordot, vecdot
+import typing as _typing
 
-__all__ = [
-    "cholesky",
-    "cross",
-    "det",
-    "diagonal",
-    "eig",
-    "eigh",
-    "eigvals",
-    "eigvalsh",
-    "expm",
-    "inv",
-    "lstsq",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "norm",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "solve_triangular",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
+from gradatim.core import exports as _exports
+from gradatim.linalg._factors import *
+from gradatim.linalg._least_squares import *
+from gradatim.linalg._norms import *
+from gradatim.linalg._products import *
+from gradatim.linalg._systems import *
+from gradatim.ops.manipulation import matrix_transpose as matrix_transpose
+from gradatim.ops.products import (
+    cross as cross,
+    matmul as matmul,
+    tensordot as tensordot,
+    vecdot as vecdot,
+)
+
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(_exports.exported(globals()))

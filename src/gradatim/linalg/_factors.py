@@ -19,6 +19,8 @@ from gradatim.ops.creation import eye, zeros
 from gradatim.ops.joining import concat
 from gradatim.ops.norms import squared_magnitude
 
+__all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
+
 
 class EigResult(NamedTuple):
     eigenvalues: Tensor

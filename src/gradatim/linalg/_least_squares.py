@@ -18,6 +18,8 @@ from gradatim.ops.norms import squared_magnitude
 from gradatim.ops.operands import Operand, as_scalar, broadcasts, repeated
 from gradatim.ops.reduction import sum
 
+__all__ = ["lstsq", "matrix_rank", "pinv"]
+
 
 class LstsqResult(NamedTuple):
     solution: Tensor

@@ -12,6 +12,8 @@ from gradatim.ops.axes import Axes, kept_shape, normal_axes
 from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.norms import norm_over
 
+__all__ = ["matrix_norm", "norm", "vector_norm"]
+
 #: For each order, the norm that is taken of the singular values.
 _OF_SINGULAR_VALUES = {"nuc": 1, 2: math.inf, -2: -math.inf}
 #: For each order, the axis along which magnitudes are summed.

@@ -12,6 +12,8 @@ from gradatim.linalg._systems import inv
 from gradatim.ops import diagonals, products
 from gradatim.primitives.closed_forms import whole_power
 
+__all__ = ["diagonal", "expm", "matrix_power", "outer", "trace"]
+
 
 def diagonal(x: Tensor, /, *, offset: int = 0) -> Tensor:
     """Return the entries `[i, i + offset]` of each matrix."""

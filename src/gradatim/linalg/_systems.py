@@ -14,6 +14,8 @@ from gradatim.ops.diagonals import triu
 from gradatim.ops.manipulation import flip, moveaxis
 from gradatim.ops.operands import broadcast_shapes, fitted, promoted, repeated
 
+__all__ = ["det", "inv", "slogdet", "solve", "solve_triangular"]
+
 
 class SlogdetResult(NamedTuple):
     sign: Tensor

@@ -5,16 +5,14 @@ from typing import Any
 
 from gradatim.core.conversion import scalar_type
 from gradatim.core.dtypes import float64, with_scalar
+from gradatim.core.exports import exported
 from gradatim.core.tensor import Tensor, TracedFloat, table
 from gradatim.ir.sizes import Size
-from gradatim.ops import (
-    indexing,
-    public,
-)
+from gradatim.ops import indexing, public
 from gradatim.ops.numpy_functions import Counterparts
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
-OPERATORS = {name: value for name, value in vars(public).items() if not name.startswith("_")}
+OPERATORS = exported(vars(public))
 
 
 def _among_scalars(method: Callable[..., Tensor], *operands: Any) -> Tensor:

@@ -1,57 +1,12 @@
 """Special functions of real arguments, with SciPy's names and signatures."""
 
-from gradatim.ops.trigonometry import sinc
-from gradatim.special.classical import (
-    digamma,
-    erf,
-    erfc,
-    erfcx,
-    erfinv,
-    gamma,
-    gammaln,
-    i0,
-    i1,
-    iv,
-    j0,
-    j1,
-    jv,
-    log_ndtr,
-    ndtr,
-    ndtri,
-    polygamma,
-    psi,
-)
-from gradatim.special.information import entr, expit, log_expit, logit, rel_entr, xlog1py, xlogy
-from gradatim.special.log_sums import log_softmax, logsumexp, softmax
+import typing as _typing
 
-__all__ = [
-    "digamma",
-    "entr",
-    "erf",
-    "erfc",
-    "erfcx",
-    "erfinv",
-    "expit",
-    "gamma",
-    "gammaln",
-    "i0",
-    "i1",
-    "iv",
-    "j0",
-    "j1",
-    "jv",
-    "log_expit",
-    "log_ndtr",
-    "log_softmax",
-    "logit",
-    "logsumexp",
-    "ndtr",
-    "ndtri",
-    "polygamma",
-    "psi",
-    "rel_entr",
-    "sinc",
-    "softmax",
-    "xlog1py",
-    "xlogy",
-]
+from gradatim.core import exports as _exports
+from gradatim.ops.trigonometry import sinc as sinc
+from gradatim.special.classical import *
+from gradatim.special.information import *
+from gradatim.special.log_sums import *
+
+if not _typing.TYPE_CHECKING:
+    __all__ = sorted(_exports.exported(globals()))

@@ -18,6 +18,27 @@ from gradatim.ops.elementary import log, log1p
 from gradatim.ops.evenness import even
 from gradatim.ops.operands import Operand, cast
 
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "erfcx",
+    "erfinv",
+    "gamma",
+    "gammaln",
+    "i0",
+    "i1",
+    "iv",
+    "j0",
+    "j1",
+    "jv",
+    "log_ndtr",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "psi",
+]
+
 
 @unary
 def erf(z: Tensor, /) -> Tensor:

@@ -12,6 +12,8 @@ from gradatim.ops.arguments import aligned_floats, real_floats
 from gradatim.ops.comparison import where
 from gradatim.ops.elementary import log
 
+__all__ = ["entr", "expit", "log_expit", "logit", "rel_entr", "xlog1py", "xlogy"]
+
 
 @unary
 def expit(x: Tensor, /) -> Tensor:

@@ -13,6 +13,8 @@ from gradatim.ops.operands import aligned, as_operands, cast, floats
 from gradatim.ops.reduction import max, sum
 from gradatim.ops.rounding import rint
 
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
 
 class _Shifted(NamedTuple):
     """Entries less the largest, which varies with them: any shift gives the same function.

@@ -16,6 +16,21 @@ from gradatim.ops.elementary import expm1
 from gradatim.ops.operands import Operand
 from gradatim.primitives.closed_forms import GAUSSIAN_REACH, LOGISTIC_REACH
 
+__all__ = [
+    "elu",
+    "gelu",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
+]
+
 
 @unary
 def _relu(x: Tensor, /) -> Tensor:

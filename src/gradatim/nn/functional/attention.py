@@ -18,6 +18,8 @@ from gradatim.ops.operands import Operand, as_scalar, broadcasts, cast
 from gradatim.ops.reduction import all
 from gradatim.ops.repeating import repeat
 
+__all__ = ["scaled_dot_product_attention"]
+
 
 def _divides(size: int, whole: int) -> bool:
     return size != 0 and whole // size * size == whole

@@ -11,6 +11,8 @@ from gradatim.nn.functional.windows import Sizes, Sliding, check_images, per_axi
 from gradatim.ops.joining import stack
 from gradatim.ops.operands import fitted
 
+__all__ = ["conv1d", "conv2d"]
+
 
 def slidings(
     name: str, kernel: Shape, stride: Sizes, padding: Sizes | str, dilation: Sizes

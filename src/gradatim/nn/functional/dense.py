@@ -23,6 +23,8 @@ from gradatim.ops.operands import Operand, cast
 from gradatim.ops.selection import positions, take
 from gradatim.random import uniform
 
+__all__ = ["dropout", "embedding", "linear", "one_hot"]
+
 
 @operator
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -26,6 +26,15 @@ from gradatim.ops.operands import Operand, as_operands, cast, fitted
 from gradatim.ops.reduction import mean, sum
 from gradatim.ops.selection import take, take_along_axis
 
+__all__ = [
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "huber_loss",
+    "l1_loss",
+    "mse_loss",
+    "smooth_l1_loss",
+]
+
 
 def _reduced(name: str, losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
     check_choice(name, "reduction", reduction, ("mean", "sum", "none"))

@@ -17,6 +17,8 @@ from gradatim.ops.norms import norm_over
 from gradatim.ops.operands import Operand, as_scalar, floats
 from gradatim.ops.reduction import mean, sum
 
+__all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize"]
+
 
 def _check_shapes(name: str, shape: Shape, **named: Operand | None) -> None:
     for key, value in named.items():

@@ -14,6 +14,8 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange, ones
 from gradatim.ops.operands import repeated
 
+__all__ = ["avg_pool2d", "max_pool2d"]
+
 
 def _slidings(
     name: str, size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes = 1
