@@ -7,6 +7,7 @@ from gradatim.primitives.elementwise import *
 from gradatim.primitives.fourier import *
 from gradatim.primitives.gathering import *
 from gradatim.primitives.linalg import *
+from gradatim.primitives.logic import *
 from gradatim.primitives.logistic_family import *
 from gradatim.primitives.ordering import *
 from gradatim.primitives.piecewise import *

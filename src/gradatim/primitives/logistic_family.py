@@ -9,17 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node
-from gradatim.primitives.elementwise import (
-    Elementwise,
-    equal,
-    isinf,
-    logical_and,
-    mul,
-    neg,
-    scale,
-    sub,
-    where,
-)
+from gradatim.primitives.elementwise import Elementwise, mul, neg, scale, sub
+from gradatim.primitives.logic import equal, isinf, logical_and, where
 from gradatim.primitives.structural import full
 
 __all__ = ["logaddexp", "logistic", "logistic_slope", "softplus", "tanh_half"]

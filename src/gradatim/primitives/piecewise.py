@@ -12,22 +12,20 @@ from gradatim.primitives.elementwise import (
     Elementwise,
     Step,
     div,
-    equal,
-    equals,
-    less,
     mul,
     neg,
     reciprocal,
     scale,
     sub,
     total,
-    where,
 )
+from gradatim.primitives.logic import equal, equals, less, where
 from gradatim.primitives.structural import full
 from gradatim.primitives.transcendental import sqrt
 
 __all__ = [
     "Extremum",
+    "abs_",
     "at_least",
     "at_most",
     "bitwise_and",
@@ -47,6 +45,7 @@ __all__ = [
     "remainder",
     "root",
     "round_",
+    "sign",
     "trunc",
 ]
 
@@ -116,6 +115,8 @@ at_most = Extremum("at_most", np.minimum, spelling=lambda xp, x, high: xp.clip(x
 #: zero and the higher ones are NaN: zeros would give its square a wrong curvature.
 root = Elementwise("root", np.sqrt, _slope_of_root, kinds="f", spelling=lambda xp, x: xp.sqrt(x))
 
+sign = Step("sign", np.sign, kinds=REALS)
+abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds=REALS)
 floor = Step("floor", np.floor, kinds="f")
 ceil = Step("ceil", np.ceil, kinds="f")
 trunc = Step("trunc", np.trunc, kinds="f")

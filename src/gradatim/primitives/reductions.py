@@ -10,15 +10,8 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type
 from gradatim.primitives.base import Tangents
-from gradatim.primitives.elementwise import (
-    convert,
-    equal,
-    less,
-    logical_not,
-    mul,
-    reciprocal,
-    where,
-)
+from gradatim.primitives.elementwise import convert, mul, reciprocal
+from gradatim.primitives.logic import equal, less, logical_not, where
 from gradatim.primitives.structural import Reduction, full, reduce_sum
 
 __all__ = ["reduce_max", "reduce_min"]

@@ -9,18 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Node, Type
-from gradatim.primitives.elementwise import (
-    NUMBERS,
-    Elementwise,
-    Formula,
-    add,
-    equals,
-    logical_and,
-    mul,
-    scale,
-    shift,
-    where,
-)
+from gradatim.primitives.elementwise import NUMBERS, Elementwise, Formula, add, mul, scale, shift
+from gradatim.primitives.logic import equals, logical_and, where
 from gradatim.primitives.structural import full, uniform_value
 from gradatim.primitives.transcendental import log
 

@@ -19,15 +19,14 @@ from gradatim.primitives import closed_forms
 from gradatim.primitives.elementwise import (
     Elementwise,
     add,
-    less,
     mul,
     neg,
     reciprocal,
     scale,
     shift,
     sub,
-    where,
 )
+from gradatim.primitives.logic import less, where
 from gradatim.primitives.removable import check_order
 from gradatim.primitives.structural import full
 from gradatim.primitives.transcendental import exp, log, log1p

@@ -5,7 +5,6 @@ exactly: 3² is 9, and log10(1000) is 3.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from gradatim.compiler.builder import Value
@@ -13,6 +12,7 @@ from gradatim.compiler.maths.vector_math import (
     FORMATS,
     bounded,
     exp,
+    in_double,
     log,
     log_parts,
     log_specials,
@@ -82,13 +82,9 @@ def _long_exp(x: _Pair) -> Value:
     return times_power_of_two(mantissa.high + mantissa.low - 1, bits, high < 0)
 
 
-def _in_double(function: Callable[..., Value], *args: Value) -> Value:
-    return function(*[arg.cast("fpext", "double") for arg in args]).cast("fptrunc", "float")
-
-
 def _scaled_log(x: Value, factor: tuple[float, float]) -> Value:
     if x.element == "float":
-        return _in_double(lambda x: log(x) * factor[0], x)
+        return in_double(lambda x: log(x) * factor[0])(x)
     high, low = _long_log(x).times(*factor)
     return log_specials(x, high + low)
 
@@ -108,7 +104,7 @@ def _is_whole(x: Value) -> Value:
 def power(a: Value, b: Value) -> Value:
     magnitude = abs(a)
     if a.element == "float":
-        result = _in_double(lambda a, b: exp(log(a) * b), magnitude, b)
+        result = in_double(lambda a, b: exp(log(a) * b))(magnitude, b)
     else:
         high, low = _long_log(magnitude)
         result = _long_exp(_Pair(log_specials(magnitude, high), low).times(b))

@@ -13,7 +13,15 @@ from gradatim import primitives as p
 from gradatim.compiler.builder import Value
 from gradatim.compiler.maths.exponentials import log1p
 from gradatim.compiler.maths.scipy_calls import each_lane
-from gradatim.compiler.maths.vector_math import bounded, exp, hyperbolic_parts, log, polynomial, sin
+from gradatim.compiler.maths.vector_math import (
+    bounded,
+    exp,
+    hyperbolic_parts,
+    in_double,
+    log,
+    polynomial,
+    sin,
+)
 from gradatim.ir import Op
 from gradatim.primitives import closed_forms
 
@@ -56,13 +64,9 @@ _FITS = {
 _LARGEST_DIRECT = 0.875
 
 
-def _clip(x: Value, low: float, high: float | None) -> Value:
-    return (x < low).select(x.like(low), x) if high is None else bounded(x, low, high)
-
-
 def _tail(x: Value, rate: float) -> Value:
     """Return erfc(|x| √(rate / 2)), where `rate` is a power of two."""
-    x = _clip(x, -closed_forms.GAUSSIAN_REACH, closed_forms.GAUSSIAN_REACH)
+    x = bounded(x, -closed_forms.GAUSSIAN_REACH, closed_forms.GAUSSIAN_REACH)
     square, size = x * x, abs(x)
     # The same exponential as in the derivatives, which share it. It would magnify the rounding
     # error of the square, so that is put back.
@@ -97,16 +101,16 @@ def _silu(x: Value, order: int) -> Value:
     smaller, reach = four_e * 0.25 * reciprocal, closed_forms.LOGISTIC_REACH
     logistic = (x < 0).select(smaller, reciprocal)
     if order == 0:
-        return _clip(x, -reach, None) * logistic
+        return bounded(x, -reach, None) * logistic
     half_tanh = (difference * reciprocal).intrinsic("copysign", x)
-    parts = (_clip(x, -reach, reach), logistic, smaller * reciprocal, half_tanh)
+    parts = (bounded(x, -reach, reach), logistic, smaller * reciprocal, half_tanh)
     result: Value = closed_forms.silu_derivative(*parts, order)
     return result
 
 
 #: What the closed forms ask of a namespace.
 _VECTORS = SimpleNamespace(
-    clip=_clip,
+    clip=bounded,
     exp=exp,
     ones_like=lambda x: x.like(1),
     round=lambda x: x.intrinsic("rint"),
@@ -115,15 +119,6 @@ _VECTORS = SimpleNamespace(
     sqrt=lambda x: x.intrinsic("sqrt"),
     where=Value.select,
 )
-
-
-def _in_double(function: Callable[..., Value]) -> Callable[..., Value]:
-    def widened(x: Value, **params: int) -> Value:
-        if x.element == "double":
-            return function(x, **params)
-        return function(x.cast("fpext", "double"), **params).cast("fptrunc", "float")
-
-    return widened
 
 
 def _polygamma(x: Value, order: int) -> Value:
@@ -156,14 +151,14 @@ SPECIAL_FUNCTIONS: dict[Op, Callable[..., Value]] = {
     p.ndtr: functools.partial(closed_forms.ndtr, _VECTORS),
     p.gelu: functools.partial(closed_forms.gelu, _VECTORS),
     p.silu: _silu,
-    p.erfinv: _in_double(functools.partial(each_lane, "erfinv")),
-    p.erfcx: _in_double(functools.partial(closed_forms.erfcx, _VECTORS)),
-    p.ndtri: _in_double(functools.partial(each_lane, "ndtri")),
-    p.gamma: _in_double(functools.partial(each_lane, "gamma")),
-    p.gammaln: _in_double(functools.partial(each_lane, "gammaln")),
-    p.polygamma: _in_double(_polygamma),
-    p.bessel_i: _in_double(functools.partial(_bessel, "i")),
-    p.bessel_j: _in_double(functools.partial(_bessel, "j")),
+    p.erfinv: in_double(functools.partial(each_lane, "erfinv")),
+    p.erfcx: in_double(functools.partial(closed_forms.erfcx, _VECTORS)),
+    p.ndtri: in_double(functools.partial(each_lane, "ndtri")),
+    p.gamma: in_double(functools.partial(each_lane, "gamma")),
+    p.gammaln: in_double(functools.partial(each_lane, "gammaln")),
+    p.polygamma: in_double(_polygamma),
+    p.bessel_i: in_double(functools.partial(_bessel, "i")),
+    p.bessel_j: in_double(functools.partial(_bessel, "j")),
     p.logit: _logit,
     p.over_power: functools.partial(closed_forms.over_power, _VECTORS),
     p.xlogy: lambda x, y: _unless_zero(x, y, x * log(y)),

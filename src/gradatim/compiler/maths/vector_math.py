@@ -4,7 +4,7 @@ Each polynomial is a Chebyshev fit (mpmath's `chebyfit`) of the expression named
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradatim.compiler.builder import Value
@@ -80,10 +80,22 @@ def nearest(x: Value, factor: float) -> tuple[Value, Value]:
     return shifted - shifter, shifted.as_integer()
 
 
-def bounded(x: Value, low: float, high: float) -> Value:
+def bounded(x: Value, low: float, high: float | None) -> Value:
     """Return `x`, kept between the bounds. NaN passes both."""
     x = (x < low).select(x.like(low), x)
-    return (x > high).select(x.like(high), x)
+    return x if high is None else (x > high).select(x.like(high), x)
+
+
+def in_double(function: Callable[..., Value]) -> Callable[..., Value]:
+    """Return `function`, worked out in double precision whatever that of its arguments."""
+
+    def widened(*args: Value, **params: int) -> Value:
+        if args[0].element == "double":
+            return function(*args, **params)
+        result = function(*[arg.cast("fpext", "double") for arg in args], **params)
+        return result.cast("fptrunc", "float")
+
+    return widened
 
 
 def expm1_near_zero(r: Value) -> Value:

@@ -7,7 +7,9 @@ import numpy as np
 from gradatim.ir import Array, Node, array_type, constant
 from gradatim.primitives.complex_parts import conj, imag, real, to_complex
 from gradatim.primitives.contraction import contract_as
-from gradatim.primitives.elementwise import abs_, add, mul, scale, where
+from gradatim.primitives.elementwise import add, mul, scale
+from gradatim.primitives.logic import where
+from gradatim.primitives.piecewise import abs_
 from gradatim.primitives.structural import broadcast, full, permute, reshape
 from gradatim.primitives.trigonometric import hypot
 from gradatim.primitives.windows import band, slice_

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradatim.ir import Node
-from gradatim.primitives.elementwise import add, less_equal, mul, scale, sub
+from gradatim.primitives.elementwise import add, mul, scale, sub
 from gradatim.primitives.linalg.algebra import (
     adjoint,
     halves,
@@ -18,6 +18,7 @@ from gradatim.primitives.linalg.algebra import (
 )
 from gradatim.primitives.linalg.base import MatrixFunction, spelled_hermitian
 from gradatim.primitives.linalg.systems import solve
+from gradatim.primitives.logic import less_equal
 from gradatim.primitives.structural import full, reduce_sum
 from gradatim.primitives.windows import concat
 

@@ -11,16 +11,7 @@ import numpy as np
 
 from gradatim.ir import Node
 from gradatim.primitives.complex_parts import complex_dtype, real, real_dtype, to_complex
-from gradatim.primitives.elementwise import (
-    add,
-    less,
-    less_equal,
-    logical_and,
-    mul,
-    reciprocal,
-    scale,
-    sub,
-)
+from gradatim.primitives.elementwise import add, mul, reciprocal, scale, sub
 from gradatim.primitives.linalg.algebra import (
     adjoint,
     diagonal_of_product,
@@ -37,6 +28,7 @@ from gradatim.primitives.linalg.algebra import (
 )
 from gradatim.primitives.linalg.base import MatrixFunction, spelled_adjoint, spelled_hermitian
 from gradatim.primitives.linalg.systems import inverse
+from gradatim.primitives.logic import less, less_equal, logical_and
 from gradatim.primitives.piecewise import minimum
 from gradatim.primitives.reductions import reduce_max
 from gradatim.primitives.structural import broadcast, full, reduce_sum, reshape
