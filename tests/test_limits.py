@@ -75,6 +75,22 @@ def test_an_order_past_the_limit_is_refused(call):
         call()
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: gd.jit(f, "numpy")])
+def test_nested_gradients_count_towards_the_order_and_successive_ones_do_not(wrap, monkeypatch):
+    monkeypatch.setattr("gradatim.ir.limits.HIGHEST_ORDER", 3)
+
+    def repeated(x, count, nested):
+        y = x = gd.to_tensor(x, stop_gradient=False)
+        for _ in range(count):
+            (y,) = gd.grad(gd.exp(y), x if nested else y, create_graph=True)
+        return y.detach()
+
+    assert wrap(repeated)(0.0, 4, False).item() == pytest.approx(np.exp(np.exp(np.e)))
+    assert np.isfinite(wrap(repeated)(-2.0, 3, True).item())
+    with pytest.raises(ValueError, match="grad: order 4 is past the limit"):
+        wrap(repeated)(-2.0, 4, True)
+
+
 def endless(x):
     while True:
         x = gd.sin(x)

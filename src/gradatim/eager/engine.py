@@ -17,7 +17,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import runs_python
 from gradatim.eager.walk import Walk, freed_error, release, run_hooks
 from gradatim.ir.graph import BUNDLE
-from gradatim.ir.limits import check_taped
+from gradatim.ir.limits import check_order, check_taped
 from gradatim.ops.arithmetic import positive
 
 
@@ -51,19 +51,32 @@ class Pass:
         return with_value(grad_enabled, self.create_graph, self._run, walk)
 
     def _run(self, walk: Walk) -> dict[Step, Tensor]:
+        order = _order_of(walk) if self.create_graph else 0
+        check_order("grad", order)
         current = recorder.get()
         if current:
             if not current.prefers_tape(walk.order) and not runs_python(walk, current, self.muted):
-                return _request(self, walk, current)
+                return _request(self, walk, current, order)
             reason = "a hook or a PyLayer lies on its path"
             current.notes.append(f"grad at {user_line()}: reverse mode, because {reason}")
             walk = _unfolded(self, walk, past=False)
         if self.create_graph:
             check_taped(len(walk.order))
-        return _on_the_tape(self, walk, self.muted)
+        return _on_the_tape(self, walk, self.muted, order)
 
 
-def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, Tensor]:
+def _order_of(walk: Walk) -> int:
+    """Return one more than the highest order among the earlier gradients on the way."""
+    highest = 0
+    for step, wanted in walk.order.items():
+        if wanted and step.rule is DEPENDS_ON:
+            highest = max(highest, step.saved)
+        elif wanted and type(step.rule) is _Requested:
+            highest = max(highest, step.rule.order)
+    return highest + 1
+
+
+def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step], order: int) -> dict[Step, Tensor]:
     pairs = zip(plan.outputs, plan.seeds, strict=True)
     gradients = walk.run([(output._step, seed) for output, seed in pairs if output._step], muted)
     _check_unspent(plan, walk.used)
@@ -72,7 +85,7 @@ def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step]) -> dict[Step, 
     if not plan.create_graph:
         return {step: gradient.detach() for step, gradient in gradients.items()}
     sources = plan.sources()
-    return {step: depending_on(gradient, sources) for step, gradient in gradients.items()}
+    return {step: depending_on(gradient, sources, order) for step, gradient in gradients.items()}
 
 
 def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
@@ -84,7 +97,10 @@ def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:
 
 
 class _DependsOn(Rule):
-    """A gradient counts as depending on all that its outputs and seeds do, if only by a zero."""
+    """A gradient counts as depending on all that its outputs and seeds do, if only by a zero.
+
+    The step saves the gradient's order.
+    """
 
     consumable = False
 
@@ -95,10 +111,10 @@ class _DependsOn(Rule):
 DEPENDS_ON = _DependsOn()
 
 
-def depending_on(gradient: Tensor, roots: Sequence[Step]) -> Tensor:
+def depending_on(gradient: Tensor, roots: Sequence[Step], order: int = 0) -> Tensor:
     home = gradient._home
     result = positive(gradient) if home else gradient._alias()
-    result._step = Step(DEPENDS_ON, (result._step, *roots), None, result._type)
+    result._step = Step(DEPENDS_ON, (result._step, *roots), order, result._type)
     if home:
         home.bind(result._step, result._value)
     return result
@@ -109,8 +125,8 @@ class _Requested(Rule):
 
     name = "a gradient"
 
-    def __init__(self, consumable: bool) -> None:
-        self.consumable = consumable
+    def __init__(self, consumable: bool, order: int) -> None:
+        self.consumable, self.order = consumable, order
 
     def reads(self, step: Step) -> Sequence[Step | None]:
         return step.parents
@@ -129,7 +145,7 @@ class _Replayed(Rule):
 _REPLAYED = _Replayed()
 
 
-def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
+def _request(plan: Pass, walk: Walk, current: Recorder, order: int) -> dict[Step, Tensor]:
     used = _certainly_used(plan, walk)
     _check_unspent(plan, used)
     versions = [current.nodes_of(step) for step in walk.targets]
@@ -155,7 +171,7 @@ def _request(plan: Pass, walk: Walk, current: Recorder) -> dict[Step, Tensor]:
     parents = dict.fromkeys([*[t._step for t in (*plan.outputs, *plan.seeds)], *read])
     # Eagerly, the gradient of a linear function is a constant: it saves nothing to be freed.
     saves = any(step.rule and any(step.rule.reads(step)) for step in used)
-    call = Step(_Requested(saves), list(parents), asked, BUNDLE)
+    call = Step(_Requested(saves, order), list(parents), asked, BUNDLE)
     gradients = {}
     for index, (step, nodes) in enumerate(zip(walk.targets, versions, strict=True)):
         gradient = current.adopt(reduce(p.add, [next(results) for _ in nodes]))
@@ -210,4 +226,4 @@ def _unfolded(plan: Pass, walk: Walk, past: bool) -> Walk:
 def _replayed(asked: Pass) -> dict[Step, Tensor]:
     walk = _unfolded(asked, Walk(asked.roots(), asked.targets, asked.cuts, True), True)
     # Hooks ran when it was asked for, or were registered since.
-    return _on_the_tape(asked, walk, walk.order)
+    return _on_the_tape(asked, walk, walk.order, _order_of(walk))
