@@ -1,6 +1,7 @@
 """Arguments, results and errors of each transform."""
 
 import functools
+import math
 
 import numpy as np
 import pytest
@@ -260,3 +261,11 @@ def test_the_program_grows_polynomially_with_the_order(nested):
         return len(compiled.program(np.ones(10)).ops)
 
     assert count(8) <= 6 * count(4)
+
+
+@pytest.mark.parametrize("transform", [func.grad, func.jacfwd, func.derivative, func.laplacian])
+def test_a_function_of_python_floats_raises_instead_of_losing_the_derivative(transform):
+    with pytest.raises(TypeError, match="would drop its derivative"):
+        transform(lambda x: math.sin(x) * x)(1.0)
+    assert transform(lambda x: x.item() * x**2)(1.0).item() == 2
+    assert float(gd.to_tensor(3.0, stop_gradient=False)) == 3

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradatim.autodiff.rows import row_axes
-from gradatim.core.context import enable_grad
+from gradatim.core.context import Setting, differentiating, enable_grad
 from gradatim.core.tape import next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Returned
@@ -33,7 +33,7 @@ class Recording:
     ) -> None:
         trace = Subtrace(name)
         taken = [trace.take(primal, tracked=True) for primal in primals]
-        with trace.recording(may_write=True), enable_grad():
+        with trace.recording(may_write=True), enable_grad(), Setting(differentiating, name):
             self.returned = Returned(name, function([positive(x) for _, x in taken]), has_aux)
         self._name = name
         self._inputs = [input for input, _ in taken]

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Sequence, Set
 from typing import Any, NamedTuple
 
-from gradatim.core.context import enable_grad
+from gradatim.core.context import Setting, differentiating, enable_grad
 from gradatim.core.tape import Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import (
@@ -57,7 +57,7 @@ class Taped:
         self.variables = [x if x._step in call.unseen else variable(x) for x in chosen.leaves]
         args = chosen.arguments([x._alias() for x in self.variables])
         inner = Call(args, call.kwargs, {*call.unseen, *[x._step for x in self.variables]})
-        with enable_grad():
+        with enable_grad(), Setting(differentiating, name):
             value = f._run(inner) if isinstance(f, Derived) else f(*args, **call.kwargs)
             self.returned = Returned(name, value, has_aux)
         self.keeping = Keeping(self.returned.tensors, start)
