@@ -16,7 +16,7 @@ RETURNED = {
     "gd.jit(...).program(...)": "ir.program.Program",
     "gd.static.Program().ops[0]": "ir.program.Operation",
     "gd.optim.Adam(...).param_groups[0]": "optim.groups.Group",
-    "gd.Tensor.register_hook(...)": "core.tensor.HookHandle",
+    "gd.Tensor.register_hook(...)": "core.tape.HookHandle",
     "gd.PyLayer:ctx": "eager.pylayer.PyLayerContext",
     "gd.__array_namespace_info__()": "ops.data_types.NamespaceInfo",
 }
@@ -25,7 +25,7 @@ _LISTED_BASES = (gd.Tensor, gd.nn.Module)
 _NOT_INTERFACE = {"__init__", "__new__", "__init_subclass__", "__class_getitem__", "__set_name__"}
 _NOT_INTERFACE |= {"__reduce__", "__getstate__", "__setstate__", "__repr__", "__str__"}
 _NOT_INTERFACE |= {"__annotate__", "__annotate_func__", "__replace__", "__post_init__"}
-_NOT_INTERFACE |= {"__setattr__", "__delattr__", "__hash__", "__get__"}
+_NOT_INTERFACE |= {"__setattr__", "__delattr__", "__hash__", "__get__", "__copy__", "__deepcopy__"}
 
 
 class _Shown(str):

@@ -12,12 +12,11 @@ def test_all_operators_share_one_bound(monkeypatch):
         return [x for x in gc.get_objects() if type(x) is Specialization]
 
     monkeypatch.setattr(signatures, "MOST_SIGNATURES", 20)
-    monkeypatch.setattr(signatures, "_oldest_first", type(signatures._oldest_first)())
     before = live()
     for size in range(301, 331):
         for function in (gd.sin, gd.sum, gd.flip, gd.cumsum, lambda x: x * x):
             function(gd.ones(size))
-    assert len(live()) - len(before) <= 20
+    assert 0 < len(set(live()) - set(before)) <= 20
     assert gd.sum(gd.ones(301)).item() == 301
 
 

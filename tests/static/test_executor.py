@@ -171,3 +171,12 @@ def test_random_numbers_are_drawn_for_the_rows_that_are_fed(program):
         found = run(program, draws, x=np.ones((rows, 2)))
         assert np.shape(found) == (2, rows, 2)
         assert len(np.unique(found)) == 4 * rows
+
+
+def test_a_run_is_not_frozen_into_a_compiled_function():
+    main, weight = gd.static.Program(), gd.nn.Parameter(1.0)
+    with gd.static.program_guard(main):
+        doubled = 2 * weight
+    executor = gd.static.Executor("numpy")
+    with pytest.raises(RuntimeError, match="taken for constants"):
+        gd.jit(lambda x: x * executor.run(main, {}, [doubled])[0])(1.0)

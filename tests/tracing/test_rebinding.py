@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 import gradatim as gd
@@ -106,9 +107,7 @@ class Clock:
         return x if self.totals["calls"] < 100 else -x
 
 
-def counting_closure():
-    count = 0
-
+def counting_closure(count):
     def step(x):
         nonlocal count
         count += 1
@@ -123,7 +122,8 @@ def counting_closure():
         (Clock().augmented, "Clock.step"),
         (Clock().assigned, "Clock.time"),
         (Clock().keyed, "Clock.totals['calls']"),
-        (counting_closure(), "count"),
+        (counting_closure(0), "count"),
+        (counting_closure(np.zeros(2)), "count"),
     ],
 )
 def test_a_counter_that_is_used_gives_a_warning(function, label):

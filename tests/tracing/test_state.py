@@ -563,3 +563,17 @@ def _train(wrap, spelling):
 @pytest.mark.parametrize("spelling", ["minimize", "backward"])
 def test_training_equals_eager_training(compiled, spelling):
     assert_allclose(_train(compiled, spelling), _train(lambda f: f, spelling), rtol=1e-9)
+
+
+def test_an_argument_that_is_written_to_still_retains_its_grad(mode):
+    y = gd.to_tensor(2.0, stop_gradient=False) * 1
+    y.retain_grads()
+    mode(_double)(y)
+    (y * 3).backward()
+    assert y.grad.item() == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_computed_tensor_keeps_its_history(mode, duplicate):
+    x = gd.to_tensor(2.0, stop_gradient=False)
+    assert mode(lambda: gd.grad(duplicate(x * x) * x, x)[0])().item() == 12

@@ -12,8 +12,10 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.context import recorder
+from gradatim.core.floats import TracedFloat
+from gradatim.core.methods import table
 from gradatim.core.tape import Step, result_step
-from gradatim.core.tensor import Tensor, TracedFloat, table, wrap
+from gradatim.core.tensor import Tensor, wrap
 from gradatim.ir import Array, DType, Node, array_type, constant
 from gradatim.ir.node import NO_PARAMS
 

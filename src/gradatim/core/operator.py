@@ -14,11 +14,12 @@ from gradatim.core import dtypes
 from gradatim.core.context import Setting, enable_grad, grad_enabled, is_library_file, recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import Specialization, apply, apply_to_one
+from gradatim.core.floats import TracedFloat
 from gradatim.core.foreign import check_keywords
 from gradatim.core.observing import unobserved
 from gradatim.core.recorder import Recorder
 from gradatim.core.signatures import Signatures
-from gradatim.core.tensor import Tensor, TracedFloat, wrap
+from gradatim.core.tensor import Tensor, wrap
 from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
 
 P = ParamSpec("P")

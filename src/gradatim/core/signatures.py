@@ -22,8 +22,9 @@ class Signatures(OrderedDict[Hashable, V]):
         """Add `value` and return it. The oldest record of any operator may go."""
         _oldest_first.append(weakref.ref(self))
         self[key] = value
-        if len(_oldest_first) > MOST_SIGNATURES and (owner := _oldest_first.popleft()()):
-            # Another thread may have taken the last one.
-            with contextlib.suppress(KeyError):
-                owner.popitem(last=False)
+        while len(_oldest_first) > MOST_SIGNATURES:
+            if owner := _oldest_first.popleft()():
+                # Another thread may have taken the last one.
+                with contextlib.suppress(KeyError):
+                    owner.popitem(last=False)
         return value

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gradatim.core.tensor import Tensor
 
 next_serial = itertools.count().__next__
+_hook_ids = itertools.count()
 
 
 class Masked(NamedTuple):
@@ -84,6 +85,23 @@ class Notes:
         self.twin: Step | None = None
         #: The user's line that made the step, if anomalies were being detected.
         self.origin = ""
+
+    def add_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
+        key = next(_hook_ids)
+        self.hooks[key] = hook
+        return HookHandle(self.hooks, key)
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+        self._hooks = hooks
+        self._key = key
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self._key, None)
 
 
 class _Freed:

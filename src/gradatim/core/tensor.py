@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -14,8 +13,8 @@ import numpy as np
 from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.devices import CPU, check_device
 from gradatim.core.exits import Exits
-from gradatim.core.methods import Methods, table as table
-from gradatim.core.tape import Step
+from gradatim.core.methods import Methods, table
+from gradatim.core.tape import HookHandle, Notes, Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
-_hook_ids = itertools.count()
 # NumPy allows 64 axes.
 _REVERSED_AXES = [tuple(reversed(range(ndim))) for ndim in range(65)]
 
@@ -35,18 +33,6 @@ class View:
     base: Tensor
     read: Callable[[Tensor], Tensor]
     write: Callable[[Tensor, Tensor], Tensor]
-
-
-class HookHandle:
-    """What `register_hook` returns."""
-
-    def __init__(self, hooks: dict[int, Any], key: int) -> None:
-        self._hooks = hooks
-        self._key = key
-
-    def remove(self) -> None:
-        """Stop calling the hook."""
-        self._hooks.pop(self._key, None)
 
 
 class Tensor(Methods, Exits):
@@ -85,18 +71,21 @@ class Tensor(Methods, Exits):
     def _take(self, new: Tensor) -> None:
         """Rebind this local tensor to a new value. Under `no_grad` it keeps its history."""
         if grad_enabled.get():
-            keeps_grad = self._step and self._step.notes and self._step.notes.owner
-            self._step = new._step
-            if new._step:
-                self._parked = None
-                if keeps_grad:
-                    self.retain_grads()
-            elif self._parked and self._parked.rule:
-                # The history that was set aside is the old value's.
-                self._parked = None
+            self._take_history(new._step)
             self._value = new._value
         else:
             self._value = self._home.rewritten(self, new._value) if self._home else new._value
+
+    def _take_history(self, step: Step | None) -> None:
+        keeps_grad = self._step and self._step.notes and self._step.notes.owner
+        self._step = step
+        if step:
+            self._parked = None
+            if keeps_grad:
+                self.retain_grads()
+        elif self._parked and self._parked.rule:
+            # The history that was set aside is the old value's.
+            self._parked = None
 
     @property
     def shape(self) -> Shape:
@@ -220,7 +209,7 @@ class Tensor(Methods, Exits):
         """Set `.grad` to `None`."""
         self.grad = None
 
-    def _notes(self, action: str) -> Any:
+    def _notes(self, action: str) -> Notes:
         step = self._local()._step
         if step is None:
             raise RuntimeError(
@@ -237,9 +226,7 @@ class Tensor(Methods, Exits):
         """Call `fn` on each gradient for this tensor. What it returns, if anything, replaces it."""
         if not callable(fn):
             raise TypeError(f"register_hook: expected a function, got {type(fn).__name__}.")
-        hooks, key = self._notes("register_hook").hooks, next(_hook_ids)
-        hooks[key] = fn
-        return HookHandle(hooks, key)
+        return self._notes("register_hook").add_hook(fn)
 
     def backward(
         self,
@@ -302,48 +289,21 @@ class Tensor(Methods, Exits):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (type(self), self.numpy(), self.requires_grad)
 
+    def __copy__(self) -> Tensor:
+        """A leaf gives a leaf of its own. Any other tensor gives one with the same history."""
+        if self.is_leaf:
+            return _restore(*self.__reduce__()[1])
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.__copy__()
+
     def __getitem__(self, key: Any) -> Tensor:
         result: Tensor = table.getitem(self, key)
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         table.assign(self, key, value)
-
-
-def _among_scalars(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def keeping_kind(self: Tensor, *others: Any) -> Tensor:
-        result: Tensor = table.among_scalars(method, self, *others)
-        return result
-
-    return keeping_kind
-
-
-class TracedFloat(Tensor):
-    """A Python float that was passed to a compiled function. It still promotes as a float does.
-
-    So does what arithmetic makes of it and other Python scalars, which may be complex. A float is
-    immutable: `a += b` makes a new one.
-    """
-
-    __slots__ = ()
-
-    __add__ = __iadd__ = _among_scalars(Tensor.__add__)
-    __sub__ = __isub__ = _among_scalars(Tensor.__sub__)
-    __mul__ = __imul__ = _among_scalars(Tensor.__mul__)
-    __truediv__ = __itruediv__ = _among_scalars(Tensor.__truediv__)
-    __floordiv__ = __ifloordiv__ = _among_scalars(Tensor.__floordiv__)
-    __mod__ = __imod__ = _among_scalars(Tensor.__mod__)
-    __pow__ = __ipow__ = _among_scalars(Tensor.__pow__)
-    __radd__ = _among_scalars(Tensor.__radd__)
-    __rsub__ = _among_scalars(Tensor.__rsub__)
-    __rmul__ = _among_scalars(Tensor.__rmul__)
-    __rtruediv__ = _among_scalars(Tensor.__rtruediv__)
-    __rfloordiv__ = _among_scalars(Tensor.__rfloordiv__)
-    __rmod__ = _among_scalars(Tensor.__rmod__)
-    __rpow__ = _among_scalars(Tensor.__rpow__)
-    __neg__ = _among_scalars(Tensor.__neg__)
-    __pos__ = _among_scalars(Tensor.__pos__)
-    __abs__ = _among_scalars(Tensor.__abs__)
 
 
 _new = object.__new__

@@ -7,8 +7,9 @@ import numpy as np
 
 from gradatim.core.context import no_grad, recorder
 from gradatim.core.foreign import refuses_functions
+from gradatim.core.methods import table
 from gradatim.core.tape import Step
-from gradatim.core.tensor import Tensor, table, wrap
+from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
 from gradatim.eager.walk import as_gradient, owner_of
 from gradatim.ops.creation import ones

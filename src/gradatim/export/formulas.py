@@ -220,7 +220,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "bitwise_invert": lambda xp, x: x ^ np.invert(np.zeros((), x.dtype)).item(),
     "bitwise_left_shift": _shift(operator.mul),
     "bitwise_right_shift": _shift(operator.floordiv),
-    "copysign": lambda xp, x, y: xp.where(_negative(xp, y), -xp.abs(x), xp.abs(x)),
     "cosh": _cosh,
     "cumulative_prod": _scan,
     "erf": _erf,

@@ -210,7 +210,6 @@ _RULES: dict[str, Rule] = {
     "sum": _widened(_reduction("ReduceSum")),
     "max": _widened(_extreme("ReduceMax"), ordered=True),
     "min": _widened(_extreme("ReduceMin"), ordered=True),
-    "prod": _widened(_reduction("ReduceProd")),
     "cumulative_sum": _widened(lambda w, node, x, axis: w("CumSum", x, w.constant(axis))),
     "contract": _widened(_contract),
     # It fails for an index out of range, and counts a negative one from the end.

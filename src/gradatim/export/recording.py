@@ -11,7 +11,8 @@ import numpy as np
 from gradatim.autodiff.custom import without_markers
 from gradatim.autodiff.planner import lower
 from gradatim.core.conversion import as_tensor, make_leaf
-from gradatim.core.tensor import Tensor, TracedFloat
+from gradatim.core.floats import TracedFloat
+from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Node, constant, rebuild, toposort
 from gradatim.ir.sizes import Symbol, UnknownSize, symbols
 from gradatim.static.program import Program, contents_of, data, program_guard

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim.core.conversion import as_tensor
-from gradatim.core.tensor import Tensor, TracedFloat
+from gradatim.core.floats import TracedFloat
+from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import identified
 from gradatim.ir import Type
 from gradatim.tracing.trees import Structure, flatten

@@ -6,7 +6,9 @@ from typing import Any
 from gradatim.core.conversion import scalar_type
 from gradatim.core.dtypes import float64, with_scalar
 from gradatim.core.exports import exported
-from gradatim.core.tensor import Tensor, TracedFloat, table
+from gradatim.core.floats import TracedFloat
+from gradatim.core.methods import table
+from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import Size
 from gradatim.ops import indexing, public
 from gradatim.ops.numpy_functions import Counterparts

@@ -10,8 +10,9 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, scalar, scalar_type
+from gradatim.core.floats import TracedFloat
 from gradatim.core.operator import emit, operator
-from gradatim.core.tensor import Tensor, TracedFloat
+from gradatim.core.tensor import Tensor
 from gradatim.ir import Array, DType, Shape
 from gradatim.ir.sizes import Size, may_equal, symbolic
 

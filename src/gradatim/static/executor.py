@@ -11,6 +11,7 @@ import numpy as np
 from gradatim.autodiff.planner import lower
 from gradatim.backends.choice import compiler_for
 from gradatim.backends.numpy import Runner
+from gradatim.core.context import recorder
 from gradatim.core.dispatch import remember
 from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor
@@ -19,6 +20,7 @@ from gradatim.ir.collector import uncollected
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
 from gradatim.static.contents import Contents
 from gradatim.static.program import Program, contents_of
+from gradatim.static.recording import Recording
 from gradatim.static.sizing import Sizing, settled
 from gradatim.static.tangents import without_tangents
 
@@ -47,6 +49,12 @@ class Executor:
         """Return the values of `fetch_list`, and apply the program's updates to its parameters."""
         contents = contents_of("run", program)
         recording = contents.recording
+        traced = not isinstance(recorder.get(), Recording | None)
+        if traced and (recording.outsiders or recording.suppliers):
+            raise RuntimeError(
+                "run: inside a compiled or transformed function, a program's results would be "
+                "taken for constants. Run it outside, and pass them as arguments."
+            )
         fetches = recording.fetched("run", fetch_list)
         values, sizes = _read_feeds(recording.feeds, {} if feed is None else feed)
         updates = recording.updates()
@@ -144,6 +152,8 @@ def _read_feeds(
 
 
 def _as_array(name: str, value: Any, node: Node) -> Array:
+    if isinstance(value, Tensor) and value._home is not None:
+        raise TypeError(f"run: the feed {name!r} is traced, and has no value. Feed an array.")
     try:
         array = np.asarray(value._value if isinstance(value, Tensor) else value)
     except ValueError as error:

@@ -10,8 +10,9 @@ import numpy as np
 from gradatim.backends.compiled import Compiled
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
+from gradatim.core.floats import TracedFloat
 from gradatim.core.interrupts import completely
-from gradatim.core.tensor import Tensor, TracedFloat, outlived, wrap
+from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Graph, Node, array_type, placeholder
 from gradatim.tracing.draws import Draws, DrawsNumbers
 from gradatim.tracing.earlier import Earlier

@@ -114,7 +114,7 @@ class Effects:
             else:
                 tensor._value = arrays[index]
             if new_history:
-                tensor._step = results[index]._step
+                tensor._take_history(results[index]._step)
         for slot, required in self._flag_writes:
             tensors[slot].requires_grad = required
         for slot, grad in self._grad_writes:

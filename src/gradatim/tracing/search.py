@@ -97,7 +97,9 @@ class Search:
         """Watch what held `old` before the trace, unless it is `assigned` only as a record."""
         new, used = found.value, found.name in self._used
         counts = found.name in self._counters
-        if old is not new and old is not UNKNOWN and key not in self._rebound:
+        # `+=` leaves an array the same object.
+        changed = old is not new or (assigned and counts and isinstance(new, np.ndarray))
+        if changed and old is not UNKNOWN and key not in self._rebound:
             self._rebound.add(key)
             self.rebindings.append(Rebinding(found.label, old, new, counts))
         # What is made on first use can still be replaced, and a counter can be reset.
