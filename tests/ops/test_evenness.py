@@ -84,3 +84,11 @@ def test_values_are_unchanged_where_a_scale_is_zero_or_infinite(mode):
     found = mode(squares)(X, np.array([2, 0, math.inf])).numpy()
     assert found[0].tolist() == [0, math.inf, 0]
     assert found[2, [0, 2]].tolist() == [0.5, 0]
+
+
+def test_the_hessian_of_a_squared_error_holds_at_an_exact_fit(mode):
+    def loss(w):
+        return gd.sum(abs(w * np.array([1.0, 3.0])) ** 2)
+
+    hessians = mode(gd.func.vmap(gd.func.hessian(loss)))(np.array([[0.0, 0.0], [0.0, 1.0]]))
+    assert hessians.tolist() == [[[2, 0], [0, 18]]] * 2
