@@ -42,6 +42,8 @@ class Names(NamedTuple):
     used: frozenset[Place]
     #: Whether it may read attributes whose names it doesn't spell.
     reflects: bool
+    #: The names that it gives to `getattr` or `hasattr`, which may not exist yet.
+    sought: frozenset[str]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,7 +72,7 @@ def names_in(code: CodeType) -> Names:
         loads,
         _entry_loads(instructions),
         *_advanced_and_used(instructions),
-        _reflects(instructions),
+        *_reflection(instructions),
     )
 
 
@@ -125,14 +127,20 @@ def _advanced_and_used(
     return frozenset(place for _, place in advanced), frozenset(place for _, place in used)
 
 
-def _reflects(instructions: list[dis.Instruction]) -> bool:
+def _reflection(instructions: list[dis.Instruction]) -> tuple[bool, frozenset[str]]:
+    reflects, sought = False, set()
     for at, this in enumerate(instructions):
-        if this.opname in _LOADS and this.argval in REFLECTION:
-            args = list(itertools.takewhile(lambda i: "LOAD" in i.opname, instructions[at + 1 :]))
-            spelled = any(i.opname == "LOAD_CONST" and isinstance(i.argval, str) for i in args)
-            if not (spelled and "CALL" in instructions[at + 1 + len(args)].opname):
-                return True
-    return False
+        if this.opname in _LOADS and this.argval in (*REFLECTION, "hasattr"):
+            args = list(itertools.takewhile(_only_loads, instructions[at + 1 :]))
+            names = [i.argval for i in args if i.opname == "LOAD_CONST" and type(i.argval) is str]
+            sought.update(names[:1])
+            spelled = names and "CALL" in instructions[at + 1 + len(args)].opname
+            reflects |= not spelled and this.argval != "hasattr"
+    return reflects, frozenset(sought)
+
+
+def _only_loads(instruction: dis.Instruction) -> bool:
+    return "LOAD" in instruction.opname
 
 
 def _entry_loads(instructions: list[dis.Instruction]) -> Counter[tuple[str, Any]]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
-from gradatim.tracing.usage import is_users
+from gradatim.tracing.usage import is_installed, is_users
 
 GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 _ENDS = (Tensor, np.ndarray, np.generic, str, bytes, int, float, CodeType, random.SystemRandom)
@@ -71,5 +71,5 @@ def _with_nested(code: CodeType) -> list[CodeType]:
 def _is_users(module: str) -> bool:
     """Whether to search a module and its classes. An installed package would use up the search."""
     path = getattr(sys.modules.get(module), "__file__", None) or ""
-    installed = module in sys.builtin_module_names or "-packages" in path
+    installed = module in sys.builtin_module_names or is_installed(path)
     return not installed and is_users(path, str(module))

@@ -17,7 +17,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.tracing.earlier import CONTAINERS, MISSING, UNKNOWN, Earlier, contents_of, entries_of
 from gradatim.tracing.names import ENTRIES, REFLECTION, counters, names_in
 from gradatim.tracing.rebinding import Rebinding
-from gradatim.tracing.usage import Usage, is_users, owner_of
+from gradatim.tracing.usage import Usage, is_installed, is_users, owner_of
 
 VALUES = (bool, int, float, complex, str, bytes, np.number, np.bool_)
 _RESIZING = ("append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault")
@@ -70,7 +70,9 @@ class Search:
         self._counters = counters(called)
         self._used = {place.name for names in called for place in names.used}
         #: The library and Python itself call some methods that the user's code never names.
-        self._methods = {code.co_name for code in usage.called}
+        self._wanted = self._attributes | {code.co_name for code in usage.called}
+        own = [code for code in usage.called if not is_installed(code.co_filename)]
+        self._sought = {name for code in own for name in names_in(code).sought}
         methods = [*called, *map(names_in, usage.library_methods)]
         self._named = {name for names in methods for name in names.attributes | names.globals}
         holders = (*roots, *usage.receivers.values())
@@ -215,11 +217,9 @@ class Search:
             instance = holder is not module and holder is not kind
             everything = instance and id(holder) in self.usage.reflected
         # An instance may come to shadow an attribute of its class.
-        wanted = self._attributes | self._methods
-        inherited = {key for base in kind.__mro__[:-1] for key in wanted & {*vars(base)}}
-        # It may also gain one that `getattr` or `hasattr` looked for.
-        sought = self._attributes if not stateful and {"getattr", "hasattr"} & self._named else ()
-        for key in {*attributes, *inherited, *sought}:
+        wanted = self._wanted
+        inherited = {key for base in kind.__mro__[:-1] for key in vars(base) if key in wanted}
+        for key in {*attributes, *inherited, *self._sought}:
             if isinstance(getattr(type(holder), key, None), MemberDescriptorType):
                 inside, getter = holder, functools.partial(getattr, holder, key, MISSING)
                 read = key in self._attributes

@@ -31,10 +31,14 @@ _NUMPY = os.path.dirname(np.__file__) + os.sep
 _ENTROPY = (random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__)
 
 
+def is_installed(path: str) -> bool:
+    return "-packages" in path
+
+
 def is_users(path: str, module: str) -> bool:
     if module.partition(".")[0] in _NOT_THE_USERS and not module.startswith("gradatim.examples"):
         return False
-    standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in path
+    standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and not is_installed(path)
     return not standard and not is_library_file(path)
 
 
@@ -144,8 +148,10 @@ class Usage(Observer):
                 self.aliases[id(owner_of(value))].add((code, name))
             elif isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
                 self.aliases[id(value)].add((code, name))
-        if names.assigned_attributes or names.reflects:
+        # In an installed package, such as a test runner, that would lead to all that it holds.
+        reflects = names.reflects and not is_installed(code.co_filename)
+        if names.assigned_attributes or reflects:
             for value in itertools.chain(variables.values(), map(scope.get, names.globals)):
                 self.written[id(value)] |= names.assigned_attributes
-                if names.reflects:
+                if reflects:
                     self.reflected.add(id(value))
