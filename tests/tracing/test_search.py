@@ -198,3 +198,13 @@ def test_bookkeeping_beside_a_spelled_getattr_causes_no_retrace():
     for trainer.epoch in range(3):
         function(1.0)
     assert len(traces) == 1
+
+
+def test_a_proxy_that_is_reached_but_not_used_is_left_alone():
+    class Proxy:
+        @property
+        def __dict__(self):
+            raise RuntimeError("unbound")
+
+    settings = SimpleNamespace(gain=2.0, request=Proxy())
+    assert jit(lambda x: x * settings.gain)(1.0).item() == 2

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
 from collections.abc import Iterable, Mapping
-from types import CellType, FunctionType, MemberDescriptorType
+from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from gradatim.tracing.reach import MOST_ENTRIES
@@ -31,17 +32,15 @@ def contents_of(cell: CellType) -> Any:
 
 
 def _attributes_of(holder: Any) -> dict[str, Any]:
-    kind = type(holder)
-    # Past `__getattr__`, which would run the user's code.
-    read: Any = (type if issubclass(kind, type) else object).__getattribute__
-    found = dict(read(holder, "__dict__")) if kind.__dictoffset__ else {}
-    for base in kind.__mro__:
-        for key, member in vars(base).items() if "__slots__" in vars(base) else ():
+    """Read through Python's own descriptors, as a proxy's `__dict__` would run its code."""
+    found: dict[str, Any] = {}
+    for members in map(vars, type(holder).__mro__):
+        if isinstance(members.get("__dict__"), GetSetDescriptorType | MemberDescriptorType):
+            found.update(members["__dict__"].__get__(holder))
+        for key, member in members.items() if "__slots__" in members else ():
             if isinstance(member, MemberDescriptorType):
-                try:
+                with contextlib.suppress(AttributeError):
                     found[key] = member.__get__(holder)
-                except AttributeError:
-                    continue
     return found
 
 
