@@ -39,11 +39,12 @@ def taped(xp, leaf, grad, loss):
         def gradient(f):
             # Like a user's own code, this takes each gradient once.
             def at(x):
-                key = f.__code__, *[id(cell.cell_contents) for cell in f.__closure__ or ()], id(x)
+                bound = [cell.cell_contents for cell in f.__closure__ or ()]
+                key = f.__code__, *map(id, [*bound, *(f.__defaults__ or ()), x])
                 if key not in gradients:
-                    # Keeping `f` keeps the ids in its key from being reused.
-                    gradients[key] = f, grad(f(x).sum(), [x], create_graph=True)[0]
-                return gradients[key][1]
+                    # Keeping `f` and `x` keeps the ids in the key from being reused.
+                    gradients[key] = f, x, grad(f(x).sum(), [x], create_graph=True)[0]
+                return gradients[key][2]
 
             return at
 
