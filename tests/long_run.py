@@ -8,11 +8,11 @@ file that ends in `.next`: the same command resumes there, and after a crash it 
 
 import argparse
 import faulthandler
+import functools
 import gc
 import importlib
 import os
 import signal
-import sys
 import time
 import traceback
 from pathlib import Path
@@ -27,8 +27,6 @@ _FUZZERS = {
 }
 _MOST_CPU_SECONDS = 120
 _SEEDS_PER_LINE = 500
-# Memory grows with the number of different programs, so the process starts afresh this often.
-_SEEDS_PER_START = 2500
 
 
 class _Hang(BaseException):
@@ -81,11 +79,14 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--log", type=Path, help="the default is out/WHAT.log")
+    parser.add_argument("--kind", help="only programs of this kind, such as physics")
     options = parser.parse_args()
     log = options.log or Path("out", f"{options.what}.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     module, name = _FUZZERS[options.what]
     report = getattr(importlib.import_module(module), name)
+    if options.kind:
+        report = functools.partial(report, kind=options.kind)
 
     os.environ["GRADATIM_CACHE_DIR"] = ""
     # Results don't depend on the number of threads.
@@ -94,11 +95,7 @@ def main():
     gc.set_threshold(50_000)
     faulthandler.enable()
     signal.signal(signal.SIGVTALRM, _interrupt)
-    seeds = range(options.first, options.first + options.count)
-    stop = min(seeds.stop, _next_seed(seeds, log) + _SEEDS_PER_START)
-    run(report, range(seeds.start, stop), log)
-    if stop < seeds.stop:
-        os.execv(sys.executable, sys.orig_argv)
+    run(report, range(options.first, options.first + options.count), log)
     faults = log.read_text().count("FAULT at seed")
     print(f"{faults} faults. See {log}.")
     raise SystemExit(faults > 0)

@@ -5,7 +5,7 @@ from long_run import run
 from random_programs import Program, fault_in, generated, shrunk
 from random_programs.modes import MODES
 
-_COUNTS = {"tiny": 40, "assorted": 20, "table": 16, "physics": 8, "large": 4}
+_COUNTS = {"tiny": 40, "assorted": 20, "table": 16, "physics": 8, "large": 4, "particles": 8}
 
 
 @pytest.mark.parametrize(

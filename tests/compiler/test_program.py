@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from beside_numpy import check
 
 import gradatim as gd
 from gradatim.compiler.lowering import lower
@@ -34,13 +35,6 @@ FUNCTIONS = {
     "infinite at zero": lambda xp, x, w: xp.sum(xp.log(x * x) @ w) + (1 / (x * x)).T @ (x * x),
     "no rows": lambda xp, x, w: (w @ w.T + 1)[::-1] * xp.sum(w),
 }
-
-
-def check(function, x, w):
-    got, want = gd.jit(lambda x, w: function(gd, x, w), strict=True)(x, w), function(np, x, w)
-    assert (got.shape, got.dtype) == (want.shape, want.dtype)
-    tolerance = 300 * np.finfo(x.dtype).eps * max(1, np.abs(want).max(initial=0))
-    np.testing.assert_allclose(got.numpy(), want, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -15,9 +15,9 @@ from random_programs.shrinking import shrunk
 __all__ = ["Program", "fault_in", "generated", "report", "shrunk"]
 
 
-def report(seed):
+def report(seed, kind=None):
     """Return what is wrong with the program of this seed, and its shrunk source, or `None`."""
-    program = generated(seed)
+    program = generated(seed, kind)
     if fault_in(program) is None:
         return None
     program = shrunk(program)

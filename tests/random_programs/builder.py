@@ -37,6 +37,17 @@ class _Fields(dict):
             case "w" | "wt":
                 sizes = (shape[-1], self["width"])
                 return builder.parameter("w", sizes if field == "w" else sizes[::-1])
+            case "ws":
+                count = shape[0] if len(shape) == 3 else pick.randint(2, 4)
+                return builder.parameter("w", (count, shape[-1], self["width"]))
+            case "w3":
+                return builder.parameter("w", (shape[-2], self["width"], shape[-1]))
+            case "e":
+                return builder.indices(shape[0], (6 * shape[0] + 3,))
+            case "to":
+                return builder.indices(max(1, shape[0] // 6), shape[:1])
+            case "few":
+                return builder.parameter("m", (max(1, shape[0] // 6), *shape[1:]))
             case "width":
                 return pick.choice(builder.widths)
             case "bias":

@@ -4,6 +4,8 @@
 transposed, and {bias} goes with them. {c} is like a row of {a}, {m} like {a}, and {s} a scalar.
 {i} is a column and {j} an array of them; {r} is a range of rows and {k} an array of them. {n} is an
 order, {axis} an axis and {act} an activation of {a}.
+{ws} is a stack of weight matrices and {w3} weights for two axes. {e} names rows for many edges, and
+{to} names one of a few rows for each row of {a}, which {few} has.
 What doesn't fit the shapes is drawn again.
 """
 
@@ -101,6 +103,28 @@ xp.var({a}, axis={axis}); xp.concat([{a}, {b}], axis={axis}); xp.index_add({a}, 
 xp.where({m} > 0, {a}, {b}); {a} - xp.max({a}, axis={axis}, keepdims=True); {a}[:, None] * {b}[:2]
 xp.take_along_axis({a}, xp.argmax({m}, axis={axis}, keepdims=True), axis={axis}); {a}.mT @ {a}
 xp.sum(xp.astype({m} > 0, {a}.dtype) * {a}, axis={axis}); xp.cumsum({a}, axis={axis}) / 30
+""")
+#: From particles to their pairs or edges, and to the members of an ensemble.
+SPREADING = _forms("""
+{a}[..., None, :] - {b}[..., None, :, :]; {a}[..., None, :] * {a}[..., None, :, :]; {a}[{e}]
+xp.einsum('...if,...jf->...ijf', {a}, xp.cos({a})); {a}[{e}] - {a}[{e}][::-1]; {a} @ {ws}
+""")
+LAYERS = _forms("""
+{a} @ {w} + {bias}; {a} @ {wt}.T; xp.tanh({a} @ {w}); xp.sin({a} @ {w} + {bias})
+xp.tanh({a} @ {ws})
+""")
+ON_PAIRS = _forms("""
+{act}; {act}; {a} * {b}; {a} * {b}[..., None, :, :]; {a} + {b}[..., None, :]; {a} * {b}[..., :1]
+xp.concat([{a}, {b}], axis=-1); {a}[..., 1:]; {a}[..., ::-2]; xp.swapaxes({a}, -2, -3); {a}.mT
+xp.special.softmax({a}, axis=-2); xp.max({a}, axis=-1, keepdims=True); {a} * {m}; {a}[..., {j}]
+xp.sqrt(0.1 + ({a} * {a}).sum(axis=-1, keepdims=True)); {a}[..., 1:, :]; {a}[..., ::-1, :]
+xp.where({a}[..., :1] > 0.0123, {a}, 0.5); {a}[..., None] * {c}[:3]; {a} * {b}[{to}]; {a} @ {ws}
+xp.einsum('...ik,iok->...o', {a}, {w3}); xp.einsum('...if,...jf->...ij', {a}, {b}) / 9
+""")
+GATHERING = _forms("""
+{a}.mean(axis=-2); {a}.mean(axis=-3); {a}.mean(axis=0); {a}.mean(axis=(-1, -2))[..., None]
+xp.index_add({few}, 0, {to}, {a}) / 6; xp.index_add({few}, 0, {to}, {a}) / 6; xp.max({a}, axis=-2)
+xp.einsum('...ijf,...jf->...if', {a}, {b}) / 9; xp.einsum('...ijf,...ijd->...jfd', {a}, {b}) / 9
 """)
 #: Integers, flags, NaN and other precisions, each on its way to a real and finite result.
 OTHER_TYPES = [

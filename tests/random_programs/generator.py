@@ -150,14 +150,33 @@ def _large(builder):
     return [builder.last] if pick.random() < 0.3 else _finished(builder, [builder.last])
 
 
+def _particles(builder):
+    """A force field: layers on pairs or edges, summed for each particle, once or twice."""
+    pick = builder.pick
+    systems = pick.choice([(), (), (1,), (2,), (3,), (5,), (13,), (33,)])
+    count = pick.choice([2, 3, 6, 7, 9, 12] if systems else [3, 7, 12, 17, 33, 70])
+    builder.widths = [pick.choice([1, 2, 3, 4, 5, 8, 13, 16, 17, 33, 49]), pick.choice([3, 16])]
+    builder.most_entries = 100_000
+    x = builder.points((*systems, count, 3))
+    for _ in range(pick.choice([1, 1, 2])):
+        for choices in (forms.SPREADING, forms.LAYERS, *[forms.ON_PAIRS] * pick.randint(0, 3)):
+            builder.add(choices, builder.last)
+        builder.add(forms.GATHERING, builder.last)
+        builder.add(forms.LAYERS + forms.ACTIVATIONS[:3], builder.last)
+    if pick.random() < 0.8 and not builder.scope[builder.last].stop_gradient:
+        builder.add([f"grad([{{a}}.sum()], [{x}], None, {_KEEPING})[0]"], builder.last)
+    return _finished(builder, [builder.last])
+
+
 KINDS = {
     "tiny": _tiny,
     "assorted": functools.partial(_assorted, entries=False),
     "table": functools.partial(_assorted, entries=True),
     "physics": _physics,
     "large": _large,
+    "particles": _particles,
 }
-_SHARES = [170, 14, 10, 5, 1]
+_SHARES = [168, 14, 10, 5, 1, 2]
 
 
 def generated(seed, kind=None):

@@ -48,6 +48,8 @@ class Arrays:
         self._results = given[len(graph.inputs) :]
         self._reserved = dict(zip(graph.outputs, self._results, strict=True))
         self.places = dict(zip(graph.inputs, given, strict=False))
+        #: What only a later pass over the same rows reads, which stays in the order of the tiles.
+        self.stashes: dict[Node, Place] = {}
 
     def temporary(self, shape: Shape, dtype: DType) -> Place:
         return _dense(Buffer(int(np.prod(shape)) * dtype.itemsize, ARENA), shape, dtype)

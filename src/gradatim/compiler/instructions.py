@@ -158,6 +158,10 @@ INSTRUCTIONS: dict[Op, Instruction] = {
 }
 
 
+def is_costly(node: Node) -> bool:
+    return node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
+
+
 class Combiner(NamedTuple):
     """How a reduction takes in one more entry, and what it starts from."""
 
@@ -184,6 +188,9 @@ LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
 # A native sort compares every pair.
 _LONGEST_SORTED = 64
 _LEAST_FOR_BLAS = 48
+_TALL = 4
+#: A longer batch of weights is not worth a call for each matrix.
+MOST_MATRICES = 256
 
 
 def _is_batch_of_large_products(node: Node) -> bool:
@@ -193,8 +200,11 @@ def _is_batch_of_large_products(node: Node) -> bool:
     )
     summed = math.prod(size for label, size in left.items() if label is not None and label < 0)
     own = [math.prod(a[i] for i in a.keys() - b.keys()) for a, b in ((left, right), (right, left))]
-    batched = any(label is not None and label >= 0 for label in left.keys() & right.keys())
-    return batched and min(summed, *own) >= _LEAST_FOR_BLAS
+    batch = [n for label, n in left.items() if label in right and label is not None and label >= 0]
+    least, middle, most = sorted([summed, *own])
+    # Many rows through a few matrices, as in an ensemble, are what tiles are for.
+    tall = most >= _TALL * middle and math.prod(batch) <= MOST_MATRICES
+    return bool(batch) and least >= _LEAST_FOR_BLAS and not tall
 
 
 def obstacle(node: Node) -> str | None:

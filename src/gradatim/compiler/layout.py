@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -53,6 +54,11 @@ class Place:
         """Return this place with an axis for each label in `over`, repeated along any it lacks."""
         strides = dict(zip(labels, self.strides, strict=True))
         return self.with_strides(strides.get(label, 0) for label in over)
+
+    def starts(self, sizes: Sequence[int], strides: Sequence[int]) -> list[Place]:
+        """Return where this place starts at each position along some axes."""
+        positions = itertools.product(*map(range, sizes))
+        return [self.with_strides((), sum(map(int.__mul__, at, strides))) for at in positions]
 
     def view(self, node: Node, row: int | None = None) -> Place:
         """Return the place of a view whose argument is here. `row` is its row axis in a tile."""

@@ -7,16 +7,13 @@ from typing import NamedTuple
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Step
 from gradatim.compiler.indices import without_index_primitives
+from gradatim.compiler.merging import merge_row_axes
 from gradatim.compiler.partition import Partition
+from gradatim.compiler.passes import kept_between_passes
 from gradatim.compiler.region import Region
 from gradatim.compiler.rewrites import copy_before_reshapes, join_pads, share_accumulators
 from gradatim.compiler.target import Target
 from gradatim.ir import Array, Graph, Node
-
-# Rows that are visited more often than this keep their values, where others recompute them.
-_MOST_PASSES_RECOMPUTED = 3
-# With three passes, as for a variance, the middle one reads the few values that it needs.
-_FEW_VALUES = 4
 
 
 class Lowered(NamedTuple):
@@ -28,13 +25,16 @@ class Lowered(NamedTuple):
 
 def lower(graph: Graph, target: Target) -> Lowered:
     """Lower a graph whose nodes all have native code, and none of whose outputs is empty."""
-    outputs = copy_before_reshapes(join_pads(without_index_primitives(graph.outputs)))
+    outputs = list(graph.outputs)
+    for rewrite in (without_index_primitives, join_pads, merge_row_axes, copy_before_reshapes):
+        outputs = list(rewrite(outputs))
     partition = Partition(outputs)
     shared = share_accumulators(outputs, partition)
     if shared != outputs:
         outputs, partition = shared, Partition(shared)
     phases = partition.phases()
     needed = partition.handed_out | _read_elsewhere(partition, phases)
+    needed |= kept_between_passes(partition, phases)
 
     whole: dict[int, list[Node]] = defaultdict(list)
     roots: dict[int, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
@@ -60,22 +60,14 @@ def lower(graph: Graph, target: Target) -> Lowered:
 
 
 def _read_elsewhere(partition: Partition, phases: dict[Node, int]) -> set[Node]:
-    """Return the nodes to keep as whole arrays for a later phase, or for a region."""
-    passes: dict[int, set[int]] = defaultdict(set)
-    for node, (group, _, _) in partition.rows.items():
-        passes[group].add(phases[node])
-    kept = set()
-    for node in partition.nodes:
-        for source, _ in partition.edges[node]:
-            rows, later = partition.rows.get(source), phases[node] != phases[source]
-            if rows is None:
-                if later or node in partition.rows:
-                    kept.add(source)
-            elif later:
-                few = source.type.size <= _FEW_VALUES * rows.size
-                if len(passes[rows.group]) + few > _MOST_PASSES_RECOMPUTED:
-                    kept.add(source)
-    return kept
+    """Return the work on whole arrays that a later phase reads, or a region."""
+    return {
+        source
+        for node in partition.nodes
+        for source, _ in partition.edges[node]
+        if source not in partition.rows
+        and (phases[node] != phases[source] or node in partition.rows)
+    }
 
 
 def _within_tiles(results: Sequence[Node], partition: Partition, arrays: Arrays) -> set[Node]:
@@ -88,6 +80,7 @@ def _within_tiles(results: Sequence[Node], partition: Partition, arrays: Arrays)
             if (
                 source not in nodes
                 and source not in arrays.places
+                and source not in arrays.stashes
                 and partition.stays_in_tile(node, edge)
             ):
                 nodes.add(source)

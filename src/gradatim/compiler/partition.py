@@ -20,11 +20,13 @@ from gradatim.ir import Node, toposort
 
 # A few rows with very many features would leave most lanes idle and fill the scratch.
 _MANY_FEATURES = 4096
-_FULL_LANES = 32
+_FULL_LANES = 16
 # An axis this long is taken for the rows even where it comes last, as in `weights @ x.T`.
 _LONGER_THAN_FEATURES = 1024
 # A matrix with this many lines, of this length, is summed where it lies. Longer sums lose digits.
 _STREAMED_LINES, _STREAMED_LENGTH = range(64, 2**15), range(512, 2**15)
+# Each chunk has its own copy of a table that rows are added into, so it must be small.
+_FEWEST_ROWS_PER_LINE, _LARGEST_TABLE = 4, 2**20
 
 
 class Rows(NamedTuple):
@@ -44,13 +46,41 @@ class Edge(NamedTuple):
     axes: dict[int, int]
 
 
+def labels_of(node: Node) -> list[p.Labels]:
+    """Return the primitive's labels. Adding many rows into a table counts as a sum over them."""
+    labels = p.primitive_of(node).labels(node)
+    if not _adds_rows(node):
+        return labels
+    axis = node.params["axis"]
+    return [(*own[:axis], -1, *own[axis + 1 :]) for own in labels]
+
+
+def _adds_rows(node: Node) -> bool:
+    if node.op is not p.scatter_add or not node.type.inexact:
+        return False
+    axis, (values, index) = node.params["axis"], node.args
+    rows = values.shape[axis]
+    whole_lines = index.type.size == rows and math.prod(values.shape[:axis]) == 1
+    short = node.type.size <= _LARGEST_TABLE and rows >= _FEWEST_ROWS_PER_LINE * node.shape[axis]
+    return whole_lines and short
+
+
+def _sums(node: Node) -> bool:
+    return node.op in COMBINERS or _adds_rows(node)
+
+
 def sizes_by_label(node: Node) -> dict[int, int]:
     """Return the size of each of a node's axes, and of each axis that it sums over."""
     sizes = dict(enumerate(node.shape))
-    if node.op in COMBINERS:
-        for arg, labels in zip(node.args, p.primitive_of(node).labels(node), strict=True):
+    if _sums(node):
+        for arg, labels in zip(node.args, labels_of(node), strict=True):
             sizes |= {i: size for i, size in zip(labels, arg.shape, strict=True) if i is not None}
     return sizes
+
+
+def work_of(node: Node) -> int:
+    """Return how many entries `node` works on: for a product, its multiply-adds."""
+    return math.prod(sizes_by_label(node).values())
 
 
 def _edge(arg: Node, labels: p.Labels) -> Edge:
@@ -76,10 +106,7 @@ class Partition:
 
     def __init__(self, outputs: Sequence[Node]) -> None:
         self.nodes = [node for node in toposort(outputs) if node.args and node.op not in VIEWS]
-        self.edges = {
-            node: list(map(_edge, node.args, p.primitive_of(node).labels(node)))
-            for node in self.nodes
-        }
+        self.edges = {node: list(map(_edge, node.args, labels_of(node))) for node in self.nodes}
         self.rows: dict[Node, Rows] = {}
         self._streamed: set[Node] = set()
         self._assign_rows()
@@ -142,7 +169,7 @@ class Partition:
                 continue
             found = {i: classes.find((node, i)) for i, size in sizes[node].items() if size > 1}
             # Not row-wise: joining or padding along an axis, or pairing each row with every other.
-            kept = {label for labels in p.primitive_of(node).labels(node) for label in labels}
+            kept = {label for labels in labels_of(node) for label in labels}
             for label, key in found.items():
                 if label in kept and list(found.values()).count(key) == 1 and _fits(node, label):
                     members[key].append((node, label))
@@ -197,7 +224,7 @@ class Partition:
 
 def _fits(node: Node, label: int) -> bool:
     """Whether a lookup is worth doing in tiles: they would hold a long table for each row."""
-    if node.op not in LOOKUPS:
+    if node.op not in LOOKUPS or label < 0:
         return True
     pairs = zip(node.args, p.primitive_of(node).labels(node), strict=True)
     tiled = [node, *[arg for arg, labels in pairs if label in labels]]
@@ -216,6 +243,6 @@ def _benefit(node: Node, sizes: dict[int, int], label: int) -> float:
     if leading == label:
         work *= 2
     features = max(value.type.size for value in (node, *node.args)) // rows
-    if features <= _MANY_FEATURES:
-        return work
-    return work * min(1, rows / _FULL_LANES) * math.sqrt(_MANY_FEATURES / features)
+    # Few rows of ordinary width still count in full, so that their number changes no kernel.
+    lanes_used = min(1, rows / _FULL_LANES) if features > _LONGER_THAN_FEATURES else 1
+    return work * lanes_used * min(1, math.sqrt(_MANY_FEATURES / features))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from gradatim import primitives as p
 from gradatim.compiler.arrays import Arrays
 from gradatim.compiler.calls import Call, Step
+from gradatim.compiler.instructions import MOST_MATRICES
+from gradatim.compiler.kernels.expressions import IDENTITY
 from gradatim.compiler.kernels.matmul import (
     Blocks,
     FeaturesToLanes,
@@ -22,6 +24,7 @@ from gradatim.compiler.kernels.matmul import (
 )
 from gradatim.compiler.kernels.tile_loops import RUN
 from gradatim.compiler.layout import CACHE_LINE, Buffer, Place, collapse
+from gradatim.ir import Shape
 
 _TALLEST_BLOCK = 6
 _PACKED_PER_CHUNK = 32768
@@ -46,19 +49,38 @@ def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Operand) ->
     return _Axis(math.prod(merged), sum(first), sum(second)) if len(merged) <= 1 else None
 
 
-def starts(labels: Sequence[int], sizes: dict[int, int], operand: Operand) -> list[Place]:
+def _starts(labels: Sequence[int], sizes: dict[int, int], operand: Operand) -> list[Place]:
     """Return where `operand` starts at each position along `labels`."""
     strides = operand.place.spread(operand.labels, labels).strides
-    positions = itertools.product(*[range(sizes[label]) for label in labels])
-    return [operand.place.with_strides((), sum(map(int.__mul__, at, strides))) for at in positions]
+    return operand.place.starts([sizes[label] for label in labels], strides)
 
 
-def _roles(sizes: dict[int, int], a: Operand, b: Operand) -> tuple[list[int], ...]:
-    """Return the labels that only `a` has, only `b` has, both keep, and both sum over."""
-    left, right = ([i for i in x.labels if i is not None and sizes.get(i, 1) > 1] for x in (a, b))
-    both = [label for label in left if label in right]
-    only_left, only_right = sorted(set(left) - set(both)), sorted(set(right) - set(both))
-    return only_left, only_right, [i for i in both if i >= 0], [i for i in both if i < 0]
+def _each_matrix(
+    batch: Sequence[int], sizes: dict[int, int], *operands: Operand
+) -> Iterator[list[Operand]]:
+    """Yield the operands at each position along `batch`."""
+    for places in zip(*[_starts(batch, sizes, operand) for operand in operands], strict=True):
+        pairs = zip(places, operands, strict=True)
+        yield [Operand(at.with_strides(place.strides), labels) for at, (place, labels) in pairs]
+
+
+class Roles(NamedTuple):
+    """The labels of a product that only one side has, that both keep, and that both sum over."""
+
+    left: list[int]
+    right: list[int]
+    batch: list[int]
+    summed: list[int]
+
+    @staticmethod
+    def of(sizes: dict[int, int], a: p.Labels, b: p.Labels) -> Roles:
+        left, right = ([i for i in x if i is not None and sizes.get(i, 1) > 1] for x in (a, b))
+        both = [label for label in left if label in right]
+        left, right = ([label for label in own if label not in both] for own in (left, right))
+        return Roles(left, right, [i for i in both if i >= 0], [i for i in both if i < 0])
+
+    def few_matrices(self, sizes: dict[int, int]) -> bool:
+        return math.prod(sizes[label] for label in self.batch) <= MOST_MATRICES
 
 
 class _Stack(NamedTuple):
@@ -78,6 +100,7 @@ class Products:
         self._tile = tile
         self._filled = filled
         self._widest = 2 if self._target.registers == 16 else 4
+        self._copies: dict[tuple[Place, Shape], Place] = {}
         self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
 
@@ -85,24 +108,45 @@ class Products:
         """Take a product of rows with weights. `sizes` has every label but that of the rows."""
         if weights.place.in_scratch:
             x, weights = weights, x
-        others, columns, batch, summed = _roles(sizes, x, weights)
-        down, across = _as_one(summed, sizes, weights, x), _as_one(columns, sizes, weights, out)
-        if weights.place.in_scratch or batch or not down or not across:
+        roles = Roles.of(sizes, x.labels, weights.labels)
+        others, columns, batch, summed = roles
+        if weights.place.in_scratch or not roles.few_matrices(sizes):
             return False
-        pairs = zip(starts(others, sizes, x), starts(others, sizes, out), strict=True)
-        self._within_rows[_Stack(weights.place.with_strides(()), down, across)] += pairs
+        columns.sort()
+        summed.sort(key=lambda label: -x.place.strides[x.labels.index(label)])
+        if not _as_one(summed, sizes, x, x) or not _as_one(columns, sizes, out, out):
+            return False
+        if not all(_as_one(axes, sizes, weights, weights) for axes in (summed, columns)):
+            weights = self._reordered(weights, [*batch, *summed, *columns], sizes)
+        down, across = _as_one(summed, sizes, weights, x), _as_one(columns, sizes, weights, out)
+        assert down and across
+        for matrix, *ends in _each_matrix(batch, sizes, weights, x, out):
+            pairs = zip(*[_starts(others, sizes, end) for end in ends], strict=True)
+            self._within_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
         return True
+
+    def _reordered(self, weights: Operand, labels: list[int], sizes: dict[int, int]) -> Operand:
+        """Return a copy of `weights`, made before the region runs, with its axes in this order."""
+        source = weights.place.spread(weights.labels, labels)
+        shape = tuple(sizes[label] for label in labels)
+        if (source, shape) not in self._copies:
+            self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
+            self._arrays.loop(IDENTITY, shape, [source], [self._copies[source, shape]])
+        return Operand(self._copies[source, shape], tuple(labels))
 
     def stack_over_rows(self, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand) -> bool:
         """Take a product that sums over the rows, as a weight's gradient does."""
-        left, right, batch, summed = _roles(sizes, a, b)
-        if max(left, default=-1) > max(right, default=-1):
+        left, right, batch, summed = roles = Roles.of(sizes, a.labels, b.labels)
+        # The kernels want the sums adjacent along `across`.
+        innermost = min([*left, *right, *batch], key=sums.place.strides.__getitem__, default=None)
+        if innermost in left:
             a, b, left, right = b, a, right, left
         down, across = _as_one(left, sizes, sums, a), _as_one(right, sizes, sums, b)
-        if batch or not down or not across or not right or max(left, default=-1) > min(right):
+        if not roles.few_matrices(sizes) or not down or not across or innermost not in right:
             return False
-        pairs = zip(starts(summed, sizes, a), starts(summed, sizes, b), strict=True)
-        self._over_rows[_Stack(sums.place.with_strides(()), down, across)] += pairs
+        for matrix, *ends in _each_matrix(batch, sizes, sums, a, b):
+            pairs = zip(*[_starts(summed, sizes, end) for end in ends], strict=True)
+            self._over_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
         return True
 
     def take_calls(self) -> list[Call]:
@@ -110,7 +154,14 @@ class Products:
         calls: list[Call] = []
         for stack, pairs in self._over_rows.items():
             scalars = stack.across.first_stride == stack.matrix.dtype.itemsize
-            calls += (self._wide_calls if scalars else self._row_product_calls)(stack, pairs)
+            lower = self._wide_calls if scalars else self._row_product_calls
+            # A call reads its operands once for each block of sums, so they must stay in the cache.
+            each = (
+                (stack.down.size + stack.across.size) * self._filled * stack.matrix.dtype.itemsize
+            )
+            most = max(1, self._target.l2_bytes // 2 // each)
+            for start in range(0, len(pairs), most):
+                calls += lower(stack, pairs[start : start + most])
         calls += [self._product_call(*item) for item in self._within_rows.items()]
         self._over_rows.clear()
         self._within_rows.clear()

@@ -7,7 +7,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim.compiler.disjoint_sets import Classes
-from gradatim.compiler.instructions import INSTRUCTIONS
+from gradatim.compiler.instructions import INSTRUCTIONS, is_costly
 from gradatim.ir import Node, toposort
 
 # A longer chain is split, since code generation takes more than linear time.
@@ -79,7 +79,7 @@ class _Stages:
         self.stored.update(loaded)
         level[node] = max([0, *[level[s] for s in fusable], *[level[s] + 1 for s in loaded]])
         links = [s for s in fusable if level[s] == level[node] or s not in self.stored]
-        length = _COSTLY_LENGTH if _is_costly(node) else 1
+        length = _COSTLY_LENGTH if is_costly(node) else 1
         self._chain[node] = length + max([0, *[self._chain[s] for s in links]])
         if self._chain[node] > _LONGEST_CHAIN:
             level[node], self._chain[node] = level[node] + 1, length
@@ -89,16 +89,16 @@ class _Stages:
         """Return the nodes that cost more to recompute than to store."""
         depth: dict[Node, int] = {}
         for node, fusable in self._fusable.items():
-            at_hand = _is_costly(node) or node in self.stored
+            at_hand = is_costly(node) or node in self.stored
             depth[node] = 0 if at_hand else 1 + max([0, *[depth[s] for s in fusable]])
-        return {node for node in depth if _is_costly(node) or depth[node] > _DEEPEST_RECOMPUTED}
+        return {node for node in depth if is_costly(node) or depth[node] > _DEEPEST_RECOMPUTED}
 
     def _store_what_is_dear(self) -> None:
         """Store each dear node that kernels at several levels would compute."""
         level, stored, dear = self.level, self.stored, self._dear()
         # Functions of one argument, such as tanh and sech², share most of their work.
         twins: dict[tuple[Node, ...], list[Node]] = defaultdict(list)
-        for node in filter(_is_costly, self._fusable):
+        for node in filter(is_costly, self._fusable):
             twins[node.args].append(node)
         wanted_at: dict[Node, set[int]] = defaultdict(set)
         for node, fusable in reversed(self._fusable.items()):
@@ -110,10 +110,6 @@ class _Stages:
                     level[node] = min(levels)
             for source in fusable:
                 wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
-
-
-def _is_costly(node: Node) -> bool:
-    return node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
 
 
 class _Outside:

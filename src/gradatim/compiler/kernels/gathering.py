@@ -129,11 +129,7 @@ class LookupLoop:
             return [x.at(index * own[axis]) for x, own in zip(starts, strides, strict=True)]
 
         def picked(table: Value, key: Value) -> Value:
-            # The program checks every index and raises. This keeps a bad one, and whatever lies in
-            # the lanes past the last row, from reaching other memory before it does.
-            index = f.load(key)
-            index = (index < 0).select(index + size, index).intrinsic("umin", size - 1)
-            return table.at(index * pitch)
+            return table.at(in_range(f.load(key), size) * pitch)
 
         if self.split:
             starts, sizes[0] = moved(starts, 0, f.first), f.count
@@ -180,6 +176,13 @@ class LookupLoop:
             loop.values = [passes(low + half).select(low + half, low), left - half]
         low = loop.values[0]
         return low + passes(low).cast("zext", "i64")
+
+
+def in_range(index: Value, size: Value) -> Value:
+    """Return `index` counted from the front, or the last one if it is out of range."""
+    # The program checks every index and raises. This keeps a bad one, and whatever lies in the
+    # lanes past the last row, from reaching other memory before it does.
+    return (index < 0).select(index + size, index).intrinsic("umin", size - 1)
 
 
 def _before(a: Value, b: Value) -> Value:
