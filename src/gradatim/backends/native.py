@@ -31,7 +31,7 @@ def _compile_in_turns(graph: Graph, strict: bool) -> Compiled:
         return Compiled(program, program.report)
 
     segments, report, row_counts = [], [], set()
-    for on_host, reads, makes, part in cut_in_turns(graph, nodes, obstacles):
+    for on_host, reads, makes, part in cut_in_turns(graph, nodes, obstacles, recompute=True):
         run: Runner
         if on_host:
             run = on_numpy(part)

@@ -1,0 +1,47 @@
+"""What a native part repeats, where work on NumPy cuts a program in two."""
+
+import numpy as np
+import pytest
+
+import gradatim as gd
+from gradatim import primitives as p
+from gradatim.backends.turns import cut_in_turns
+from gradatim.ir import Graph, array_type, placeholder, toposort
+
+
+def is_stored(rows, width, ending):
+    """Whether a layer's values are handed to the part that reads them after a host turn."""
+    x, weights = (placeholder(array_type((n, width), np.dtype(float))) for n in (rows, width))
+    layer = p.tanh(p.contract(x, weights, left=(0, -1), right=(-1, 1)))
+    on_host = p.exp(p.reduce_sum(layer, axes=(0, 1)))
+    repeated = p.broadcast(on_host, shape=layer.shape)
+    result = p.mul(p.sin(p.cos(repeated)), p.convert(ending(layer, repeated), dtype=x.dtype))
+    graph = Graph((x, weights), (result,))
+    parts = cut_in_turns(graph, toposort(graph.outputs), {on_host}, recompute=True)
+    return layer in parts[-1].reads
+
+
+def test_a_narrow_layer_on_many_rows_is_computed_again():
+    assert not is_stored(10_000, 16, p.add)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(10_000, 1024), (10, 16)])
+def test_a_wide_layer_or_a_few_rows_are_stored(rows, width):
+    assert is_stored(rows, width, p.add)
+
+
+def test_a_value_that_is_compared_with_a_result_of_the_host_is_stored():
+    assert is_stored(10_000, 16, p.equal)
+
+
+def test_a_step_that_eigenvalues_cut_in_two_has_the_eager_gradients(rng):
+    net, points = gd.nn.MLP([3, 32, 32, 9]), rng.normal(size=(1500, 3))
+
+    def step(points):
+        out = net(gd.to_tensor(points))
+        matrices = (out / gd.max(out)).reshape(-1, 3, 3)
+        loss = gd.mean(gd.linalg.eigvalsh(matrices + matrices.mT) ** 3)
+        return loss, *gd.grad(loss, net.parameters())
+
+    for actual, expected in zip(gd.jit(step)(points), step(points), strict=True):
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-9, atol=1e-13)
