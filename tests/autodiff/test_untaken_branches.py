@@ -70,3 +70,20 @@ def test_nan_in_a_matrix_that_is_taken_still_shows(mode):
         return gd.sum(gd.where(np.eye(4, dtype=bool), gd.linalg.cholesky(x), 0))
 
     assert np.isnan(mode(lambda x: two_orders(loss, x))(-GOOD).numpy()).all()
+
+
+@pytest.mark.parametrize("length", [4, 100])
+def test_running_sums_that_are_not_taken_add_nothing_to_the_gradient(length, mode):
+    def clipped(x):
+        return gd.clip(gd.cumulative_sum(x), 0, 2.5).sum()
+
+    gradient = mode(gd.func.grad(clipped))(np.ones(length))
+    np.testing.assert_array_equal(gradient, [2, 1] + [0] * (length - 2))
+
+
+def test_a_long_running_sum_hides_the_slopes_past_the_last_entry_taken(mode):
+    def first_two(x):
+        return gd.where(gd.arange(100) < 2, gd.cumulative_sum(gd.sqrt(x)), 0).sum()
+
+    gradient = mode(gd.func.grad(first_two))(np.array([1.0, 1.0] + [0.0] * 98))
+    np.testing.assert_array_equal(gradient, [1, 0.5] + [0] * 98)

@@ -71,8 +71,8 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
     if op.transposes_masks:
         return Cotangent(op.transpose(node, value, index), op.transpose(node, mask, index))
     # The rest add entries up, so what the mask hides is cleared first.
-    if op in (p.broadcast, p.gather):
-        # These only copy entries, and adding up booleans gives where any of the copies counts.
+    if op in (p.broadcast, p.gather, p.cumulative_sum):
+        # These have no weights, and adding up booleans gives where any of the terms counts.
         return Cotangent(
             op.transpose(node, cotangent.dense(), index), op.transpose(node, mask, index)
         )

@@ -49,6 +49,8 @@ class Scan(Primitive):
 
 
 class CumulativeSum(Scan, Linear):
+    transposes_masks = False
+
     def evaluator(self, x: Type, *, axis: int) -> Callable[..., Array]:
         return partial(np.add.accumulate, axis=axis, dtype=x.dtype)
 
