@@ -5,11 +5,13 @@ import pytest
 from beside_numpy import check
 
 import gradatim as gd
+from gradatim import primitives as p
 from gradatim.compiler.lowering import lower
 from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.rewrites import join_pads
 from gradatim.compiler.runtime import machine
 from gradatim.compiler.target import Target, host
-from gradatim.ir import graph_of
+from gradatim.ir import graph_of, toposort
 
 FUNCTIONS = {
     "dense": lambda xp, x, w: xp.tanh(x @ w + w[0]) @ w.T,
@@ -234,3 +236,27 @@ def test_the_gradients_of_many_columns_land_in_their_places(columns, rng):
 
     x, weights = rng.normal(size=(20, 6)), np.bincount(columns, np.arange(len(columns)) + 1, 6)
     np.testing.assert_allclose(gd.jit(gradient)(x), 2 * weights * x)
+
+
+@pytest.mark.parametrize("integer", ["int32", "int64"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_become_integers_by_dropping_the_fraction(dtype, integer):
+    x = np.array([-2.9, -0.5, -0.0, 0.99, 7.5, 2.0**30, -(2.0**31), np.nan, np.inf, -1e30], dtype)
+    got = gd.jit(lambda x: gd.astype(x, integer), strict=True)(np.tile(x, 5)).numpy()
+    lowest = np.iinfo(integer).min
+    assert got.tolist() == [-2, 0, 0, 0, 7, 2**30, -(2**31), lowest, lowest, lowest] * 5
+
+
+def test_the_gradients_of_many_slices_are_joined_and_not_padded(rng):
+    spans = [(start, start + 3) for start in range(0, 120, 4)] + [(4, 7), (5, 9), (119, 123)]
+
+    def gradient(x):
+        x = gd.to_tensor(x, stop_gradient=False)
+        return gd.grad(sum(gd.sum(gd.sin(x[:, a:b])) for a, b in spans), x)[0]
+
+    x, uses = rng.uniform(-1, 1, (50, 125)), np.zeros(125)
+    for a, b in spans:
+        uses[a:b] += 1
+    np.testing.assert_allclose(gd.jit(gradient)(x).numpy(), uses * np.cos(x), atol=1e-15)
+    joined = join_pads(graph_of(gd.jit(gradient).program(x)).outputs)
+    assert sum(node.op is p.pad for node in toposort(joined)) == 1

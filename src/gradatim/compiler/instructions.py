@@ -73,6 +73,10 @@ def _convert(x: Value, dtype: DType) -> Value:
     if dtype.kind == "f":
         widen = "fpext" if wider else "fptrunc"
         return x.cast(widen if x.is_float else "uitofp" if x.bits == 1 else "sitofp", target)
+    if x.is_float:
+        # NumPy leaves a float that no integer holds undefined. This gives what it does on x86.
+        end = 2.0 ** (8 * dtype.itemsize - 1)
+        return (abs(x) < end).select(x, -end).cast("fptosi", target)
     return x.cast("zext" if x.bits == 1 else "sext" if wider else "trunc", target)
 
 
@@ -215,8 +219,6 @@ def obstacle(node: Node) -> str | None:
     if node.op in INSTRUCTIONS:
         if node.args[0].dtype.kind not in INSTRUCTIONS[node.op].kinds:
             return f"it has no native code for {node.args[0].dtype}"
-        if node.op is p.convert and node.args[0].dtype.kind == "f" and node.dtype.kind == "i":
-            return "LLVM leaves a float that no integer holds undefined"
         return None
     if node.op in LOOKUPS:
         return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None

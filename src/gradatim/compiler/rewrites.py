@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.compiler.instructions import COPY, JOINT_SUM
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.views import VIEWS
-from gradatim.ir import Node, consumers, rebuild, toposort
+from gradatim.ir import Node, array_type, consumers, rebuild, toposort
 
 _FEWEST_JOINED = 4
 
@@ -80,31 +81,43 @@ def join_pads(outputs: Sequence[Node]) -> Sequence[Node]:
     sums = _Sums(outputs)
 
     def join(node: Node, terms: list[Node]) -> Node | None:
-        bands: dict[int, dict[int, Node]] = defaultdict(dict)
-        others = []
-        for term in map(sums.known.__getitem__, terms):
-            if at := _single_position(term):
-                band, part = bands[at[0]], term.args[0]
-                band[at[1]] = p.add(band[at[1]], part) if at[1] in band else part
-            else:
+        terms = [sums.known[term] for term in terms]
+        bands = {term: band for term in terms if (band := _band(term))}
+        if len(bands) < _FEWEST_JOINED or len({band.axis for band in bands.values()}) > 1:
+            return None
+        others = [term for term in terms if term not in bands]
+        pieces: list[Node] = []
+        last, end = None, 0
+        for term in sorted(filter(bands.__contains__, terms), key=bands.__getitem__):
+            axis, start, count = band = bands[term]
+            if band == last:
+                pieces[-1] = p.add(pieces[-1], term.args[0])
+            elif start < end:
                 others.append(term)
-        if len(bands) != 1:
-            return None
-        ((axis, band),) = bands.items()
-        if len(band) < max(_FEWEST_JOINED, node.shape[axis] // 2):
-            return None
-        zeros = p.full(next(iter(band.values())).type, 0)
-        joined = p.concat(*[band.get(i, zeros) for i in range(node.shape[axis])], axis=axis)
+            else:
+                pieces += [_zeros(node, axis, start - end), term.args[0]]
+                last, end = band, start + count
+        joined = p.concat(*pieces, _zeros(node, axis, node.shape[axis] - end), axis=axis)
         return p.total([joined, *others])
 
     return sums.rewritten(join)
 
 
-def _single_position(node: Node) -> tuple[int, int] | None:
-    """Return the axis and the position, if `node` pads one slice along one axis."""
+class _Band(NamedTuple):
+    axis: int
+    start: int
+    length: int
+
+
+def _band(node: Node) -> _Band | None:
+    """Return where `node` puts its argument, if it pads one unbroken range along one axis."""
     if node.op is not p.pad:
         return None
     spans = list(zip(node.params["window"], p.whole(node.shape), strict=True))
     axis, *others = [axis for axis, (span, whole) in enumerate(spans) if span != whole]
-    start, count, _ = spans[axis][0]
-    return (axis, start) if count == 1 and not others else None
+    start, count, step = spans[axis][0]
+    return _Band(axis, start, count) if (step == 1 or count == 1) and not others else None
+
+
+def _zeros(like: Node, axis: int, size: int) -> Node:
+    return p.full(array_type(p.resized(like.shape, axis, size), like.dtype), 0)
