@@ -88,6 +88,17 @@ def test_layers_on_pairs(name, shape, rng):
     assert KeyedRows in kernels_of(function, x, w)
 
 
+@pytest.mark.parametrize("name", ON_PAIRS)
+def test_the_pairs_of_one_large_system_go_in_tiles_of_particles(name, rng):
+    def function(xp, x, w):
+        x = xp.sin(x)
+        return ON_PAIRS[name](xp, filters(xp, x, w), xp.mean(filters(xp, x, w), axis=-2))
+
+    x, w = rng.uniform(-1, 1, (67, 3)), rng.uniform(-1, 1, (3, 5))
+    check(function, x, w)
+    assert "on 67 rows" in gd.jit(lambda x, w: function(gd, x, w)).explain(x, w)
+
+
 def test_a_few_large_molecules_fill_tiles_of_one_vector(rng):
     def function(xp, x, w):
         pairs = xp.sin(filters(xp, x, w) @ w.T @ w)

@@ -40,9 +40,7 @@ def merge_row_axes(outputs: Sequence[Node]) -> Sequence[Node]:
             largest = max(value.type.size for value in (node, *node.args))
             features[lead] = max(features[lead], largest // p.squeezed(lead)[0])
     for lead in sorted(features, key=len, reverse=True):
-        first, second, *_ = p.squeezed(lead)
-        # Pairs within one system have no axis that tiles could go along.
-        needed = first < _FEWEST_ROWS or first == second or features[lead] > _MOST_FEATURES
+        needed = p.squeezed(lead)[0] < _FEWEST_ROWS or features[lead] > _MOST_FEATURES
         if needed or features[lead] > _MANY_FEATURES:
             merger = _Merger(lead)
             merged = rebuild(outputs, merger.replace)

@@ -167,11 +167,19 @@ class Partition:
         for node in self.nodes:
             if node.op is JOINT_SUM:
                 continue
-            found = {i: classes.find((node, i)) for i, size in sizes[node].items() if size > 1}
-            # Not row-wise: joining or padding along an axis, or pairing each row with every other.
-            kept = {label for labels in labels_of(node) for label in labels}
-            for label, key in found.items():
-                if label in kept and list(found.values()).count(key) == 1 and _fits(node, label):
+            # Joining or padding along an axis is not row-wise, so that axis has no label here.
+            pairs = sorted(
+                zip(node.args, labels_of(node), strict=True), key=lambda x: -x[0].type.size
+            )
+            kept = [
+                i for _, labels in pairs for i in labels if i is not None and sizes[node][i] > 1
+            ]
+            # Where each row is paired with every other, the first of the two axes is the rows.
+            found: dict[Hashable, int] = {}
+            for label in kept if _sums(node) else sorted(kept):
+                found.setdefault(classes.find((node, label)), label)
+            for key, label in found.items():
+                if _fits(node, label):
                     members[key].append((node, label))
         return list(members.values())
 
