@@ -260,3 +260,19 @@ def test_the_gradients_of_many_slices_are_joined_and_not_padded(rng):
     np.testing.assert_allclose(gd.jit(gradient)(x).numpy(), uses * np.cos(x), atol=1e-15)
     joined = join_pads(graph_of(gd.jit(gradient).program(x)).outputs)
     assert sum(node.op is p.pad for node in toposort(joined)) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8", "bool"])
+@pytest.mark.parametrize(("shape", "axis"), [((33,), 0), ((70, 65), 1), ((2, 256, 19), 1)])
+def test_running_sums_are_native(shape, axis, dtype, rng):
+    x = rng.integers(0, 3, shape).astype(dtype)
+    got = gd.jit(lambda x: gd.cumsum(x, axis), strict=True)(x).numpy()
+    np.testing.assert_array_equal(got, np.cumsum(x, axis), strict=True)
+
+
+def test_a_running_sum_keeps_what_is_not_finite_from_earlier_entries():
+    x = np.ones((3, 50))
+    x[0, 37], x[1, 20], x[1, 41] = np.nan, np.inf, -np.inf
+    with np.errstate(invalid="ignore"):
+        want = np.cumsum(x, 1)
+    np.testing.assert_array_equal(gd.jit(lambda x: gd.cumsum(x, 1), strict=True)(x).numpy(), want)

@@ -191,6 +191,8 @@ COMBINERS: dict[Op, Combiner] = {
 LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
 # A native sort compares every pair.
 _LONGEST_SORTED = 64
+# A native running sum goes over its entries once for each doubling of their number.
+_LONGEST_RUNNING_SUM = 256
 _LEAST_FOR_BLAS = 48
 _TALL = 4
 #: A longer batch of weights is not worth a call for each matrix.
@@ -226,7 +228,9 @@ def obstacle(node: Node) -> str | None:
         return f"native code sorts at most {_LONGEST_SORTED} entries"
     if node.op is p.contract and _is_batch_of_large_products(node):
         return "BLAS is quicker for a batch of large matrices"
-    if node.op in (p.position, p.argsort):
+    if node.op is p.cumulative_sum and node.shape[node.params["axis"]] > _LONGEST_RUNNING_SUM:
+        return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries"
+    if node.op in (p.position, p.argsort, p.cumulative_sum):
         return None
     if not node.args or node.op in COMBINERS or node.op in VIEWS or node.op in (p.concat, p.pad):
         return None

@@ -1,7 +1,7 @@
 """From a graph to the steps of a native program."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gradatim.compiler.arrays import Arrays
@@ -11,9 +11,22 @@ from gradatim.compiler.merging import merge_row_axes
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.passes import kept_between_passes
 from gradatim.compiler.region import Region
-from gradatim.compiler.rewrites import copy_before_reshapes, join_pads, share_accumulators
+from gradatim.compiler.rewrites import (
+    copy_before_reshapes,
+    join_pads,
+    share_accumulators,
+    without_running_sums,
+)
 from gradatim.compiler.target import Target
 from gradatim.ir import Array, Graph, Node
+
+_REWRITES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
+    without_index_primitives,
+    without_running_sums,
+    join_pads,
+    merge_row_axes,
+    copy_before_reshapes,
+]
 
 
 class Lowered(NamedTuple):
@@ -25,12 +38,12 @@ class Lowered(NamedTuple):
 
 def lower(graph: Graph, target: Target) -> Lowered:
     """Lower a graph whose nodes all have native code, and none of whose outputs is empty."""
-    outputs = list(graph.outputs)
-    for rewrite in (without_index_primitives, join_pads, merge_row_axes, copy_before_reshapes):
-        outputs = list(rewrite(outputs))
+    outputs: Sequence[Node] = graph.outputs
+    for rewrite in _REWRITES:
+        outputs = rewrite(outputs)
     partition = Partition(outputs)
     shared = share_accumulators(outputs, partition)
-    if shared != outputs:
+    if shared != list(outputs):
         outputs, partition = shared, Partition(shared)
     phases = partition.phases()
     needed = partition.handed_out | _read_elsewhere(partition, phases)

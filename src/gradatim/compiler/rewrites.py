@@ -25,6 +25,25 @@ def copy_before_reshapes(outputs: Sequence[Node]) -> list[Node]:
     return rebuild(outputs, replace)
 
 
+def without_running_sums(outputs: Sequence[Node]) -> list[Node]:
+    """Write each running sum as a few additions of itself, shifted twice as far each time."""
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if node.op is not p.cumulative_sum:
+            return None
+        (x,), axis = args, node.params["axis"]
+        size = x.shape[axis]
+        for shift in (1 << level for level in range(max(0, size - 1).bit_length())):
+            done, earlier, later = (
+                p.slice_(x, window=p.band(x.shape, axis, start, count))
+                for start, count in ((0, shift), (0, size - shift), (shift, size - shift))
+            )
+            x = p.concat(done, p.add(earlier, later), axis=axis)
+        return x
+
+    return rebuild(outputs, replace)
+
+
 class _Sums:
     """Sees each tree of additions, whose inner results nothing else reads, as one sum."""
 
