@@ -146,3 +146,40 @@ def forces_from_pair_distances(xp, d, w, x):
         return mlp(w, xp.sqrt(squares + 0.01), xp.tanh)
 
     return xp.mean((d(energy)(x) - x) ** 2)
+
+
+def radial_basis(xp, offsets, centres):
+    distances = xp.sqrt(xp.sum(offsets**2, axis=-1, keepdims=True) + 0.01)
+    return xp.exp(-4 * (distances - centres) ** 2)
+
+
+@model([*dense(16, 32, 32), *dense(32, 32, 1)], (32, 16, 3), (32, 16, 32), (16,))
+def forces_from_messages_on_pairs(xp, d, w, x, species, centres):
+    def energy(x):
+        filters = mlp(w[:4], radial_basis(xp, x[:, :, None] - x[:, None], centres + 1), xp.tanh)
+        return mlp(w[4:], xp.mean(filters * species[:, None], axis=2), xp.tanh)
+
+    return xp.mean((d(energy)(x) - x) ** 2)
+
+
+SENDERS, RECEIVERS = RNG.integers(0, 500, 8000), np.repeat(np.arange(500), 16)
+
+
+@model([*dense(16, 32, 32), *dense(32, 32, 1)], (500, 3), (500, 32), (16,))
+def forces_from_messages_on_edges(xp, d, w, x, species, centres):
+    def energy(x):
+        filters = mlp(w[:4], radial_basis(xp, x[SENDERS] - x[RECEIVERS], centres + 1), xp.tanh)
+        messages = xp.index_add(0 * species, RECEIVERS, filters * species[SENDERS])
+        return mlp(w[4:], messages / 16, xp.tanh)
+
+    return xp.mean((d(energy)(x) - x) ** 2)
+
+
+def stacked(count, *sizes):
+    members = zip(*[dense(*sizes) for _ in range(count)], strict=True)
+    return [np.stack(list(map(np.atleast_2d, arrays))) for arrays in members]
+
+
+@model(stacked(5, 2, 24, 24, 24, 1), (2000, 2))
+def ensemble_of_five(xp, d, w, x):
+    return xp.mean(heat(xp.forward, lambda x: mlp(w, x, xp.tanh)[:, :, 0], x) ** 2)

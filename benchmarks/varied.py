@@ -55,6 +55,7 @@ def taped(xp, leaf, grad, loss):
 
 def in_gradatim(loss):
     xp = namespace(gd, gd.func.jvp, erf=gd.special.erf, detach=gd.Tensor.detach)
+    xp.index_add = lambda x, index, rows: gd.index_add(x, 0, index, rows)
     return gd.jit(taped(xp, partial(gd.to_tensor, stop_gradient=False), gd.grad, loss), strict=True)
 
 
@@ -64,6 +65,7 @@ def in_peers(loss, *args):
 
     jax.config.update("jax_enable_x64", True)
     xp = namespace(jax.numpy, jax.jvp, erf=jax.lax.erf, detach=jax.lax.stop_gradient)
+    xp.index_add = lambda x, index, rows: x.at[index].add(rows)
     reverse = by_columns(lambda f: jax.grad(lambda x: f(x).sum()))
     modes = {
         "reverse": reverse,
@@ -74,6 +76,7 @@ def in_peers(loss, *args):
         step = jax.jit(jax.grad(lambda weights, points, d=d: loss(xp, d, weights, *points)))
         yield f"JAX, {mode}", lambda step=step: jax.block_until_ready(step(*on_device))
     tp = namespace(torch, torch.func.jvp, erf=torch.erf, detach=torch.detach)
+    tp.index_add = lambda x, index, rows: x.index_add(0, torch.as_tensor(index), rows)
     step = taped(tp, partial(torch.tensor, requires_grad=True), torch.autograd.grad, loss)
     yield "PyTorch", partial(step, *args)
 
