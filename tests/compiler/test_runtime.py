@@ -50,6 +50,19 @@ def line_sums(x, w, columns):
     return gd.sum(x * x, axis=0), gd.max(x, axis=1), x @ w[:, 0], w[columns]
 
 
+def on_edges(x, w, columns):
+    """Reads and adds into the last line of a table, and keeps values for a second pass."""
+    ends = (gd.arange(9 * len(x) + 2) + columns[0]) % len(x) - 1
+    filters = gd.tanh(gd.tanh(x[ends] @ w) @ w.T @ w)
+    nodes = gd.index_add(gd.zeros((len(x), w.shape[1]), x.dtype), 0, ends[::-1], filters)
+    return nodes, gd.sum(filters * nodes[ends], axis=1) / 99
+
+
+def on_pairs(x, w, columns):
+    filters = gd.tanh((x[:, None] - x) @ w)
+    return gd.mean(filters * gd.mean(filters, axis=0), axis=1), gd.cumsum(x[:, columns], axis=0)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     ("function", "rows", "inputs", "width"),
@@ -58,6 +71,10 @@ def line_sums(x, w, columns):
         (everything, 131, 17, 3),
         (everything, 65, 49, 51),
         (line_sums, 65, 515, 1),
+        (on_edges, 23, 19, 37),
+        (on_edges, 11, 3, 1),
+        (on_pairs, 9, 3, 5),
+        (on_pairs, 35, 5, 3),
     ],
 )
 def test_no_access_leaves_its_array(function, rows, inputs, width, dtype, rng, monkeypatch):
