@@ -48,6 +48,7 @@ MIXING = _forms("""
 {a}.reshape({a}.shape[::-1]); {a}.T @ {b}; {a}.mean(); {a}[{k}]; {a} - xp.max({b}, axis=0)
 xp.cumsum({a}, axis=0); {a} / xp.sqrt(0.1 + xp.var({a}, axis=0)); xp.index_add({b}, 0, {k}, {a}[0])
 hooked({a}, 1); hooked({a}, 2); cubed({a}, 1); cubed({a}, 2); xp.min({a}); {a}.sum(axis=0)
+xp.max({a} * {m} + {a}, axis=0) * ({a} * {m}); xp.operator(lambda p: xp.min(p * p - p, axis=0))({a})
 """)
 #: Functions that are analytic within reach of the references' circle.
 TRANSFORMS = _forms("""
@@ -103,6 +104,7 @@ xp.var({a}, axis={axis}); xp.concat([{a}, {b}], axis={axis}); xp.index_add({a}, 
 xp.where({m} > 0, {a}, {b}); {a} - xp.max({a}, axis={axis}, keepdims=True); {a}[:, None] * {b}[:2]
 xp.take_along_axis({a}, xp.argmax({m}, axis={axis}, keepdims=True), axis={axis}); {a}.mT @ {a}
 xp.sum(xp.astype({m} > 0, {a}.dtype) * {a}, axis={axis}); xp.cumsum({a}, axis={axis}) / 30
+xp.max({a} * {m} + {a}, axis={axis}, keepdims=True) * ({a} * {m})
 """)
 #: From particles to their pairs or edges, and to the members of an ensemble.
 SPREADING = _forms("""

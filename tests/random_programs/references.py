@@ -79,6 +79,7 @@ _NAMESPACE = _Namespace(
     func=_FUNC,
     nn=SimpleNamespace(functional=_ACTIVATIONS),
     to_tensor=np.asarray,
+    operator=lambda function: function,
     index_add=_index_add,
 )
 _NAMES = NAMES | {"xp": _NAMESPACE, "frozen": np.asarray}

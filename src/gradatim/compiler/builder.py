@@ -27,12 +27,19 @@ def vector_type(element: str, lanes: int) -> str:
 
 @dataclass(frozen=True)
 class Value:
-    """A scalar or a vector. Arithmetic on it emits instructions."""
+    """A scalar or a vector. Arithmetic on it emits instructions.
+
+    A sum is fused with a product that is one of its terms, the left one if both are. That is the
+    only liberty taken with IEEE arithmetic. LLVM is given none, since its choice would depend on
+    the rest of the kernel, and two kernels could then disagree about one value.
+    """
 
     builder: Builder = field(compare=False)
     name: str
     element: str
     lanes: int = 1
+    #: Set if it is a product that a sum may be fused with.
+    factors: tuple[Value, Value] | None = field(default=None, compare=False)
 
     @property
     def type(self) -> str:
@@ -60,18 +67,30 @@ class Value:
             f"{instruction} {self}, {self.like(other).name}", self.element, self.lanes
         )
 
-    def _arithmetic(self, name: str, other: Value | float) -> Value:
-        # Fusing a product with a sum is the only liberty taken with IEEE arithmetic.
-        return self.binary(f"f{name} contract" if self.is_float else name, other)
+    def rounded(self) -> Value:
+        """Return this value as a number, which no sum is fused with."""
+        return Value(self.builder, self.name, self.element, self.lanes) if self.factors else self
 
     def __add__(self, other: Value | float) -> Value:
-        return self._arithmetic("add", other)
+        other = self.like(other)
+        product, term = (self, other) if self.factors else (other, self)
+        if product.factors:
+            return product.factors[0].intrinsic("fmuladd", product.factors[1], term)
+        return self.binary("fadd" if self.is_float else "add", other)
 
     def __sub__(self, other: Value | float) -> Value:
-        return self._arithmetic("sub", other)
+        other = self.like(other)
+        if self.factors:
+            return self + -other
+        if other.factors:
+            return (-other.factors[0]).intrinsic("fmuladd", other.factors[1], self)
+        return self.binary("fsub" if self.is_float else "sub", other)
 
     def __mul__(self, other: Value | float) -> Value:
-        return self._arithmetic("mul", other)
+        if not self.is_float:
+            return self.binary("mul", other)
+        name = self.binary("fmul", other).name
+        return Value(self.builder, name, self.element, self.lanes, (self, self.like(other)))
 
     def __truediv__(self, other: Value | float) -> Value:
         return self.binary("fdiv", other)

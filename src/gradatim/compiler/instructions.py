@@ -27,6 +27,10 @@ class _Kept(p.Elementwise):
 COPY = _Kept("copy", np.array, kinds="bif")
 #: Adds up sums over the same rows, which then share one accumulator.
 JOINT_SUM = _Kept("joint_sum", lambda *terms: sum(terms))
+#: Each is rounded once, where the processor has an instruction for it.
+PRODUCT_PLUS = _Kept("product_plus", lambda a, b, c: a * b + c)
+PRODUCT_MINUS = _Kept("product_minus", lambda a, b, c: a * b - c)
+MINUS_PRODUCT = _Kept("minus_product", lambda a, b, c: c - a * b)
 
 
 class Instruction(NamedTuple):
@@ -83,6 +87,7 @@ def _convert(x: Value, dtype: DType) -> Value:
 INSTRUCTIONS: dict[Op, Instruction] = {
     COPY: Instruction(lambda x: x),
     JOINT_SUM: Instruction(lambda first, *rest: sum(rest, first)),
+    **{op: Instruction(op.function) for op in (PRODUCT_PLUS, PRODUCT_MINUS, MINUS_PRODUCT)},
     p.add: Instruction(lambda a, b: a | b if a.bits == 1 else a + b),
     p.sub: Instruction(operator.sub),
     p.mul: Instruction(operator.mul),

@@ -13,6 +13,7 @@ from gradatim.compiler.passes import kept_between_passes
 from gradatim.compiler.region import Region
 from gradatim.compiler.rewrites import (
     copy_before_reshapes,
+    fuse_products,
     join_pads,
     share_accumulators,
     without_running_sums,
@@ -26,6 +27,8 @@ _REWRITES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
     join_pads,
     merge_row_axes,
     copy_before_reshapes,
+    share_accumulators,
+    fuse_products,
 ]
 
 
@@ -42,9 +45,6 @@ def lower(graph: Graph, target: Target) -> Lowered:
     for rewrite in _REWRITES:
         outputs = rewrite(outputs)
     partition = Partition(outputs)
-    shared = share_accumulators(outputs, partition)
-    if shared != list(outputs):
-        outputs, partition = shared, Partition(shared)
     phases = partition.phases()
     needed = partition.handed_out | _read_elsewhere(partition, phases)
     needed |= kept_between_passes(partition, phases)

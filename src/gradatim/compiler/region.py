@@ -17,7 +17,7 @@ from gradatim.compiler.products import Operand, Products
 from gradatim.compiler.stages import Fused, schedule
 from gradatim.compiler.sums import RowSums
 from gradatim.compiler.tile import Tile
-from gradatim.compiler.views import source_of, views_of
+from gradatim.compiler.views import VIEWS, source_of, views_of
 from gradatim.ir import Node, array_type
 
 _MOST_CHUNKS = 64
@@ -124,6 +124,15 @@ class Region:
         place = self._operand(node, index, as_tile=True)
         return place if isinstance(place, Place) else self._arrays.place(node.args[index])
 
+    def _dense_operand(self, node: Node, index: int) -> Place:
+        arg, row = node.args[index], self._row_of(node, index)
+        place = self._tile_operand(node, index)
+        if row is None or arg.op not in VIEWS:
+            return place
+        (copy,) = self._tile.block([arg.type], row)
+        self._tile.loop(IDENTITY, without(arg.shape, row), [place], [copy])
+        return copy
+
     def _fuse(self, fused: Fused) -> None:
         inputs, members, outputs = fused
         readers = {arg: (node, i) for node in members for i, arg in enumerate(node.args)}
@@ -177,7 +186,11 @@ class Region:
         """Lower a reduction or a contraction."""
         row, sizes = self._label(node), sizes_by_label(node)
         labels = p.primitive_of(node).labels(node)
-        operands = [Operand(self._tile_operand(node, i), own) for i, own in enumerate(labels)]
+        summed = [label for label, size in sizes.items() if label < 0 and size > 1]
+        # A product adds in the order of memory, so each pass must find its operands laid out alike.
+        dense = node.op is p.contract and row >= 0 and len(summed) > 1
+        read = self._dense_operand if dense else self._tile_operand
+        operands = [Operand(read(node, i), own) for i, own in enumerate(labels)]
         combiner = COMBINERS[node.op]
         start = combiner.start(node.dtype)
         if row < 0:

@@ -5,7 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.instructions import COPY, JOINT_SUM
+from gradatim.compiler.instructions import (
+    COPY,
+    JOINT_SUM,
+    MINUS_PRODUCT,
+    PRODUCT_MINUS,
+    PRODUCT_PLUS,
+)
 from gradatim.compiler.partition import Partition
 from gradatim.compiler.views import VIEWS
 from gradatim.ir import Node, array_type, consumers, rebuild, toposort
@@ -44,6 +50,29 @@ def without_running_sums(outputs: Sequence[Node]) -> list[Node]:
     return rebuild(outputs, replace)
 
 
+def fuse_products(outputs: Sequence[Node]) -> list[Node]:
+    """Join each product with the sum or difference that alone reads it.
+
+    It is settled here, once, because a value may be computed in several kernels, and the gradient
+    of a maximum looks for the argument that equals it.
+    """
+    readers, results = consumers(toposort(outputs)), set(outputs)
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if node.op not in (p.add, p.sub) or node.dtype.kind != "f":
+            return None
+        # Equal products must cancel exactly, as in a cross product or a discriminant.
+        if node.op is p.sub and all(arg.op is p.mul for arg in node.args):
+            return None
+        for side, (old, new) in enumerate(zip(node.args, args, strict=True)):
+            if new.op is p.mul and len(readers[old]) == 1 and old not in results:
+                op = PRODUCT_PLUS if node.op is p.add else (PRODUCT_MINUS, MINUS_PRODUCT)[side]
+                return op(*new.args, args[1 - side])
+        return None
+
+    return rebuild(outputs, replace)
+
+
 class _Sums:
     """Sees each tree of additions, whose inner results nothing else reads, as one sum."""
 
@@ -74,9 +103,12 @@ class _Sums:
         return rebuild(self._outputs, replace, self.known)
 
 
-def share_accumulators(outputs: Sequence[Node], partition: Partition) -> list[Node]:
+def share_accumulators(outputs: Sequence[Node]) -> Sequence[Node]:
     """Gather the terms of each sum that add up the same rows, as a weight's gradient has many."""
-    sums = _Sums(outputs)
+    added = [arg for node in toposort(outputs) if node.op is p.add for arg in node.args]
+    if sum(arg.op in (p.reduce_sum, p.contract) for arg in added) < 2:
+        return outputs
+    sums, partition = _Sums(outputs), Partition(outputs)
 
     def gather(node: Node, terms: list[Node]) -> Node | None:
         groups: dict[Hashable, list[Node]] = defaultdict(list)

@@ -73,7 +73,9 @@ class Expression(NamedTuple):
                 give(index, get(number))
 
         for number, (op, args, params) in enumerate(self.operations, count):
-            values[number] = INSTRUCTIONS[op].emit(*map(get, args), **dict(params))
+            # Rounded, so that each operation gives the same bits in whichever kernel it lands.
+            operands = [get(arg).rounded() for arg in args]
+            values[number] = INSTRUCTIONS[op].emit(*operands, **dict(params))
             write(number)
         for number in list(waiting):
             write(number)

@@ -41,8 +41,8 @@ class _Pair(NamedTuple):
 
     def times(self, high: Value | float, low: Value | float = 0) -> "_Pair":
         high = self.high.like(high)
-        # Not marked for fusing, since the next line finds this very product's rounding error.
-        product = self.high.binary("fmul", high)
+        # The next line finds this very product's rounding error.
+        product = (self.high * high).rounded()
         error = self.high.intrinsic("fma", high, -product) + self.low * high
         return _Pair(product, self.high * low + error if low else error)
 
@@ -58,7 +58,7 @@ def _long_log(x: Value) -> _Pair:
     k, f = log_parts(x)
     divisor = _sum(f.like(2), f, f.like(0))
     reciprocal = 1 / divisor.high
-    quotient = f.binary("fmul", reciprocal)
+    quotient = (f * reciprocal).rounded()
     residual = (-quotient).intrinsic("fma", divisor.high, f) - quotient * divisor.low
     s = _Pair(quotient, residual * reciprocal)
     square = s.times(*s)

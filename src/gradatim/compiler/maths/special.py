@@ -76,7 +76,7 @@ def _tail(x: Value, rate: float) -> Value:
     above = [c * stretch**k for k, c in enumerate(fits.numerator, 1)]
     below = [c * stretch**k for k, c in enumerate(fits.denominator)]
     ratio = polynomial(size, above) / polynomial(size, below)
-    return (bell - bell * lost) / (size * math.sqrt(math.pi * rate / 2) + (1 - size * ratio))
+    return (-lost * bell + bell) / (size * math.sqrt(math.pi * rate / 2) + (1 - size * ratio))
 
 
 def _erf(x: Value) -> Value:

@@ -134,7 +134,7 @@ def hyperbolic_parts(x: Value, rate: float = 2) -> tuple[Value, Value, Value]:
     exponent = abs(x) * -rate
     k, q = exp_parts(exponent.compare("olt", low).select(x.like(low), exponent))
     raised = power_of_two(k, x.element, _HEADROOM)
-    scale = raised * 2.0**-_HEADROOM
+    scale = (raised * 2.0**-_HEADROOM).rounded()
     four_e = (q * raised + raised) * 2.0 ** (2 - _HEADROOM)
     return four_e, (x.like(1) - scale) - q * scale, x.like(1) / (four_e * 0.25 + 1)
 
