@@ -92,6 +92,13 @@ def test_work_along_the_rows(export, rng):
     assert_allclose(run(*arrays)[0], model(*map(gd.to_tensor, arrays)).numpy(), rtol=1e-13)
 
 
+def test_squeeze_keeps_the_rows_unless_their_count_is_fixed(export):
+    example = np.array([[[1.0], [2.0]]])
+    assert_array_equal(export(gd.squeeze, example, fixed_argnums=0)(example)[0], [1, 2])
+    run = export(gd.squeeze, example)
+    assert [run(np.ones((rows, 2, 1)))[0].shape for rows in (1, 3)] == [(1, 2), (3, 2)]
+
+
 _WIDE = np.concatenate([10.0 ** np.arange(-300, 300, 7), np.linspace(0, 26, 400), [np.inf, np.nan]])
 _FUNCTIONS = "acos acosh asin asinh atan atanh cosh expm1 log10 log1p log2 sinh tan trunc"
 
