@@ -64,6 +64,15 @@ def test_a_jump_at_the_level_of_rounding_is_no_fault(monkeypatch):
     assert other_rounding(program)[0].any() and fault_in(program) is None
 
 
+def test_what_cancels_in_a_backward_pass_is_no_fault():
+    # A softmax sums to one, so its derivatives are large terms that add up to zero.
+    first = "grad([v0], [x0], None, create_graph=True)[0]"
+    second = "grad([v1], [x0], None, create_graph=True)[0]"
+    program = program_of("xp.special.softmax(xp.sin(xp.exp(x0) ** 3), axis=-1)", first, second)
+    program = dataclasses.replace(program, dtype="float32", modes=("eager",))
+    assert MODES["eager"](program)[0].any() and fault_in(program) is None
+
+
 def test_a_long_run_logs_its_faults_and_resumes(tmp_path):
     tried, log = [], tmp_path / "log"
 

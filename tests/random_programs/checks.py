@@ -3,7 +3,8 @@
 Eager mode in float64 is checked first, a value at a time: against NumPy on the same operands, or,
 for a gradient, against differences of what it differentiates. Each mode must then agree with it to
 a few hundred roundings. Only if one doesn't is the program's conditioning measured, by jiggling
-every value at the level of rounding, which also shows a kink or a tie. What is left is a fault.
+every value and seed at the level of rounding, which also shows a kink or a tie. What is left is a
+fault.
 """
 
 import re
@@ -63,7 +64,7 @@ class _Run:
     """An eager run in float64, a value at a time. `change` may replace each input and value."""
 
     def __init__(self, program, arrays, change=lambda name, value: value, only=None):
-        self.scope, self.calls = NAMES | {"grad": self._grad}, {}
+        self.scope, self.calls, self.change = NAMES | {"grad": self._grad}, {}, change
         for name, array in arrays.items():
             leaf = gd.to_tensor(array, stop_gradient=name not in program.trainable)
             self.scope[name] = change(name, leaf)
@@ -78,6 +79,14 @@ class _Run:
 
     def arrays(self, names):
         return [y if y is None else y.numpy() for y in leaves_of([self.scope[n] for n in names])]
+
+
+class _ReseededRun(_Run):
+    """`change` replaces each gradient's seeds too, which shows what cancels in a backward pass."""
+
+    def _grad(self, outputs, inputs, seeds=None, **options):
+        seeds = [self.change("seed", seed) for seed in seeds or map(gd.ones_like, outputs)]
+        return super()._grad(outputs, inputs, seeds, **options)
 
 
 class _Checker:
@@ -109,7 +118,9 @@ class _Checker:
             return value + 4 * eps * self._noise(value.shape) * (size + np.max(size, initial=1))
 
         expected = self.base.arrays(names)
-        runs = [_Run(self.program, self.arrays, jiggled).arrays(names) for _ in range(_JIGGLES)]
+        runs = [
+            _ReseededRun(self.program, self.arrays, jiggled).arrays(names) for _ in range(_JIGGLES)
+        ]
         # What cancels exactly in one order of operations leaves a rounding in another.
         roundings = _ROUNDINGS
         if "cumsum" in self.program.definition():
