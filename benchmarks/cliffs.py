@@ -20,7 +20,7 @@ def classifier(xp, weights, x, labels):
 
 def first_order_step(xp, x, labels, *weights):
     if xp is gd:
-        weights = [gd.to_tensor(w, stop_gradient=False) for w in weights]
+        weights = [gd.variable(w) for w in weights]
         return gd.grad(classifier(gd, weights, x, labels), weights)
     return sys.modules["jax"].grad(partial(classifier, xp))(weights, x, labels)
 

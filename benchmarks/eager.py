@@ -47,7 +47,7 @@ def tiny_tensors(length):
 
     print(f"Chains of {length}: µs for each operation, forward and backward (target: 1.5× at most)")
     for name, operation in OPERATIONS.items():
-        ours = [gd.to_tensor(values, stop_gradient=False) for _ in range(2)]
+        ours = [gd.variable(values) for _ in range(2)]
         theirs = [torch.tensor(values, requires_grad=True) for _ in range(2)]
         a, b = best_times(
             chain(gd, gd.grad, operation, *ours),
@@ -70,7 +70,7 @@ def last_layer():
 
 def memory():
     net = gd.nn.MLP([1, 8, 1])
-    x = gd.to_tensor(np.linspace(0, 1, 16)[:, None], stop_gradient=False)
+    x = gd.variable(np.linspace(0, 1, 16)[:, None])
 
     def held_after(steps):
         for _ in range(steps):

@@ -21,7 +21,7 @@ COMPARED_STEPS, QUEUED_STEPS = 5, 20
 def on_gradatim(backend, problem, weights, points, device):
     import gradatim as gd
 
-    gradients = nested_grad(gd, lambda a: gd.to_tensor(a, stop_gradient=False), gd.grad, problem)
+    gradients = nested_grad(gd, gd.variable, gd.grad, problem)
     weights, points = [gd.to_tensor(w) for w in weights], gd.to_tensor(points)
 
     @gd.jit(backend=backend, device=device)

@@ -18,7 +18,7 @@ def network(layers):
     net = gd.nn.MLP([2, *[20] * layers, 1])
 
     def gradients(points):
-        x = gd.to_tensor(points, stop_gradient=False)
+        x = gd.variable(points)
         (du,) = gd.grad(net(x), x, create_graph=True)
         residual = gd.grad(du[:, 0], x, create_graph=True)[0][:, 0] + du[:, 1]
         return gd.grad(gd.mean(residual**2), net.parameters())
@@ -30,7 +30,7 @@ def pendulum(steps):
     """Euler's method for 50 pendulums, and the gradient for their stiffness."""
 
     def gradient(start, k):
-        k = gd.to_tensor(k, stop_gradient=False)
+        k = gd.variable(k)
         x, v = start[:, 0], start[:, 1]
         for _ in range(steps):
             x, v = x + 1e-3 * v, v - 1e-3 * k * gd.sin(x)
@@ -43,7 +43,7 @@ def neural_ode(steps):
     """Euler's method for y' = tanh(y W), and the gradient for W."""
 
     def gradient(y, w):
-        w = gd.to_tensor(w, stop_gradient=False)
+        w = gd.variable(w)
         for _ in range(steps):
             y = y + 1e-3 * gd.tanh(y @ w)
         return gd.grad(gd.mean(y * y), w)[0]
@@ -55,7 +55,7 @@ def spectral(steps):
     """A spectral solver. Its transforms run on NumPy, in turn with native code."""
 
     def gradient(u, decay):
-        decay = gd.to_tensor(decay, stop_gradient=False)
+        decay = gd.variable(decay)
         for _ in range(steps):
             u = gd.fft.irfft(gd.fft.rfft(u + 1e-3 * gd.sin(u)) * decay)
         return gd.grad(gd.mean(u * u), decay)[0]

@@ -36,7 +36,7 @@ def gradatim_step(problem, options):
 
         narrow = dataclasses.replace(program.host(), cpu="x86-64-v3", features="+avx,+avx2,+fma")
         program.host = lambda: narrow
-    step = nested_grad(gd, lambda a: gd.to_tensor(a, stop_gradient=False), gd.grad, problem)
+    step = nested_grad(gd, gd.variable, gd.grad, problem)
     return step if "eager" in options else gd.jit(step)
 
 

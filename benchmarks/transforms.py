@@ -15,13 +15,13 @@ from gradatim import func
 
 
 def nested_grad(net, x):
-    x = gd.to_tensor(x, stop_gradient=False)
+    x = gd.variable(x)
     (g,) = gd.grad(net(x).sum(), x, create_graph=True)
     return sum(gd.grad(g[:, i].sum(), x, create_graph=True)[0][:, i] for i in range(x.shape[1]))
 
 
 def on_rows(net, x):
-    x = gd.to_tensor(x, stop_gradient=False)
+    x = gd.variable(x)
     return gd.calculus.laplacian(net(x)[:, 0], x)
 
 
@@ -100,7 +100,7 @@ def orders():
         return net(t.reshape(1))[0]
 
     def by_gd_grad(x, order):
-        x = gd.to_tensor(x, stop_gradient=False)
+        x = gd.variable(x)
         u = net(x)
         for _ in range(order):
             (u,) = gd.grad(u.sum(), x, create_graph=True)

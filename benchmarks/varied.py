@@ -56,7 +56,7 @@ def taped(xp, leaf, grad, loss):
 def in_gradatim(loss):
     xp = namespace(gd, gd.func.jvp, erf=gd.special.erf, detach=gd.Tensor.detach)
     xp.index_add = lambda x, index, rows: gd.index_add(x, 0, index, rows)
-    return gd.jit(taped(xp, partial(gd.to_tensor, stop_gradient=False), gd.grad, loss), strict=True)
+    return gd.jit(taped(xp, gd.variable, gd.grad, loss), strict=True)
 
 
 def in_peers(loss, *args):

@@ -1,6 +1,9 @@
+import doctest
+import importlib
 import re
 from pathlib import Path
 
+import numpy as np
 import porting_tables
 import pytest
 
@@ -70,3 +73,16 @@ def test_both_sides_of_a_porting_table_agree(library):
 
 def test_our_side_of_the_table_for_paddle_runs():
     assert [porting_tables.outcome("gradatim", ours) for _, ours in porting_tables.rows("Paddle")]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+        for path in sorted(ROOT.glob("src/**/*.py"))
+        if ">>> " in path.read_text(encoding="utf-8")
+    ],
+)
+def test_the_examples_in_docstrings_hold(name):
+    results = doctest.testmod(importlib.import_module(name), extraglobs={"gd": gd, "np": np})
+    assert results.attempted and not results.failed

@@ -8,7 +8,7 @@ import gradatim.launcher as _launcher  # noqa: F401 (makes a rank's failure end 
 import gradatim.ops.methods as _methods  # noqa: F401 (gives tensors their methods)
 from gradatim.core import exports as _exports, foreign as _foreign
 from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
-from gradatim.core.conversion import detach as detach, to_tensor as to_tensor
+from gradatim.core.conversion import detach as detach, to_tensor as to_tensor, variable as variable
 from gradatim.core.dispatch import detect_anomaly as detect_anomaly
 from gradatim.core.dtypes import *
 from gradatim.core.operator import operator as operator

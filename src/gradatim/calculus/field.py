@@ -55,7 +55,7 @@ class Field:
             if not isinstance(x, Tensor) or x.dtype.kind != "f":
                 raise TypeError(
                     f"{self.name}: x must be real floating-point tensors, got {describe(x)}. "
-                    "Compute u from gd.to_tensor(points, stop_gradient=False)."
+                    "Compute u from gd.variable(points)."
                 )
         shapes = [x.shape for x in xs]
         fit = all(len(shape) == 2 and (self._joined or shape[1] == 1) for shape in shapes)

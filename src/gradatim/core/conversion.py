@@ -11,7 +11,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import recorder
+from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.floats import TracedFloat
 from gradatim.core.methods import table
 from gradatim.core.tape import Step, result_step
@@ -97,7 +97,42 @@ def to_tensor(data: Any, dtype: Any = None, stop_gradient: bool = True) -> Tenso
     """Return a new leaf with a copy of `data`. It has no history, even if `data` has."""
     tensor = detach(as_tensor(data, dtype))
     if not stop_gradient:
+        if grad_enabled.get() and _is_computed(data):
+            raise ValueError(
+                f"{user_line()}: to_tensor(t, stop_gradient=False) would cut t from what it was "
+                "computed from. Use gd.variable(t) to keep that history, or "
+                "gd.variable(t.detach()) to cut it."
+            )
         make_leaf(tensor)
+    return tensor
+
+
+def _is_computed(data: Any) -> bool:
+    """Whether `data` holds a tensor that needs a gradient and is no leaf."""
+    if isinstance(data, list | tuple):
+        return any(map(_is_computed, data))
+    if not isinstance(data, Tensor):
+        return False
+    tensor = data._local()
+    while tensor._home and (outer := tensor._home.source_of(tensor)) is not None:
+        tensor = outer
+    return tensor._step is not None and tensor._step.rule is not None
+
+
+def variable(data: Any, dtype: Any = None) -> Tensor:
+    """Return a tensor to differentiate against. It keeps the history of `data`, if that has one.
+
+    >>> radius = gd.variable(2.0)
+    >>> x = gd.variable(3 * radius)
+    >>> (slope,) = gd.grad(x**2, x, create_graph=True)
+    >>> slope.item(), gd.grad(slope, radius)[0].item()
+    (12.0, 6.0)
+    """
+    source = as_tensor(data, dtype)
+    if not (grad_enabled.get() and source.requires_grad):
+        return to_tensor(source, stop_gradient=False)
+    tensor: Tensor = table.positive(source)
+    tensor.retain_grads()
     return tensor
 
 

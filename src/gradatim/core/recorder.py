@@ -40,6 +40,10 @@ class Recorder:
         """Return the tensor that stands for `tensor` here: itself, if it was made here."""
         raise NotImplementedError
 
+    def source_of(self, tensor: Tensor) -> Tensor | None:
+        """Return the tensor of the surroundings that a local leaf stands for, if there is one."""
+        return None
+
     def adopt(self, node: Node) -> Tensor:
         """Return a new tensor for a node that was made here."""
         raise NotImplementedError

@@ -24,7 +24,7 @@ class Deflection(gd.nn.Module):
 
 
 def derivative(model: Deflection, points: Floats, order: int) -> gd.Tensor:
-    x = gd.to_tensor(points, stop_gradient=False)
+    x = gd.variable(points)
     return gd.calculus.partial(model(x), x, *[0] * order)
 
 

@@ -31,7 +31,7 @@ class Solution(gd.nn.Module):
 
 
 def residual(model: Solution, points: gd.Tensor) -> gd.Tensor:
-    points = gd.to_tensor(points, stop_gradient=False)
+    points = gd.variable(points)
     u = model(points)
     (du,) = gd.grad(u, points, create_graph=True)
     u_x, u_t = du[:, 0], du[:, 1]

@@ -31,7 +31,7 @@ class Energy(gd.nn.Module):
 
 
 def forces(model: Energy, positions: Floats) -> gd.Tensor:
-    x = gd.to_tensor(positions, stop_gradient=False)
+    x = gd.variable(positions)
     result: gd.Tensor = -gd.grad(model(x), x, create_graph=True)[0]
     return result
 

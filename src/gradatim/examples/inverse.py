@@ -30,7 +30,7 @@ class Flow(gd.nn.Module):
 
 
 def residual(model: Flow, points: Floats) -> gd.Tensor:
-    x = gd.to_tensor(points, stop_gradient=False)
+    x = gd.variable(points)
     u = model(x)
     u_t, u_x, u_xx = (gd.calculus.partial(u, x, *axes) for axes in ([1], [0], [0, 0]))
     result: gd.Tensor = u_t + model.speed * u * u_x - gd.exp(model.log_viscosity) * u_xx

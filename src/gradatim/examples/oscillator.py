@@ -27,7 +27,7 @@ class LogAmplitude(gd.nn.Module):
 
 
 def local_energy(model: LogAmplitude, walkers: gd.Tensor) -> gd.Tensor:
-    x = gd.to_tensor(walkers, stop_gradient=False)
+    x = gd.variable(walkers)
     log_psi = model(x)
     slopes = gd.calculus.gradient(log_psi, x)
     kinetic = -(gd.calculus.laplacian(log_psi, x) + gd.sum(slopes**2, axis=1)) / 2

@@ -31,7 +31,7 @@ def load(points: gd.Tensor) -> gd.Tensor:
 
 
 def loss(model: Deflection, inside: Floats, on_edges: Floats) -> gd.Tensor:
-    x, edge = (gd.to_tensor(points, stop_gradient=False) for points in (inside, on_edges))
+    x, edge = (gd.variable(points) for points in (inside, on_edges))
     laplacian = gd.calculus.laplacian
     residual, moment = laplacian(laplacian(model(x), x), x) - load(x), laplacian(model(edge), edge)
     return gd.mean(residual**2) + 10 * gd.mean(moment**2)

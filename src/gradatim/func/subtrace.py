@@ -113,6 +113,10 @@ class Subtrace(Trace):
             self._captured[id(outer)] = outer, input, local
         return self._captured[id(outer)][2]
 
+    def source_of(self, tensor: Tensor) -> Tensor | None:
+        input = self.inputs.get(tensor._value)
+        return input.outer if input and input.step and input.step is tensor._step else None
+
     def array(self, array: Array) -> Tensor:
         with self._outside():
             outer = as_tensor(array)
