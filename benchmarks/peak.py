@@ -7,10 +7,10 @@ import numpy as np
 from timing import best_times
 
 import gradatim as gd
-from gradatim.compiler.builder import element_type
-from gradatim.compiler.calls import Call, Step
-from gradatim.compiler.layout import ARENA, Buffer, Place
-from gradatim.compiler.runtime.tables import Tables
+from gradatim.compiler.codegen.builder import element_type
+from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.layout import ARENA, Buffer, Place
+from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.target import host
 from gradatim.ir import graph_of, toposort
 from gradatim.primitives import contract

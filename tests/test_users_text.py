@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 
 import gradatim as gd
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.run import machine
 
 NAME = 'zebra"]; n0 -> n0; \\N\\" \n\r\0{é} &lt; \'); @main %0 #'
 X = np.array([0.25, 0.5])

@@ -55,7 +55,7 @@ if _typing.TYPE_CHECKING:
         testing as testing,
         tree as tree,
     )
-    from gradatim.compiler.runtime.threads import (
+    from gradatim.compiler.run.threads import (
         get_num_threads as get_num_threads,
         set_num_threads as set_num_threads,
     )

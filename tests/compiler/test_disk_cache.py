@@ -6,7 +6,7 @@ import pytest
 
 SCRIPT = """
 import numpy as np, gradatim as gd
-from gradatim.compiler.runtime.machine import Module
+from gradatim.compiler.run.machine import Module
 x = np.linspace(-1, 1, 600).reshape(-1, 3)
 assert np.allclose(gd.jit(lambda x: gd.tanh(x).T @ x)(x), np.tanh(x).T @ x)
 print(Module.generated)

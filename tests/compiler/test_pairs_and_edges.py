@@ -5,10 +5,10 @@ import pytest
 from beside_numpy import check
 
 import gradatim as gd
-from gradatim.compiler import passes
-from gradatim.compiler.kernels.matmul import Product, RowProduct, WideRowProduct
-from gradatim.compiler.kernels.transfer import KeyedRows, Stash
+from gradatim.compiler.codegen.kernels.matmul import Product, RowProduct, WideRowProduct
+from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Stash
 from gradatim.compiler.lowering import lower
+from gradatim.compiler.schedule import rematerialisation as passes
 from gradatim.compiler.target import host
 from gradatim.ir import graph_of
 

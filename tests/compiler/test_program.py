@@ -8,8 +8,8 @@ import gradatim as gd
 from gradatim import primitives as p
 from gradatim.compiler.lowering import lower
 from gradatim.compiler.program import NativeProgram
-from gradatim.compiler.rewrites import join_pads
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.rewrite.passes import join_pads
+from gradatim.compiler.run import machine
 from gradatim.compiler.target import Target, host
 from gradatim.ir import graph_of, toposort
 

@@ -13,7 +13,7 @@ import pytest
 
 import gradatim as gd
 from gradatim.compiler import program
-from gradatim.compiler.runtime import machine, tables
+from gradatim.compiler.run import machine, tables
 from gradatim.ir import graph_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's system calls")
@@ -178,7 +178,7 @@ def test_without_executable_memory_it_warns_once_and_runs_on_numpy():
         import ctypes
         # PR_SET_MDWE, with which a process gives up making memory executable, came in Linux 6.3.
         if ctypes.CDLL(None).prctl(65, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-            from gradatim.compiler.runtime import permission
+            from gradatim.compiler.run import permission
             permission._can_make_memory_executable = lambda: False
         x = np.full(20_000, 0.5)
         for f in (gd.jit(gd.tanh), gd.jit(gd.tanh, strict=True), gd.tanh):

@@ -8,7 +8,7 @@ from operator_harness.executions import EXECUTIONS
 
 import gradatim as gd
 from gradatim.compiler import program as native
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.run import machine
 from gradatim.compiler.target import host
 
 

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradatim as gd
-from gradatim.compiler.runtime import machine
+from gradatim.compiler.run import machine
 
 
 def counted(function, **options):

@@ -48,9 +48,9 @@ def eager_runner(graph: Graph) -> Runner:
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
         return to_python(graph)
     # The compiler is slow to import, and small programs never need it.
-    from gradatim.compiler.instructions import obstacle
+    from gradatim.compiler.codegen.instructions import obstacle
     from gradatim.compiler.program import NativeProgram
-    from gradatim.compiler.runtime.permission import may_run_generated_code
+    from gradatim.compiler.run.permission import may_run_generated_code
     from gradatim.compiler.views import VIEWS
 
     work = [node for node in nodes if node.args and node.op not in VIEWS]

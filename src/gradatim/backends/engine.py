@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from gradatim import primitives as p
 from gradatim.backends.compiled import Compiled, Resident, on_numpy
 from gradatim.backends.turns import cut_in_turns, in_turn
-from gradatim.compiler.indices import IndexChecks, harmless_indices
+from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
 from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
 from gradatim.primitives.linalg.base import OnMatrices
 

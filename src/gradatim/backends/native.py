@@ -7,10 +7,10 @@ from collections import Counter
 from gradatim.backends.compiled import Compiled, on_numpy
 from gradatim.backends.numpy import Runner
 from gradatim.backends.turns import cut_in_turns, in_turn
-from gradatim.compiler.complex_pairs import has_real_form, in_pairs
-from gradatim.compiler.instructions import obstacle
+from gradatim.compiler.codegen.instructions import obstacle
 from gradatim.compiler.program import NativeProgram
-from gradatim.compiler.runtime.permission import may_run_generated_code
+from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
+from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.ir import Graph, Node, toposort
 
 

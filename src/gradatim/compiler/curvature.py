@@ -12,8 +12,8 @@ import math
 
 import numpy as np
 
-from gradatim.compiler.calls import Call, Kernel, Step
-from gradatim.compiler.kernels.curvature import (
+from gradatim.compiler.codegen.calls import Call, Kernel, Step
+from gradatim.compiler.codegen.kernels.curvature import (
     BLOCK,
     LANES,
     PRODUCTS,
@@ -22,9 +22,9 @@ from gradatim.compiler.kernels.curvature import (
     Project,
     UpdateAndMultiply,
 )
-from gradatim.compiler.layout import ARENA, CACHE_LINE, Buffer, Place, round_up
-from gradatim.compiler.runtime.permission import may_run_generated_code
-from gradatim.compiler.runtime.tables import Tables
+from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place, round_up
+from gradatim.compiler.run.permission import may_run_generated_code
+from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.target import host
 from gradatim.ir import Array
 

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gradatim.compiler.arrays import Arrays
-from gradatim.compiler.calls import Step
-from gradatim.compiler.indices import without_index_primitives
-from gradatim.compiler.merging import merge_row_axes
-from gradatim.compiler.partition import Partition
-from gradatim.compiler.passes import kept_between_passes
-from gradatim.compiler.region import Region
-from gradatim.compiler.rewrites import (
+from gradatim.compiler.codegen.calls import Step
+from gradatim.compiler.emit.arrays import Arrays
+from gradatim.compiler.emit.region import Region
+from gradatim.compiler.rewrite.indices import without_index_primitives
+from gradatim.compiler.rewrite.merging import merge_row_axes
+from gradatim.compiler.rewrite.passes import (
     copy_before_reshapes,
     fuse_products,
     join_pads,
     share_accumulators,
     without_running_sums,
 )
+from gradatim.compiler.schedule.partition import Partition
+from gradatim.compiler.schedule.rematerialisation import kept_between_passes
 from gradatim.compiler.target import Target
 from gradatim.ir import Array, Graph, Node
 

@@ -6,9 +6,9 @@ from operator import attrgetter
 
 import numpy as np
 
-from gradatim.compiler.indices import IndexChecks
 from gradatim.compiler.lowering import lower
-from gradatim.compiler.runtime.tables import Tables
+from gradatim.compiler.rewrite.indices import IndexChecks
+from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.target import Target, host
 from gradatim.ir import Array, Graph
 

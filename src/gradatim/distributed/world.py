@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.compiler.runtime import threads
+from gradatim.compiler.run import threads
 from gradatim.extras import import_extra
 from gradatim.ir import Array
 from gradatim.launcher import Failure, end_the_job_on_failure, launched_size

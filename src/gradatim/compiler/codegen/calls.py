@@ -1,0 +1,48 @@
+"""A compiled program as data: steps, each a few lists of kernel calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from gradatim.compiler.codegen.builder import Builder
+from gradatim.compiler.codegen.layout import Buffer, Place
+
+
+class Kernel(Protocol):
+    """A hashable description of a function. Equal ones share their machine code."""
+
+    def __hash__(self) -> int: ...
+
+    def emit(self, f: Builder) -> None: ...
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    #: Numbers, and the addresses at which places start.
+    args: Sequence[int | Place]
+
+    def buffers(self) -> Iterator[Buffer]:
+        return (arg.buffer for arg in self.args if isinstance(arg, Place))
+
+
+@dataclass
+class Step:
+    """Work on `rows` rows, in tiles, grouped in `chunks` that threads take one at a time.
+
+    The chunks depend on the program alone, so the bits of a sum don't depend on the threads.
+    """
+
+    rows: int
+    tile: int
+    chunks: int
+    body: list[Call] = field(default_factory=list)
+    #: Runs in place of `body` for a last tile that isn't full.
+    ragged: list[Call] | None = None
+    #: Run before and after each chunk. They get its index as their `first` row.
+    begin: list[Call] = field(default_factory=list)
+    end: list[Call] = field(default_factory=list)
+
+    def calls(self) -> list[Call]:
+        return [*self.begin, *(self.ragged or self.body), *self.end]

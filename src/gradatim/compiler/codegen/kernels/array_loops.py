@@ -1,0 +1,200 @@
+"""The kernel that evaluates an expression over whole, strided arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from gradatim.compiler.codegen.builder import Builder, Value, element_type
+from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.instructions import COMBINERS, INSTRUCTIONS
+from gradatim.compiler.codegen.kernels.expressions import (
+    IDENTITY,
+    Expression,
+    Source,
+    bits_of,
+    lanes_for,
+    offset_of,
+)
+from gradatim.compiler.codegen.kernels.shuffles import narrowed
+from gradatim.compiler.codegen.layout import Place, collapse
+from gradatim.ir import Array, DType, Shape
+
+_ENTRIES_PER_CHUNK = 16384
+_MOST_CHUNKS = 256
+# Threads that share a sum over the lines of a matrix each take at least this much of every line.
+_SHORTEST_STRIP = 256
+# A sum along a line runs this many vectors side by side.
+_SUMS_AT_ONCE = 4
+
+
+class _ArrayOperand(NamedTuple):
+    dtype: DType
+    #: `None` for a constant.
+    in_scratch: bool | None
+    #: Whether it stays put along the innermost axis, if that is vectorised.
+    repeats: bool = False
+
+
+@dataclass(frozen=True)
+class ArrayLoop:
+    """A nest of loops whose sizes and strides are arguments. A size below zero means `count`."""
+
+    expression: Expression
+    depth: int
+    inputs: tuple[_ArrayOperand, ...]
+    outputs: tuple[_ArrayOperand, ...]
+    lanes: int
+
+    def emit(self, f: Builder) -> None:
+        sizes = [f.word() for _ in range(self.depth)]
+        sizes = [size.compare("slt", 0).select(f.count, size) for size in sizes]
+        operands = (*self.inputs, *self.outputs)
+        starts: list[Value] = []
+        strides: list[list[Value]] = []
+        for x in operands:
+            if x.in_scratch is None:
+                starts.append(f.word(element_type(x.dtype)))
+                strides.append([])
+            else:
+                starts.append(f.pointer(x.in_scratch).at(f.first * f.word()))
+                strides.append([f.word() for _ in range(self.depth)])
+        with ExitStack() as loops:
+            indices = [loops.enter_context(f.loop(size)).index for size in sizes[:-1]]
+            starts = [x.at(offset_of(indices, s)) for x, s in zip(starts, strides, strict=True)]
+
+            def address(index: Value, number: int) -> Value:
+                x = operands[number]
+                step = strides[number][-1] if self.lanes == 1 else x.dtype.itemsize
+                return starts[number] if x.repeats else starts[number].at(index * step)
+
+            def read(index: Value, lanes: int, number: int) -> Value:
+                x = operands[number]
+                if x.in_scratch is None:
+                    return starts[number].splat(lanes)
+                if x.repeats:
+                    return f.load(address(index, number), element_type(x.dtype)).splat(lanes)
+                return f.load(address(index, number), element_type(x.dtype), lanes)
+
+            def body(index: Value, lanes: int) -> None:
+                targets = [address(index, n) for n in range(len(self.inputs), len(operands))]
+                self.expression.emit(f, len(self.inputs), partial(read, index, lanes), targets)
+
+            whole = sizes[-1] & -self.lanes
+            with f.when(whole.compare("sgt", 0)):
+                if self.outputs[0].repeats:
+                    self.expression.store(f, self._along_line(f, whole, read), starts[-1])
+                else:
+                    with f.loop(whole, self.lanes) as loop:
+                        body(loop.index, self.lanes)
+            if self.lanes > 1:
+                with f.when(whole.compare("slt", sizes[-1])), f.loop(sizes[-1] - whole) as loop:
+                    body(loop.index + whole, 1)
+
+    def _along_line(
+        self, f: Builder, length: Value, read: Callable[[Value, int, int], Value]
+    ) -> Value:
+        """Combine the expression's values over whole vectors of the innermost axis."""
+        assert self.expression.combine
+        combine, dtype = INSTRUCTIONS[self.expression.combine].emit, self.outputs[0].dtype
+        neutral = next(c for c in COMBINERS.values() if c.op is self.expression.combine)
+        start = f.constant(neutral.start(dtype).item(), element_type(dtype), self.lanes)
+        with f.loop(length, self.lanes, [start]) as loop:
+
+            def take(_: int, term: Value) -> None:
+                loop.values = [combine(loop.values[0], term)]
+
+            self.expression.evaluate(len(self.inputs), partial(read, loop.index, self.lanes), take)
+        return narrowed(loop.values[0], combine)
+
+
+def array_loop(
+    expression: Expression,
+    sizes: Sequence[int],
+    inputs: Sequence[Source],
+    outputs: Sequence[Place],
+    vector_bytes: int,
+    split: int | None = None,
+) -> Call:
+    """Return the call that evaluates `expression` over `sizes`. Axis `split` is the rows."""
+    along_line = bool(expression.combine) and outputs[0].strides[-1] == 0
+    vectorised = (along_line or all(x.strides[-1] == x.dtype.itemsize for x in outputs)) and all(
+        x.strides[-1] in (0, x.dtype.itemsize) for x in inputs if isinstance(x, Place)
+    )
+    args: list[int | Place] = [-1 if axis == split else size for axis, size in enumerate(sizes)]
+
+    def describe(x: Source) -> _ArrayOperand:
+        if not isinstance(x, Place):
+            args.append(bits_of(x))
+            return _ArrayOperand(x.dtype, None)
+        args.extend([x, 0 if split is None or x.in_scratch else x.strides[split], *x.strides])
+        return _ArrayOperand(x.dtype, x.in_scratch, vectorised and x.strides[-1] == 0)
+
+    sources, targets = tuple(map(describe, inputs)), tuple(map(describe, outputs))
+    lanes = lanes_for([x.dtype for x in (*inputs, *outputs)], vector_bytes) if vectorised else 1
+    if vectorised and expression.interleaves():
+        lanes *= 2
+    elif vectorised and along_line and not expression.is_costly():
+        lanes *= _SUMS_AT_ONCE
+    return Call(ArrayLoop(expression, len(sizes), sources, targets, lanes), args)
+
+
+def array_step(
+    expression: Expression,
+    shape: Shape,
+    inputs: Sequence[Source],
+    outputs: Sequence[Place],
+    vector_bytes: int,
+) -> Step:
+    """Return the step that evaluates `expression` over whole arrays, in parallel if large."""
+    sizes, strides = collapse(
+        shape, [x.strides for x in (*inputs, *outputs) if isinstance(x, Place)]
+    )
+    merged = iter(strides)
+    sources = [x.with_strides(next(merged) or [0]) if isinstance(x, Place) else x for x in inputs]
+    targets = [x.with_strides(next(merged) or [0]) for x in outputs]
+    return _split_loop(expression, sizes or [1], sources, targets, vector_bytes)
+
+
+def reduction_step(
+    expression: Expression,
+    start: Array,
+    sizes: Sequence[int],
+    sources: Sequence[Source],
+    target: Place,
+    vector_bytes: int,
+) -> Step:
+    """Return the step that combines values, from `start`, along the axes that `target` lacks."""
+    step = _split_loop(expression, sizes, sources, [target], vector_bytes)
+    kept = [size if stride else 1 for size, stride in zip(sizes, target.strides, strict=True)]
+    fill = array_loop(IDENTITY, kept, [start], [target], vector_bytes, _kept_axis(target))
+    step.body.insert(0, fill)
+    return step
+
+
+def _kept_axis(target: Place) -> int | None:
+    return next((axis for axis, stride in enumerate(target.strides) if stride), None)
+
+
+def _split_loop(
+    expression: Expression,
+    sizes: Sequence[int],
+    sources: Sequence[Source],
+    targets: Sequence[Place],
+    vector_bytes: int,
+) -> Step:
+    """Return the step that runs a nest of loops, with threads sharing an axis that isn't summed."""
+    split = _kept_axis(targets[0])
+    if split is None:
+        return Step(1, 1, 1, [array_loop(expression, sizes, sources, targets, vector_bytes)])
+    work = math.prod(sizes) * (4 if expression.is_costly() else 1)
+    chunks = max(1, min(work // _ENTRIES_PER_CHUNK, _MOST_CHUNKS, sizes[split]))
+    tile = -(-sizes[split] // chunks)
+    if split == len(sizes) - 1:
+        tile += -tile % (_SHORTEST_STRIP if split else vector_bytes)
+    call = array_loop(expression, sizes, sources, targets, vector_bytes, split)
+    return Step(sizes[split], tile, -(-sizes[split] // tile), [call])

@@ -1,0 +1,1 @@
+"""Stage 3: turn a schedule into buffers and kernel calls."""

@@ -1,0 +1,246 @@
+"""Stack the matrix products of one level that share their weights, or their accumulator."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from gradatim import primitives as p
+from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.instructions import MOST_MATRICES
+from gradatim.compiler.codegen.kernels.expressions import IDENTITY
+from gradatim.compiler.codegen.kernels.matmul import (
+    Blocks,
+    FeaturesToLanes,
+    Pack,
+    Product,
+    RowProduct,
+    WideRowProduct,
+    even_blocks,
+)
+from gradatim.compiler.codegen.kernels.tile_loops import RUN
+from gradatim.compiler.codegen.layout import CACHE_LINE, Buffer, Place, collapse
+from gradatim.compiler.emit.arrays import Arrays
+from gradatim.ir import Shape
+
+_TALLEST_BLOCK = 6
+_PACKED_PER_CHUNK = 32768
+
+
+class Operand(NamedTuple):
+    place: Place
+    labels: p.Labels
+
+
+class _Axis(NamedTuple):
+    """Axes that two operands can each walk as one."""
+
+    size: int
+    first_stride: int
+    second_stride: int
+
+
+def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Operand) -> _Axis | None:
+    strides = [place.spread(own, labels).strides for place, own in operands]
+    merged, (first, second) = collapse(tuple(sizes[label] for label in labels), strides)
+    return _Axis(math.prod(merged), sum(first), sum(second)) if len(merged) <= 1 else None
+
+
+def _starts(labels: Sequence[int], sizes: dict[int, int], operand: Operand) -> list[Place]:
+    """Return where `operand` starts at each position along `labels`."""
+    strides = operand.place.spread(operand.labels, labels).strides
+    return operand.place.starts([sizes[label] for label in labels], strides)
+
+
+def _each_matrix(
+    batch: Sequence[int], sizes: dict[int, int], *operands: Operand
+) -> Iterator[list[Operand]]:
+    """Yield the operands at each position along `batch`."""
+    for places in zip(*[_starts(batch, sizes, operand) for operand in operands], strict=True):
+        pairs = zip(places, operands, strict=True)
+        yield [Operand(at.with_strides(place.strides), labels) for at, (place, labels) in pairs]
+
+
+class Roles(NamedTuple):
+    """The labels of a product that only one side has, that both keep, and that both sum over."""
+
+    left: list[int]
+    right: list[int]
+    batch: list[int]
+    summed: list[int]
+
+    @staticmethod
+    def of(sizes: dict[int, int], a: p.Labels, b: p.Labels) -> Roles:
+        left, right = ([i for i in x if i is not None and sizes.get(i, 1) > 1] for x in (a, b))
+        both = [label for label in left if label in right]
+        left, right = ([label for label in own if label not in both] for own in (left, right))
+        return Roles(left, right, [i for i in both if i >= 0], [i for i in both if i < 0])
+
+    def few_matrices(self, sizes: dict[int, int]) -> bool:
+        return math.prod(sizes[label] for label in self.batch) <= MOST_MATRICES
+
+
+class _Stack(NamedTuple):
+    """What products must share to be one call: a matrix, and the two axes of that."""
+
+    matrix: Place
+    down: _Axis
+    across: _Axis
+
+
+class Products:
+    """Collects products. Those whose axes don't reduce to matrices are refused, for plain loops."""
+
+    def __init__(self, arrays: Arrays, tile: int, filled: int) -> None:
+        self._arrays = arrays
+        self._target = arrays.target
+        self._tile = tile
+        self._filled = filled
+        self._widest = 2 if self._target.registers == 16 else 4
+        self._copies: dict[tuple[Place, Shape], Place] = {}
+        self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
+        self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
+
+    def stack(self, sizes: dict[int, int], x: Operand, weights: Operand, out: Operand) -> bool:
+        """Take a product of rows with weights. `sizes` has every label but that of the rows."""
+        if weights.place.in_scratch:
+            x, weights = weights, x
+        roles = Roles.of(sizes, x.labels, weights.labels)
+        others, columns, batch, summed = roles
+        if weights.place.in_scratch or not roles.few_matrices(sizes):
+            return False
+        columns.sort()
+        summed.sort(key=lambda label: -x.place.strides[x.labels.index(label)])
+        if not _as_one(summed, sizes, x, x) or not _as_one(columns, sizes, out, out):
+            return False
+        if not all(_as_one(axes, sizes, weights, weights) for axes in (summed, columns)):
+            weights = self._reordered(weights, [*batch, *summed, *columns], sizes)
+        down, across = _as_one(summed, sizes, weights, x), _as_one(columns, sizes, weights, out)
+        assert down and across
+        for matrix, *ends in _each_matrix(batch, sizes, weights, x, out):
+            pairs = zip(*[_starts(others, sizes, end) for end in ends], strict=True)
+            self._within_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
+        return True
+
+    def _reordered(self, weights: Operand, labels: list[int], sizes: dict[int, int]) -> Operand:
+        """Return a copy of `weights`, made before the region runs, with its axes in this order."""
+        source = weights.place.spread(weights.labels, labels)
+        shape = tuple(sizes[label] for label in labels)
+        if (source, shape) not in self._copies:
+            self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
+            self._arrays.loop(IDENTITY, shape, [source], [self._copies[source, shape]])
+        return Operand(self._copies[source, shape], tuple(labels))
+
+    def stack_over_rows(self, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand) -> bool:
+        """Take a product that sums over the rows, as a weight's gradient does."""
+        left, right, batch, summed = roles = Roles.of(sizes, a.labels, b.labels)
+        # The kernels want the sums adjacent along `across`.
+        innermost = min([*left, *right, *batch], key=sums.place.strides.__getitem__, default=None)
+        if innermost in left:
+            a, b, left, right = b, a, right, left
+        down, across = _as_one(left, sizes, sums, a), _as_one(right, sizes, sums, b)
+        if not roles.few_matrices(sizes) or not down or not across or innermost not in right:
+            return False
+        for matrix, *ends in _each_matrix(batch, sizes, sums, a, b):
+            pairs = zip(*[_starts(summed, sizes, end) for end in ends], strict=True)
+            self._over_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
+        return True
+
+    def take_calls(self) -> list[Call]:
+        """Return the calls for the products taken so far, and forget them."""
+        calls: list[Call] = []
+        for stack, pairs in self._over_rows.items():
+            scalars = stack.across.first_stride == stack.matrix.dtype.itemsize
+            lower = self._wide_calls if scalars else self._row_product_calls
+            # A call reads its operands once for each block of sums, so they must stay in the cache.
+            each = (
+                (stack.down.size + stack.across.size) * self._filled * stack.matrix.dtype.itemsize
+            )
+            most = max(1, self._target.l2_bytes // 2 // each)
+            for start in range(0, len(pairs), most):
+                calls += lower(stack, pairs[start : start + most])
+        calls += [self._product_call(*item) for item in self._within_rows.items()]
+        self._over_rows.clear()
+        self._within_rows.clear()
+        return calls
+
+    def _columns(
+        self, pairs: Sequence[tuple[Place, Place]], run: int = 1
+    ) -> list[tuple[Place, Place]]:
+        offsets = range(
+            0, self._filled * pairs[0][0].dtype.itemsize, run * self._target.vector_bytes
+        )
+        return [(a.with_strides((), o), b.with_strides((), o)) for a, b in pairs for o in offsets]
+
+    def _product_call(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Call:
+        weights, down, across = stack
+        columns, lanes = self._columns(pairs), self._target.vector_bytes // weights.dtype.itemsize
+        width = min(len(pairs) * self._tile // lanes, self._widest)
+        columns += columns[-1:] * (-len(columns) % width)
+        blocks = even_blocks(across.size, _TALLEST_BLOCK)
+        panels: list[int | Place] = []
+        for some in blocks:
+            panels += [self._pack(stack, some), some.repeats]
+        sizes = [down.size, down.second_stride, across.second_stride, len(columns)]
+        kernel = Product(weights.dtype, lanes, tuple(some.size for some in blocks), width)
+        return Call(kernel, [*panels, *sizes, *itertools.chain(*columns)])
+
+    def _pack(self, stack: _Stack, blocks: Blocks) -> Place:
+        """Copy weights, before the region runs, into the order in which the kernel reads them."""
+        weights, down, across = stack
+        shape, step = (blocks.repeats, down.size, blocks.size), across.first_stride
+        source = weights.with_strides((), blocks.start * step)
+        packed = self._arrays.temporary(shape, weights.dtype)
+        kernel = Pack(weights.dtype, blocks.size, step == weights.dtype.itemsize)
+        call = Call(kernel, [source, down.first_stride, step, down.size, packed])
+        chunks = max(1, min(math.prod(shape) // _PACKED_PER_CHUNK, blocks.repeats))
+        self._arrays.steps.append(Step(blocks.repeats, 1, chunks, [call]))
+        return packed
+
+    def _row_product_calls(
+        self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]
+    ) -> Iterator[Call]:
+        sums, down, across = stack
+        lanes = self._target.vector_bytes // sums.dtype.itemsize
+        run = min(self._tile // lanes, RUN)
+        runs = self._columns(pairs, run)
+        tallest = 3 if self._target.registers == 16 else 6
+        for m, n in itertools.product(even_blocks(down.size, tallest), even_blocks(across.size, 4)):
+            corner = sums.with_strides(
+                (), m.start * down.first_stride + n.start * across.first_stride
+            )
+            skips = m.start * down.second_stride, n.start * across.second_stride
+            table = [
+                x.with_strides((), skip)
+                for pair in runs
+                for x, skip in zip(pair, skips, strict=True)
+            ]
+            sizes = [m.repeats, n.repeats, down.second_stride, across.second_stride, len(runs)]
+            kernel = RowProduct(sums.dtype, lanes, m.size, n.size, run)
+            yield Call(kernel, [corner, down.first_stride, *sizes, *table])
+
+    def _wide_calls(self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]) -> Iterator[Call]:
+        sums, down, across = stack
+        vector = self._target.vector_bytes
+        lanes = vector // sums.dtype.itemsize
+        groups, columns = -(-across.size // lanes), [b for _, b in self._columns(pairs)]
+        # The extra line keeps the groups out of each other's cache sets.
+        pitch = len(columns) * lanes * vector + CACHE_LINE
+        turned = Place(Buffer(groups * pitch), sums.dtype, 0, ())
+        sizes = [pitch, across.size, across.second_stride, len(columns)]
+        yield Call(FeaturesToLanes(sums.dtype, lanes), [turned, *sizes, *columns])
+        spans = [(blocks, lanes) for blocks in even_blocks(groups, self._widest)]
+        if across.size % lanes:
+            (start, size, repeats), _ = spans.pop()
+            spans += [(Blocks(start, size, repeats - 1), lanes)] * (repeats > 1)
+            spans.append((Blocks(groups - size, size, 1), across.size % lanes))
+        for (n, last), m in itertools.product(spans, even_blocks(down.size, _TALLEST_BLOCK)):
+            corner = sums.with_strides((), m.start * down.first_stride + n.start * vector)
+            panel = turned.with_strides((), n.start * pitch)
+            sizes = [m.repeats, n.repeats, down.second_stride, self._filled, len(pairs)]
+            table = [a.with_strides((), m.start * down.second_stride) for a, _ in pairs]
+            kernel = WideRowProduct(sums.dtype, lanes, m.size, n.size, last)
+            yield Call(kernel, [corner, down.first_stride, panel, pitch, *sizes, *table])

@@ -1,0 +1,1 @@
+"""Stage 1: graph to graph. What is left has a lowering for every node."""

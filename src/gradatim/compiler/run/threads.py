@@ -1,0 +1,123 @@
+"""The native runtime and its worker threads, which never touch the interpreter."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradatim.compiler.run.machine import Source, modules_for
+from gradatim.compiler.target import host
+
+_MOST_THREADS = 256
+_WORKER_WORDS = 16
+
+_requested: int | None = None
+_sharing = 1
+
+
+@functools.cache
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def get_num_threads() -> int:
+    """Return how many threads compiled code may use."""
+    return _requested or min(_usable_cores() // _sharing or 1, _MOST_THREADS)
+
+
+def set_num_threads(n: int) -> None:
+    """Set how many threads compiled code may use. Results don't depend on it, to the bit."""
+    global _requested
+    if not 1 <= operator.index(n) <= _MOST_THREADS:
+        raise ValueError(f"set_num_threads: expected from 1 to {_MOST_THREADS} threads, got {n}.")
+    _requested = int(n)
+
+
+def share_cores(processes: int) -> None:
+    """Use by default only this process's share of its cores, which `processes` run on in all."""
+    global _sharing
+    _sharing = processes
+
+
+def _immortal(value: Any) -> Any:
+    """Keep `value` through interpreter shutdown, when a worker may still be awake in it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _python_function(name: str, result: Any, *args: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *args)(_address(getattr(ctypes.pythonapi, name)))
+
+
+@functools.cache
+def _runtime() -> tuple[int, int]:
+    """Return the addresses of the functions that run a program and a worker."""
+    source = Source(Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8"))
+    name = source.name(host())
+    module = _immortal(modules_for({name: source}, host())[name])
+    return module.address(name), module.address(f"{name}_serve")
+
+
+class Pool:
+    """Laid out as `%Pool` and `%Worker` in runtime.ll. Python's own locks make it portable."""
+
+    def __init__(self) -> None:
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+        self.run: Callable[[Any, int], None] = signature(_runtime()[0])
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        api = ctypes.pythonapi
+        functions = map(_address, (api.PyThread_acquire_lock, api.PyThread_release_lock, give_way))
+        self._workers = np.zeros((_MOST_THREADS, _WORKER_WORDS), np.uint64)
+        self._fields = np.array([0, self._workers.ctypes.data, *functions], np.uint64)
+        self.address: int = self._fields.ctypes.data
+        self._started = 0
+        self._starting = threading.Lock()
+
+    def threads(self, wanted: int) -> int:
+        """Start workers until there are `wanted` threads, the caller included, if that can be."""
+        if wanted <= self._started + 1:
+            return wanted
+        pointer = ctypes.c_void_p
+        with self._starting:
+            while self._started + 1 < wanted:
+                lock = _python_function("PyThread_allocate_lock", pointer)()
+                _python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(
+                    lock, 1
+                )
+                worker = self._workers[self._started]
+                worker[2:5] = lock, self._started + 1, self.address
+                start = _python_function(
+                    "PyThread_start_new_thread", ctypes.c_long, pointer, pointer
+                )
+                if start(_runtime()[1], worker.ctypes.data) == -1:
+                    break
+                self._started += 1
+        return min(wanted, self._started + 1)
+
+
+@functools.cache
+def pool() -> Pool:
+    """Return this process's pool."""
+    created: Pool = _immortal(Pool())
+    return created
+
+
+if hasattr(os, "register_at_fork"):
+    # A child has none of its parent's threads.
+    os.register_at_fork(after_in_child=pool.cache_clear)

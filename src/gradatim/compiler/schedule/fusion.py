@@ -1,0 +1,145 @@
+"""Order a region's nodes in stages, fusing the elementwise ones."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from gradatim.compiler.codegen.instructions import INSTRUCTIONS, is_costly
+from gradatim.compiler.disjoint_sets import Classes
+from gradatim.ir import Node, toposort
+
+# A longer chain is split, since code generation takes more than linear time.
+_LONGEST_CHAIN = 120
+_COSTLY_LENGTH = 12
+# A value that is more operations than this from stored ones is stored, not recomputed.
+_DEEPEST_RECOMPUTED = 12
+
+
+class Fused(NamedTuple):
+    """One elementwise kernel. It reads `inputs`, computes `members` and stores `outputs`."""
+
+    inputs: list[Node]
+    members: list[Node]
+    outputs: list[Node]
+
+
+class Level(NamedTuple):
+    """Work that needs earlier levels only."""
+
+    fused: list[Fused]
+    others: list[Node]
+
+
+def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]) -> list[Level]:
+    """Return the levels for the keys of `reads`, which are in topological order.
+
+    `reads` gives, for each argument of a node, the node here that holds its data, if one does.
+    Only the nodes in `needed`, and those that a kernel must read from memory, are stored. A later
+    stage recomputes the rest.
+    """
+    stages = _Stages(reads, needed)
+    level, stored = stages.level, stages.stored
+    by_level: dict[int, list[Node]] = defaultdict(list)
+    for node in reads:
+        if node in stored:
+            by_level[level[node]].append(node)
+    result = []
+    inlined = {node for node in reads if node not in stored}
+    for index in sorted(by_level):
+        roots = [node for node in by_level[index] if node.op in INSTRUCTIONS]
+        others = [node for node in by_level[index] if node.op not in INSTRUCTIONS]
+        result.append(Level(_kernels(roots, inlined, reads), others))
+    return result
+
+
+class _Stages:
+    """The level of each node, and the nodes that are stored."""
+
+    def __init__(
+        self, reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]
+    ) -> None:
+        self.level: dict[Node, int] = {}
+        self.stored = {node for node in reads if node in needed or node.op not in INSTRUCTIONS}
+        #: For each node in order, the arguments that its kernel can compute as well.
+        self._fusable: dict[Node, list[Node]] = {}
+        #: The cost of the longest run of operations that ends at each node, within one kernel.
+        self._chain: dict[Node, int] = {}
+        for node, sources in reads.items():
+            self._place(node, sources)
+        self._store_what_is_dear()
+
+    def _place(self, node: Node, sources: Sequence[Node | None]) -> None:
+        """Put `node` at the first level that has all that it reads."""
+        level, pairs = self.level, list(zip(sources, node.args, strict=True))
+        direct = [arg for source, arg in pairs if source is arg and arg.op in INSTRUCTIONS]
+        fusable = self._fusable[node] = direct if node.op in INSTRUCTIONS else []
+        loaded = [source for source, arg in pairs if source and arg not in fusable]
+        self.stored.update(loaded)
+        level[node] = max([0, *[level[s] for s in fusable], *[level[s] + 1 for s in loaded]])
+        links = [s for s in fusable if level[s] == level[node] or s not in self.stored]
+        length = _COSTLY_LENGTH if is_costly(node) else 1
+        self._chain[node] = length + max([0, *[self._chain[s] for s in links]])
+        if self._chain[node] > _LONGEST_CHAIN:
+            level[node], self._chain[node] = level[node] + 1, length
+            self.stored.update(links)
+
+    def _dear(self) -> set[Node]:
+        """Return the nodes that cost more to recompute than to store."""
+        depth: dict[Node, int] = {}
+        for node, fusable in self._fusable.items():
+            at_hand = is_costly(node) or node in self.stored
+            depth[node] = 0 if at_hand else 1 + max([0, *[depth[s] for s in fusable]])
+        return {node for node in depth if is_costly(node) or depth[node] > _DEEPEST_RECOMPUTED}
+
+    def _store_what_is_dear(self) -> None:
+        """Store each dear node that kernels at several levels would compute."""
+        level, stored, dear = self.level, self.stored, self._dear()
+        # Functions of one argument, such as tanh and sech², share most of their work.
+        twins: dict[tuple[Node, ...], list[Node]] = defaultdict(list)
+        for node in filter(is_costly, self._fusable):
+            twins[node.args].append(node)
+        wanted_at: dict[Node, set[int]] = defaultdict(set)
+        for node, fusable in reversed(self._fusable.items()):
+            if node in dear and node not in stored:
+                beside = {level[twin] for twin in twins.get(node.args, ()) if twin in stored}
+                levels = wanted_at[node] | {at for at in beside if at >= level[node]}
+                if len(levels) > 1:
+                    stored.add(node)
+                    level[node] = min(levels)
+            for source in fusable:
+                wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
+
+
+class _Outside:
+    def __init__(self, *inside: Container[Node]) -> None:
+        self._inside = inside
+
+    def __contains__(self, node: object) -> bool:
+        return not any(node in group for group in self._inside)
+
+
+def _kernels(
+    roots: Sequence[Node], inlined: Container[Node], computed: Container[Node]
+) -> list[Fused]:
+    """Make one kernel of each set of roots that share work, or read the same stored value."""
+    stored = set(roots)
+    members = toposort(roots, _Outside(stored, inlined))
+    inside = set(members)
+    classes = Classes[Node]()
+    for node in members:
+        for arg in node.args:
+            if arg in inside or arg in computed:
+                classes.join(node, arg)
+    groups: dict[Node, list[Node]] = defaultdict(list)
+    for node in members:
+        groups[classes.find(node)].append(node)
+    return [
+        Fused(
+            list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside)),
+            group,
+            [node for node in group if node in stored],
+        )
+        for group in groups.values()
+    ]
