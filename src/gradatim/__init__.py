@@ -30,12 +30,12 @@ _SUBPACKAGES = (
     *("random", "special", "static", "testing", "tree"),
 )
 _HOMES = {
-    "get_num_threads": "compiler.runtime.threads",
+    "get_num_threads": "compiler.run.threads",
     "jit": "tracing.jit",
     "load": "io",
     "save": "io",
     "seed": "random",
-    "set_num_threads": "compiler.runtime.threads",
+    "set_num_threads": "compiler.run.threads",
 }
 
 if _typing.TYPE_CHECKING:
