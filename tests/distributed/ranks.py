@@ -77,6 +77,37 @@ def collectives(rank):
     }
 
 
+def refusals(rank):
+    x = gd.nn.Parameter([1.0, 2.0])
+    optimizer = distributed.DataParallel(gd.optim.LBFGS([x]), rows=1)
+    with gd.no_grad():
+        x[0] += 1e-15 * (rank == 2)
+    calls = {
+        # An empty shard's sum([]) is an integer.
+        "dtype": lambda: distributed.all_reduce(sum([0.5] * rank)),
+        "op": lambda: gd.jit(lambda x: distributed.all_reduce(x, "min" if rank else "max"))(1.0),
+        "drift": lambda: optimizer.run(lambda: gd.sum(x**4)),
+    }
+    messages = {}
+    for name, call in calls.items():
+        try:
+            call()
+        except (ValueError, RuntimeError) as error:
+            messages[name] = str(error)
+    return messages
+
+
+def in_pieces(rank):
+    module = sys.modules[World.__module__]
+    sizes, limit, messages = [], module._LARGEST_MESSAGE_BYTES, module._messages
+    module._LARGEST_MESSAGE_BYTES = 64
+    module._messages = lambda vector: [sizes.append(m.nbytes) or m for m in messages(vector)]
+    x = np.arange(21.0).reshape(3, 7) * (rank + 1)
+    found = distributed.all_reduce(x).numpy(), distributed.broadcast(x, root=1), max(sizes)
+    module._LARGEST_MESSAGE_BYTES, module._messages = limit, messages
+    return found
+
+
 def apart(rank):
     """Only one rank's loss reaches `b`, and then the rows change under a compiled step."""
     a, b = gd.nn.Parameter(0.0, "float32"), gd.nn.Parameter(0.0)
@@ -98,7 +129,8 @@ def everything():
     World.all_reduce = lambda *args: exchanges.append(None) or reduce(*args)
     points = np.split(POINTS, [16, 16])[rank]
     results = {case: train(case, points, exchanges) for case in CASES}
-    gd.save(results | collectives(rank) | {"apart": apart(rank)}, f"{rank}.safetensors")
+    results |= {job.__name__: job(rank) for job in (apart, refusals, in_pieces)}
+    gd.save(results | collectives(rank), f"{rank}.safetensors")
 
 
 def fail(how):

@@ -12,18 +12,18 @@ import gradatim as gd
 
 SCRIPT = Path(__file__).with_name("ranks.py")
 RANKS = runpy.run_path(str(SCRIPT))
-LOOPBACK = ["-launcher", "fork", "-hosts", "localhost", "-iface", "lo"]
+LOOPBACK = ["-launcher", "fork", "-iface", "lo"]
 # The transports, like the launcher, must listen on no other interface.
 LOCAL_TRANSPORTS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
 
 
-def launch(folder, *ranks):
+def launch(folder, *ranks, options=(), hosts="localhost", **variables):
     """Run one rank for each list of Python's arguments."""
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     parts = [word for args in ranks for word in (":", "-n", "1", sys.executable, *args)]
-    environment = os.environ | LOCAL_TRANSPORTS | {"MPIEXEC_TIMEOUT": "60"}
+    environment = os.environ | LOCAL_TRANSPORTS | {"MPIEXEC_TIMEOUT": "60"} | variables
     done = subprocess.run(
-        [mpiexec, *LOOPBACK, *parts[1:]],
+        [mpiexec, *LOOPBACK, "-hosts", hosts, *options, *parts[1:]],
         cwd=folder,
         env=environment,
         stdin=subprocess.DEVNULL,
@@ -68,6 +68,18 @@ def test_reductions_broadcasts_and_shards(results):
     assert [result["shards"] for result in results] == shards
 
 
+def test_long_vectors_go_in_several_messages(results):
+    x = np.arange(21.0).reshape(3, 7)
+    for result in results:
+        np.testing.assert_equal(result["in_pieces"], (6 * x, 2 * x, 64))
+
+
+def test_ranks_that_disagree_all_raise(results):
+    for messages in (result["refusals"] for result in results):
+        assert "different shapes, dtypes" in messages["dtype"] and "options" in messages["op"]
+        assert "parameters have come apart" in messages["drift"]
+
+
 def test_ranks_on_one_host_share_its_cores(results):
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     assert [result["threads"] for result in results] == [max(1, cores // 3)] * 3
@@ -88,10 +100,56 @@ def test_a_failure_on_one_rank_ends_the_job(how, message, tmp_path):
     assert done.returncode != 0 and message in done.stderr
 
 
-def test_a_failure_before_a_rank_first_uses_the_package_ends_the_job(tmp_path):
-    lines = "gd.distributed.rank()", "open('missing data')"
-    done = launch(tmp_path, *[["-c", f"import gradatim as gd; {line}"] for line in lines])
+def _scripts(*lines):
+    return [["-c", f"import sys, gradatim as gd; {line}"] for line in lines]
+
+
+JOINS = "gd.distributed.rank()"
+#: Hydra takes these for two hosts.
+APART = "localhost,127.0.0.1"
+UNFLUSHED = (
+    "import atexit; atexit.register(open, 'handled', 'x'); "
+    "log = open('log', 'w'); log.write('kept'); open('missing data')"
+)
+
+
+@pytest.mark.parametrize("hosts", ["localhost", APART])
+def test_a_failure_before_a_rank_joins_ends_the_job_and_loses_nothing(hosts, tmp_path):
+    done = launch(tmp_path, *_scripts(JOINS, UNFLUSHED), hosts=hosts)
     assert done.returncode != 0 and "missing data" in done.stderr
+    assert (tmp_path / "log").read_text() == "kept" and (tmp_path / "handled").exists()
+
+
+def test_a_failure_under_srun_without_mpi_is_an_ordinary_one(tmp_path):
+    environment = os.environ | {"SLURM_STEP_NUM_TASKS": "4", "PMI_SIZE": "4"}
+    command = [sys.executable, *_scripts(UNFLUSHED)[0]]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True)
+    assert done.returncode == 1
+    assert (tmp_path / "log").read_text() == "kept" and (tmp_path / "handled").exists()
+
+
+@pytest.mark.parametrize("before", ["pass", "import mpi4py.MPI"])
+def test_an_exit_before_a_rank_joins_ends_the_job(before, tmp_path):
+    done = launch(tmp_path, *_scripts(f"{before}; {JOINS}", f"{before}; sys.exit()"))
+    assert done.returncode != 0 and "has exited" in done.stderr
+
+
+def test_an_exit_that_no_rank_can_see_ends_the_job_in_time(tmp_path):
+    ranks = *_scripts(JOINS), ["-c", "pass"]
+    done = launch(tmp_path, *ranks, hosts=APART, GRADATIM_JOIN_TIMEOUT="0.5")
+    assert done.returncode != 0 and "set GRADATIM_JOIN_TIMEOUT" in done.stderr
+
+
+def test_a_launcher_need_not_state_the_size(tmp_path):
+    line = "sys.exit(gd.distributed.all_reduce(1 + gd.distributed.rank()).item() != 3)"
+    done = launch(tmp_path, *_scripts(line, line), options=["-pmi-port"], hosts=APART)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("variables", [{"WORLD_SIZE": "2"}, {"PALS_RANKID": "1"}])
+def test_a_rank_that_mpi_sees_alone_does_not_train_alone(variables, tmp_path):
+    done = launch(tmp_path, *_scripts(JOINS), options=["-pmi-port"], **variables)
+    assert done.returncode != 0 and "sees this one alone" in done.stderr
 
 
 def test_without_mpi4py_one_rank_runs_and_several_name_the_install_command(tmp_path):

@@ -1,8 +1,9 @@
 """What ranks do together. Every rank must make the same calls, in the same order."""
 
+import functools
 import hashlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -59,7 +60,27 @@ def _smallest(array: Array) -> Array:
     return np.asarray(reverse(_largest(np.asarray(reverse(array)))))
 
 
-_REDUCTIONS = {"sum": total, "mean": total, "max": _largest, "min": _smallest}
+def _require_alike(name: str, arrays: Sequence[Array], setting: object, remedy: str) -> None:
+    """Raise on every rank unless all make the same call. MPI would mix their bytes unchecked."""
+    layout = [f"{array.dtype}{list(array.shape)}" for array in arrays]
+    digest = np.frombuffer(hashlib.sha256(repr((setting, layout)).encode()).digest(), np.int32)
+    highest, inverted_lowest = _largest(np.array([digest, ~digest]))
+    if not np.array_equal(highest, ~inverted_lowest):
+        raise ValueError(
+            f"{name}: the ranks pass different shapes, dtypes or options. Rank {rank()} has "
+            f"{', '.join(layout)} and {setting!r}. {remedy}"
+        )
+
+
+def _reduced(op: str, reduce: Callable[[Array], Array], array: Array) -> Array:
+    _require_alike("all_reduce", [array], op, "Convert the value to one dtype on every rank.")
+    return reduce(array)
+
+
+_REDUCTIONS = {
+    op: functools.partial(_reduced, op, reduce)
+    for op, reduce in {"sum": total, "mean": total, "max": _largest, "min": _smallest}.items()
+}
 
 
 def all_reduce(x: Any, op: str = "sum") -> Tensor:
@@ -70,7 +91,7 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
     if op not in _REDUCTIONS:
         raise ValueError(f"all_reduce: op must be one of {list(_REDUCTIONS)}, got {op!r}.")
     tensor = as_tensor(x).detach()
-    if tensor.dtype.kind == "c" and _REDUCTIONS[op] is not total:
+    if tensor.dtype.kind == "c" and op in ("max", "min"):
         raise TypeError(f"all_reduce: complex numbers have no {op}. Pass their real parts.")
     if tensor.dtype.kind == "b":
         tensor = tensor.astype(np.int64)
@@ -102,15 +123,7 @@ def broadcast(params: T, root: int = 0) -> T:
     if (job := world()) is None:
         return params
     arrays = [x.numpy() if isinstance(x, Tensor) else np.array(x, order="C") for x in items]
-    layout = [f"{array.dtype}{list(array.shape)}" for array in arrays]
-    digest = np.frombuffer(hashlib.sha256(repr((root, layout)).encode()).digest(), np.int32)
-    both = np.array([digest, ~digest])
-    highest, inverted_lowest = job.all_reduce(both, "MAX")
-    if not np.array_equal(highest, ~inverted_lowest):
-        raise ValueError(
-            f"broadcast: the ranks hold different shapes or dtypes. Rank {job.rank} has "
-            f"{', '.join(layout)}. Build the same model on every rank."
-        )
+    _require_alike("broadcast", arrays, root, "Build the same model on every rank.")
     with no_grad():
         for item, array in zip(items, arrays, strict=True):
             job.broadcast(array.reshape(-1).view(np.uint8), root)

@@ -1,6 +1,7 @@
 """One model, trained on rows that are spread over the ranks."""
 
 import operator
+import zlib
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from gradatim.core.context import recorder
 from gradatim.core.tensor import Tensor
-from gradatim.distributed.collectives import broadcast, total
+from gradatim.distributed.collectives import broadcast, total, world_size
 from gradatim.distributed.host_call import on_host
 from gradatim.distributed.world import world
 from gradatim.ir import Array
@@ -24,14 +25,33 @@ class _Share:
     """This rank's part in a weighted mean. Compiled steps read its weight as they run."""
 
     weight = 0.0
+    params: Sequence[Tensor] = ()
+
+    def _weighted(self, values: Array) -> Array:
+        # The mean of no rows is NaN, and must count for nothing.
+        return values * self.weight if self.weight else np.zeros_like(values)
+
+    def _mean(self, values: Array) -> Array:
+        return total(self._weighted(values))
 
     def average(self, values: Array) -> Array:
-        # The mean of no rows is NaN, and must count for nothing.
-        return total(values * self.weight if self.weight else np.zeros_like(values))
+        # Each rank repeats the line search, where the least difference between them would grow.
+        checksum = 0
+        for parameter in self.params:
+            checksum = zlib.crc32(parameter.numpy().tobytes(), checksum)
+        checksum %= 2**16
+        sums = total(np.append(self._weighted(values), [checksum, checksum**2]))
+        # All the checksums are equal just if their variance is zero.
+        if int(sums[-2]) ** 2 != world_size() * int(sums[-1]):
+            raise RuntimeError(
+                "DataParallel: the ranks' parameters have come apart. Change them alike on every "
+                "rank, and run quasi-Newton methods on one kind of processor."
+            )
+        return sums[:-2]
 
     def averaged(self, values: Sequence[Tensor]) -> list[Tensor]:
         flat, unravel = ravel(list(values))
-        means: list[Tensor] = unravel(on_host(self.average, flat))
+        means: list[Tensor] = unravel(on_host(self._mean, flat))
         return means
 
 
@@ -53,5 +73,6 @@ def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
         raise ValueError("DataParallel: no rank has any rows.")
     if world():
         broadcast(optimizer.params)
-        connected(optimizer, _Share).weight = count / everyone
+        share = connected(optimizer, _Share)
+        share.weight, share.params = count / everyone, optimizer.params
     return optimizer

@@ -30,7 +30,7 @@ _host_call = _HostCall("host_call")
 # Each call reads this tensor and gives it a new value that depends on the call's result. A compiled
 # function applies its writes, so no call is dropped as unused, merged with another, or reordered.
 with eagerly():
-    _token = to_tensor(0.0, "float64")
+    _token = to_tensor(0.0, "float32")
 
 
 @operator
