@@ -9,7 +9,14 @@ from numpy.testing import assert_allclose
 
 import gradatim as gd
 
+#: For a sample with one axis, SciPy looks for NaN before it computes.
+OF_ONE_SAMPLE = [
+    *[f"stats.{name}(x[0])" for name in ("skew", "sem", "gmean", "entropy", "circmean")],
+    "stats.tmean(x, (0.7, 1.9))",
+    "stats.boxcox_llf(0.5, x[0])",
+]
 COMPILABLE = [
+    *OF_ONE_SAMPLE,
     "special.logsumexp(x, axis=0, b=x * x)",
     "special.softmax(x, axis=1)",
     "special.log_softmax(x)",
@@ -17,7 +24,6 @@ COMPILABLE = [
     "stats.moment(x, order=3, axis=1)",
     "stats.kurtosis(x, axis=1, bias=False)",
     "stats.zscore(x, axis=1)",
-    "stats.tmean(x, (0.7, 1.9))",
     "stats.entropy(x, x * x, axis=1)",
     "integrate.trapezoid(x[0], x[1])",
     "integrate.cumulative_simpson(x, dx=0.5)",
@@ -57,6 +63,9 @@ def _check(source, scope):
         assert_allclose(
             gd.sum(gradient * direction), np.sum(change * weights), rtol=1e-6, err_msg=source
         )
+    if source in OF_ONE_SAMPLE:
+        x[0, 1] = np.nan
+        assert np.isnan(f(x)) and gd.isnan(gd.jit(f, backend="numpy")(x)), source
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradatim.core.context import differentiating, grad_enabled, user_line
 from gradatim.core.devices import DLPACK_CPU
+from gradatim.core.scipy_stats import propagated_nan
 from gradatim.ir import Array, Type
 
 
@@ -49,7 +50,12 @@ class Exits:
         return self._only_entry(use)
 
     def __bool__(self) -> bool:
-        return bool(self._only_entry("a branch"))
+        try:
+            return bool(self._only_entry("a branch"))
+        except TypeError:
+            if propagated_nan(self):
+                return False
+            raise
 
     def __float__(self) -> float:
         return float(self._number("float()"))
