@@ -43,6 +43,27 @@ def normalised(t):
     return gd.nn.functional.layer_norm(vector(t, 1.0, 3.0), (3,), eps=1e-5)[0]
 
 
+def relu(t):
+    return gd.nn.functional.relu(t)
+
+
+def misfit(t):
+    return (t * np.array([1.0, 2, 3]) - np.array([2, math.nan, 1])) ** 2
+
+
+def beside_a_pair(t):
+    change = np.array([[0.3, 1, 0], [1, -0.2, 0.5], [0, 0.5, 0.4]])
+    return gd.linalg.eigh(np.eye(3) + 1 + t * change)[1][0, 2] ** 2
+
+
+def stand_in(t):
+    return gd.linalg.eigh(gd.where(t > 0, system(t), np.eye(2)))[1][0, 0] + t * t
+
+
+def missing_column(t):
+    return ((vector(t, t * t) @ np.array([[1, math.nan], [2, math.nan]])) ** 2)[0]
+
+
 #: A function of a scalar, a point, an order, and the derivative.
 HARD = {
     "zero base and exponent": (lambda t: gd.sum(t ** np.array([0.0, 1.0, 2.0])), 0, 2, 2),
@@ -67,6 +88,21 @@ HARD = {
     "custom rule twice": (lambda t: square(square(t)), 3, 2, 108),
     "constant slope": (lambda t: 2 * t, 1, 2, 0),
     "squared magnitude": (lambda t: abs(t) ** 2, 0, 2, 2),
+    "flat side of clip": (lambda t: t * t + gd.clip(t, 0, None) ** 1.5, -3, 2, 2),
+    "flat side of relu": (lambda t: t**3 + gd.sqrt(gd.tanh(2 * relu(t))), -3, 3, 6),
+    "flat side in a sum": (lambda t: t * t + gd.sqrt(gd.sum(relu(vector(t, 2 * t)) ** 2)), -3, 2, 2),
+    "flat side in a product": (lambda t: t + gd.sqrt(relu(vector(t, t)) @ np.ones(2)), -3, 1, 1),
+    "flat side of a bump": (lambda t: t * t + gd.exp(-((1 / relu(1 - t * t)) ** 2)), 3, 2, 2),
+    "flat side of max": (lambda t: t * t + gd.acos(gd.max(vector(t, 1.0))), 0.5, 2, 2),
+    "infinity selected": (lambda t: t * t + 1 / gd.where(t > 0, t, math.inf) ** 2, -3, 2, 2),
+    "constant among others": (lambda t: gd.sum(gd.sqrt(vector(t, 0.0, 4 * t))), 1, 2, -3 / 4),
+    "matrix that stands in": (stand_in, -1, 2, 2),
+    "left out by a mask": (lambda t: gd.sum(misfit(t)[[True, False, True]]), 1, 1, 10),
+    "left out by slices": (lambda t: misfit(t)[0] * misfit(t)[2], 1, 2, -22),
+    "left out by a list": (lambda t: gd.sum(misfit(t)[[0, 0, 2]]), 1, 2, 22),
+    "left out by a trace": (lambda t: gd.trace(gd.sqrt(t * np.array([[1, -1], [0, 4]]))), 1, 1, 1.5),
+    "left out of a product": (missing_column, 1, 2, 74),
+    "eigenvector beside a pair": (beside_a_pair, 0, 1, 4 / 135),
     "scaled magnitude": (lambda t: gd.exp(-((abs(t) / 2) ** 2)), 0, 4, 3 / 4),
 }
 

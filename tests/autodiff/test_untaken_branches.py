@@ -87,3 +87,45 @@ def test_a_long_running_sum_hides_the_slopes_past_the_last_entry_taken(mode):
 
     gradient = mode(gd.func.grad(first_two))(np.array([1.0, 1.0] + [0.0] * 98))
     np.testing.assert_array_equal(gradient, [1, 0.5] + [0] * 98)
+
+
+def test_a_laplacian_loss_holds_outside_the_support_of_a_factor(mode, rng):
+    points, w = rng.uniform(-1, 1, (40, 2)), np.array([0.3, -0.7])
+
+    def gradients(points, w, radius, factor):
+        x, w, radius = map(gd.variable, (points, w, radius))
+        u = factor(radius - gd.sum(x * x, axis=1)) ** 1.5 * gd.tanh(x @ w)
+        return gd.grad(gd.sum(gd.calculus.laplacian(u, x) ** 2), [w, radius])
+
+    inside = (points**2).sum(axis=1) < 1
+    assert not inside.all()
+    expected = gradients(points[inside], w, 1.0, gd.positive)
+    found = mode(lambda *args: gradients(*args, gd.nn.functional.relu))(points, w, np.array(1.0))
+    for actual, right in zip(found, expected, strict=True):
+        assert_allclose(actual.numpy(), right.numpy(), rtol=1e-9)
+
+
+def test_an_infinite_slope_does_not_meet_a_mixed_derivative_that_vanishes(mode):
+    def slope_in_time(points):
+        x = gd.variable(points)
+        u_x = gd.calculus.partial(x[:, 0] ** 2 + x[:, 1] ** 2, x, 0)
+        return gd.calculus.partial(gd.sqrt(u_x) + x[:, 1], x, 1).detach()
+
+    assert mode(slope_in_time)(np.array([[0.0, 1], [0, 2], [1, 3]])).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("rows", [slice(0, 30), np.array([3, 4, 4, 20, 9])], ids=["slice", "list"])
+def test_rows_that_indexing_leaves_out_add_nothing_to_the_gradient_of_a_weight(mode, rng, rows):
+    x, w = rng.normal(size=(50, 2)), rng.normal(size=(2, 5))
+    x[30:] = np.nan
+
+    def gradient(x, w):
+        return gd.func.grad(lambda w: gd.sum(gd.tanh(x @ w)[rows]))(w)
+
+    expected = x[rows].T @ np.cosh(x[rows] @ w) ** -2
+    assert_allclose(mode(gradient)(x, w).numpy(), expected, rtol=1e-9)
+
+
+def test_nan_in_an_entry_that_is_read_still_shows(mode):
+    gradient = mode(gd.func.grad(lambda x: gd.sum(gd.sqrt(x)[[0, 1, 1]])))(-np.ones(3))
+    np.testing.assert_array_equal(gradient, [np.nan, np.nan, 0])

@@ -45,10 +45,12 @@ class Activations:
         if op in _ARITHMETIC:
             return varying[0]
         # The bare derivatives of log(z) or 1 / z overflow long before those of the whole do.
-        return _Origin(varying[0].root, True) if _has_no_pole(op, node) else _Origin(node)
+        return _Origin(varying[0].root, True) if has_no_pole(node) else _Origin(node)
 
 
-def _has_no_pole(op: p.Elementwise, node: Node) -> bool:
+def has_no_pole(node: Node) -> bool:
+    """Whether an elementwise step and all its derivatives are finite for finite arguments."""
+    op = node.op
     if op is p.div:
         return p.uniform_value(node.args[1]) is not None
     return len(node.args) == 1 and not node.params and _never_divides(op)

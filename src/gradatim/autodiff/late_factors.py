@@ -39,7 +39,7 @@ def transpose_with_late_factors(
 
 def _scaled(part: Cotangent, factor: Node) -> Cotangent:
     scalar = p.convert(p.reshape(factor, shape=()), dtype=part.value.dtype)
-    return Cotangent(p.mul(p.broadcast(scalar, shape=part.value.shape), part.value))
+    return Cotangent(p.mul(p.broadcast(scalar, shape=part.value.shape), part.dense()))
 
 
 def _reaches_every_entry(nodes: set[Node]) -> bool:

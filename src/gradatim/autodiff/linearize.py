@@ -14,11 +14,16 @@ class Shortcut(NamedTuple):
     tangent: Callable[[p.Tangents], Node | None]
 
 
+def _own_rule(node: Node, tangents: p.Tangents) -> Node | None:
+    return p.primitive_of(node).jvp(node, tangents)
+
+
 def linearize(
     outputs: Sequence[Node],
     seeds: Mapping[Node, Node],
     cuts: Container[Node] = (),
     shortcuts: Mapping[Node, Shortcut] | None = None,
+    jvp: Callable[[Node, p.Tangents], Node | None] = _own_rule,
 ) -> list[Node | None]:
     """Return the tangents of `outputs` when each key of `seeds` is nudged by its value.
 
@@ -34,6 +39,6 @@ def linearize(
         incoming, carried = [tangents.get(arg) for arg in reads(node)], None
         if any(incoming) and node.op.differentiable and node not in cuts:
             rule = rules.get(node)
-            carried = rule.tangent(incoming) if rule else p.primitive_of(node).jvp(node, incoming)
+            carried = rule.tangent(incoming) if rule else jvp(node, incoming)
         tangents[node] = p.total([carried, seeds.get(node)])
     return [tangents.get(output) for output in outputs]

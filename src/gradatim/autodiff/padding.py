@@ -5,6 +5,7 @@ That saves the work, and keeps an infinite slope in one column out of the deriva
 """
 
 from gradatim import primitives as p
+from gradatim.autodiff.support import Supports
 from gradatim.ir import Node
 
 
@@ -23,17 +24,19 @@ def linear_tangent(node: Node, tangents: list[Node | None]) -> Node | None:
     return result
 
 
-def sparse_mul(a: Node, b: Node, derived: tuple[bool, bool]) -> Node:
-    for sparse, other, is_derivative in ((a, b, derived[0]), (b, a, derived[1])):
-        if is_derivative and sparse.op is p.pad:
+def sparse_mul(a: Node, b: Node, derived: tuple[bool, bool], supports: Supports) -> Node:
+    for sparse, other, flags in ((a, b, derived), (b, a, (derived[1], derived[0]))):
+        if flags[0] and sparse.op is p.pad:
             part = p.slice_(other, window=sparse.params["window"])
-            return p.pad(p.mul(sparse.args[0], part), **sparse.params)
-    return p.mul(a, b)
+            return p.pad(supports.times(sparse.args[0], part, flags), **sparse.params)
+    return supports.times(a, b, derived)
 
 
-def sparse_product(node: Node, a: Node, b: Node, derived: tuple[bool, bool]) -> Node:
+def sparse_product(
+    node: Node, a: Node, b: Node, derived: tuple[bool, bool], supports: Supports
+) -> Node:
     if node.op is p.mul:
-        return sparse_mul(a, b, derived)
+        return sparse_mul(a, b, derived, supports)
     args = [a, b]
     if node.op is p.contract:
         labels = p.contract.labels(node)

@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.basis import Direction, Polynomial
 from gradatim.ir import Node, Op, Shape, Type, rebuild
 from gradatim.ir.graph import reapply
@@ -36,7 +37,23 @@ class Partial(p.Primitive):
         return [tuple(range(node.ndim))]
 
 
+class Slope(p.Elementwise):
+    """The same value, as a factor that may be infinite where the other factor, a tangent, is zero.
+
+    Which zeros of that tangent are symbolic shows only once its partial derivatives are expanded.
+    """
+
+    linearity = p.Linearity.LINEAR
+
+    def jvp(self, node: Node, tangents: p.Tangents) -> Node | None:
+        return tangents[0] and self(tangents[0])
+
+    def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
+        return cotangent
+
+
 PARTIAL = Partial("partial")
+SLOPE = Slope("slope", lambda x: x)
 
 
 def partial(base: Node, polynomial: Polynomial) -> Node:
@@ -237,6 +254,13 @@ def _linear_terms(node: Node) -> list[tuple[Fraction, Node]]:
     return []
 
 
+def _tangent(node: Node, tangents: p.Tangents) -> Node | None:
+    op = p.primitive_of(node)
+    if not isinstance(op, p.Elementwise) or not op.partials or has_no_pole(node):
+        return op.jvp(node, tangents)
+    return p.total(t and p.mul(SLOPE(op.partial(node, i)), t) for i, t in enumerate(tangents))
+
+
 class Path:
     """The nodes between a variable and some ends, split at the `PARTIAL` nodes among them."""
 
@@ -277,5 +301,5 @@ class Path:
                 tangents[node] = partial(node.args[0], raised)
             else:
                 incoming = [tangent(arg) for arg in node.args]
-                tangents[node] = p.primitive_of(node).jvp(node, incoming) if any(incoming) else None
+                tangents[node] = _tangent(node, incoming) if any(incoming) else None
         return [tangent(end) for end in ends]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction, Polynomial
 from gradatim.autodiff.custom import MARKERS, without_markers
-from gradatim.autodiff.partials import PARTIAL, Partials, Path, polynomial_of
+from gradatim.autodiff.partials import PARTIAL, SLOPE, Partials, Path, polynomial_of
 from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
@@ -81,6 +81,10 @@ def _expand(outputs: Sequence[Node], bases: dict[int, Basis]) -> list[Node]:
     def expand(node: Node, args: list[Node]) -> Node | None:
         if node.op is p.variable:
             variables[node.params["tag"]] = reapply(node, args)
+        if node.op is SLOPE:
+            return args[0]
+        if node.op is p.mul and any(slopes := [arg.op is SLOPE for arg in node.args]):
+            return taylor.supports.times(args[0], args[1], (slopes[1], slopes[0]))
         if node.op is not PARTIAL:
             return None
         polynomial = polynomial_of(node)

@@ -13,6 +13,7 @@ from gradatim.autodiff.activations import Activations
 from gradatim.autodiff.basis import Basis, Component, Direction, Polynomial
 from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.padding import linear_tangent, sparse_mul, sparse_product
+from gradatim.autodiff.support import Supports
 from gradatim.ir import Node, array_type, rebuild
 
 _Key: TypeAlias = tuple[Node, Component | None]
@@ -35,6 +36,7 @@ class Taylor:
         self._single_terms = Basis()
         #: For a reverse pass over the results, which needn't go back through each formula.
         self.shortcuts: dict[Node, Shortcut] = {}
+        self.supports = Supports()
         self._activations = Activations()
         self._towers: dict[Node, _Tower] = {}
         self._bell: dict[tuple[Node, int, Component], Node | None] = {}
@@ -113,7 +115,7 @@ class Taylor:
             b = (yield node.args[1], second) if a else None
             if a and b:
                 derived = (first is not None, second is not None)
-                terms.append((weight, sparse_product(node, a, b, derived)))
+                terms.append((weight, sparse_product(node, a, b, derived, self.supports)))
         return _weighted_sum(terms)
 
     def _composition(self, node: Node, op: p.Elementwise, component: Component) -> _Derivation:
@@ -126,7 +128,8 @@ class Taylor:
                     first_order = first_order or op.partial(node, index)
                     slope = yield first_order, first
                     if slope:
-                        terms.append((weight, sparse_mul(slope, tangent, (bool(first), True))))
+                        term = sparse_mul(slope, tangent, (bool(first), True), self.supports)
+                        terms.append((weight, term))
         result = _weighted_sum(terms)
 
         def slope_for(index: int, part: Component | None) -> Node | None:
@@ -161,7 +164,7 @@ class Taylor:
         for k in range(1, part.order + 1):
             bell = self._bell_polynomial(root, k, part)
             slope = bell and self._towers[root].derivative(node, skip + k)
-            terms.append(bell and slope and p.mul(slope, bell))
+            terms.append(bell and slope and self.supports.times(slope, bell))
         return p.total(terms)
 
     def _bell_polynomial(self, root: Node, k: int, component: Component) -> Node | None:
@@ -212,7 +215,7 @@ class Taylor:
             tangents = []
             for arg in node.args:
                 tangents.append((yield arg, self._single_terms.owner(term[:1])))
-            result = p.primitive_of(node).jvp(node, tangents) if any(tangents) else None
+            result = self.supports.jvp(node, tangents) if any(tangents) else None
             if result and len(term) > 1:
                 result = yield result, self._single_terms.owner(term[1:])
             terms.append((weight, result))

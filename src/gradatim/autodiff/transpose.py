@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.autodiff import masks
 from gradatim.autodiff.linearize import Shortcut, linearize
+from gradatim.autodiff.masks import Mask
 from gradatim.ir import Node, dependents, placeholder
 
 
 class Cotangent(NamedTuple):
     """A cotangent that is a symbolic zero wherever `mask` is false, whatever `value` holds there.
 
-    The mask is what keeps a NaN in a branch that was not taken from reaching a gradient.
+    The mask keeps a NaN from reaching a gradient, if it is in a branch that was not taken or in an
+    entry that indexing left out.
     """
 
     value: Node
-    mask: Node | None = None
+    mask: Mask = None
+    #: Whether `value` holds zeros outside the mask already, as the cotangent of a slice does.
+    padded: bool = False
 
     def dense(self) -> Node:
         """Return the cotangent with real zeros."""
-        if self.mask is None:
-            return self.value
-        return p.where(self.mask, self.value, p.full(self.value.type, 0))
+        return self.value if self.padded else masks.cleared(self.value, self.mask)
 
     def conjugated(self) -> Cotangent:
-        return Cotangent(p.conj(self.value), self.mask)
+        return self._replace(value=p.conj(self.value))
 
     def plus(self, other: Cotangent | None) -> Cotangent:
         if other is None:
             return self
         if self.mask is other.mask:
-            return Cotangent(p.add(other.value, self.value), self.mask)
-        mask = self.mask and other.mask and p.logical_or(self.mask, other.mask)
-        return Cotangent(p.add(other.dense(), self.dense()), mask)
+            return Cotangent(p.add(other.value, self.value), self.mask, self.padded & other.padded)
+        return Cotangent(
+            p.add(other.dense(), self.dense()), masks.either(self.mask, other.mask), padded=True
+        )
 
 
 def transpose(
@@ -61,41 +66,44 @@ def transpose(
 
 
 def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
-    op = p.primitive_of(node)
-    value, mask = cotangent
+    op, shape = p.primitive_of(node), node.args[index].shape
+    value, mask, padded = cotangent
     if op is p.where:
-        taken = p.where.taken(node, index)
-        return Cotangent(value, p.logical_and(mask, taken) if mask else taken)
+        return Cotangent(value, masks.both(mask, p.where.taken(node, index)))
+    if op is p.slice_:
+        read = masks.padded(mask, node.params["window"], shape)
+        return Cotangent(op.transpose(node, value, index), read, padded or mask is None)
+    if op is p.gather:
+        read = masks.scattered(mask, node.args[1], node.params["axis"], shape)
+        return Cotangent(op.transpose(node, cotangent.dense(), index), read, padded=True)
     if mask is None or isinstance(op, p.Elementwise):
-        return Cotangent(op.transpose(node, value, index), mask)
+        stays_zero = padded and (op is not p.mul or _is_finite_number(node.args[1 - index]))
+        return Cotangent(op.transpose(node, value, index), mask, stays_zero)
     if op.transposes_masks:
-        return Cotangent(op.transpose(node, value, index), op.transpose(node, mask, index))
+        moved = masks.folded(op.transpose(node, mask, index))
+        return Cotangent(op.transpose(node, value, index), moved, padded)
     # The rest add entries up, so what the mask hides is cleared first.
-    if op in (p.broadcast, p.gather, p.cumulative_sum):
-        # These have no weights, and adding up booleans gives where any of the terms counts.
-        return Cotangent(
-            op.transpose(node, cotangent.dense(), index), op.transpose(node, mask, index)
-        )
-    if op is p.contract and 0 in op.labels(node)[1 - index]:
+    value, read = cotangent.dense(), masks.sources(node, mask, index)
+    if op is p.cumulative_sum:
+        # Adding up booleans gives where any of the terms counts.
+        read = masks.folded(op.transpose(node, mask, index))
+    if op is p.contract and _can_clear(node, mask, 1 - index):
         # A row that isn't taken may be NaN, which zero times it would add to a weight's gradient.
-        other = Cotangent(node.args[1 - index], _reached(node, mask, 1 - index)).dense()
-        summed = p.contract.transpose_against(node, cotangent.dense(), index, other)
-    else:
-        summed = op.transpose(node, cotangent.dense(), index)
-    return Cotangent(summed, _reached(node, mask, index))
+        other = masks.cleared(node.args[1 - index], masks.sources(node, mask, 1 - index))
+        return Cotangent(p.contract.transpose_against(node, value, index, other), read)
+    return Cotangent(op.transpose(node, value, index), read, op in (p.broadcast, p.cumulative_sum))
 
 
-def _reached(node: Node, mask: Node, index: int) -> Node:
-    """Return the rows, lines or matrices of argument `index` that go into some entry in `mask`."""
-    labels, shape = p.primitive_of(node).labels(node)[index], node.args[index].shape
-    axes = [label if label is not None and label >= 0 else None for label in labels]
-    kept = [axis for axis in axes if axis is not None]
-    others = [axis for axis in range(node.ndim) if axis not in kept]
+def _is_finite_number(node: Node) -> bool:
+    value = p.uniform_value(node)
+    return value is not None and cmath.isfinite(value)
+
+
+def _can_clear(product: Node, mask: Node, index: int) -> bool:
+    """Whether what `mask` leaves of a factor is known without another pass over the rows."""
     small = p.unbroadcast(mask)
-    found = p.reduce_sum(small, axes=tuple(others))
-    ordered = p.permute(found, axes=tuple(sorted(kept).index(axis) for axis in kept))
-    sizes = tuple(1 if axis is None else small.shape[axis] for axis in axes)
-    return p.broadcast(p.reshape(ordered, shape=sizes), shape=shape)
+    given = not small.args or small.shape[:1] == (1,)
+    return given or 0 in p.contract.labels(product)[index]
 
 
 def pull_back(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gradatim import primitives as p
 from gradatim.autodiff.transpose import Cotangent, pull_back
-from gradatim.ir import BOOL, Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ir import BOOL, INPUT, Graph, Node, array_type, placeholder, rebuild, toposort
 from gradatim.primitives.logic import Predicate
 
 
@@ -30,13 +30,18 @@ class Vjp:
     graph: Graph
     reads: tuple[int, ...]
     kinds: tuple[Kind, ...]
+    #: For each input, whether its cotangent holds zeros outside its mask.
+    padded: tuple[bool, ...]
 
 
-def generate_vjp(forward: Graph, wanted: Sequence[bool], given: Sequence[Kind]) -> Vjp:
+def generate_vjp(
+    forward: Graph, wanted: Sequence[bool], given: Sequence[Kind], kept: Sequence[int] | None = None
+) -> Vjp:
     """Return the backward function for the `wanted` inputs, from cotangents of the kinds `given`.
 
     It reads only forward inputs and outputs, and recomputes what lies between them, so that
-    nothing it reads is a constant at the next order.
+    nothing it reads is a constant at the next order. If only the values `kept` are at hand, it
+    takes zeros for the others: dense cotangents don't need them, so masks hide all that they give.
     """
     seeds = [_seed(output, kind) for output, kind in zip(forward.outputs, given, strict=True)]
     sources = [node for node, want in zip(forward.inputs, wanted, strict=True) if want]
@@ -49,14 +54,18 @@ def generate_vjp(forward: Graph, wanted: Sequence[bool], given: Sequence[Kind]) 
         usable = output.args and output.type.inexact and output.op.differentiable
         if usable and output not in compared:
             positions.setdefault(output, index)
-    saved = {node: placeholder(node.type) for node in positions}
+    saved = {
+        node: placeholder(node.type) if kept is None or index in kept else p.full(node.type, 0)
+        for node, index in positions.items()
+    }
     results = rebuild(_arrays(cotangents), known=dict(saved))
     used = set(toposort(results))
-    reads = [node for node in positions if saved[node] in used]
+    reads = [node for node in positions if saved[node].op is INPUT and saved[node] in used]
     return Vjp(
         Graph((*[saved[node] for node in reads], *_arrays(seeds)), tuple(results)),
         tuple(positions[node] for node in reads),
         tuple(Kind(len(_arrays([cotangent]))) for cotangent in cotangents),
+        tuple(bool(cotangent and cotangent.padded) for cotangent in cotangents),
     )
 
 
@@ -85,4 +94,4 @@ def _seed(output: Node, kind: Kind) -> Cotangent | None:
 
 
 def _arrays(cotangents: Sequence[Cotangent | None]) -> list[Node]:
-    return [node for cotangent in cotangents if cotangent for node in cotangent if node]
+    return [node for c in cotangents if c for node in (c.value, c.mask) if node]

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM
 from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
 from gradatim.core.observing import unobserved
-from gradatim.core.tape import Cotangent, Masked, Rule, Step, result_step, twin
+from gradatim.core.tape import Cotangent, Masked, Padded, Rule, Step, result_step, twin, unless_covered
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Function, Graph, dependents, toposort
 from gradatim.ir.graph import BUNDLE
@@ -58,8 +59,10 @@ class Specialization(Function):
         known = self.rules.get(tracked)
         return known or remember(self.rules, tracked, self._derived(OperatorRule, tracked))
 
-    def backward(self, wanted: tuple[bool, ...], given: tuple[Kind, ...]) -> Backward:
-        key = (wanted, given)
+    def backward(
+        self, wanted: tuple[bool, ...], given: tuple[Kind, ...], kept: Sequence[int] | None = None
+    ) -> Backward:
+        key = (wanted, given, kept)
         known = self.backwards.get(key)
         return known or remember(self.backwards, key, self._derived(Backward, *key))
 
@@ -81,11 +84,11 @@ class Backward:
     """A generated VJP. It is an operator itself, and so has a VJP in turn."""
 
     def __init__(
-        self, forward: Specialization, wanted: Sequence[bool], given: Sequence[Kind]
+        self, forward: Specialization, wanted: Sequence[bool], given: Sequence[Kind], kept: Sequence[int] | None
     ) -> None:
         size = len(toposort(forward.graph.outputs))
         check_nested(size, forward.first_size or size)
-        vjp = generate_vjp(forward.graph, wanted, given)
+        vjp = generate_vjp(forward.graph, wanted, given, kept)
         self.function = Specialization(f"{forward.name}_grad", vjp.graph)
         self.function.first_size = forward.first_size or size
         self.reads = vjp.reads
@@ -95,6 +98,14 @@ class Backward:
         self.function.masked = {
             sum(vjp.kinds[:index]) for index, kind in enumerate(vjp.kinds) if kind == Kind.MASKED
         }
+        self._classes = [Padded if padded else Masked for padded in vjp.padded]
+        #: The results whose masks are made by `any`. Those often hide nothing, and are then dropped.
+        self._merged = {
+            position
+            for position in self.function.masked
+            for node in toposort([vjp.graph.outputs[position + 1]])
+            if node.op in (p.reduce_sum, p.scatter_add)
+        }
 
     def cotangents(self, results: Sequence[Tensor]) -> list[Cotangent]:
         """Return the cotangent of each forward argument, from the results of a call."""
@@ -102,7 +113,8 @@ class Backward:
         position = 0
         for size in self.sizes:
             if size == 2:
-                found.append(Masked(results[position], results[position + 1]))
+                masked = self._classes[len(found)](results[position], results[position + 1])
+                found.append(unless_covered(masked) if position in self._merged else masked)
             else:
                 found.append(results[position] if size else None)
             position += size
@@ -180,7 +192,10 @@ class OperatorRule(Rule):
         return step.parents if keeps_a_result else self.save(step.parents)
 
     def _route(self, key: Hashable, wanted: tuple[bool, ...], given: tuple[Kind, ...]) -> _Route:
-        route = _Route(self.function.backward(wanted, given), wanted, self.keeps)
+        vjp = self.function.backward(wanted, given)
+        if not set(self.keeps).issuperset(vjp.reads):
+            vjp = self.function.backward(wanted, given, self.keeps)
+        route = _Route(vjp, wanted, self.keeps)
         remember(self._routes, key, route)
         return route
 
@@ -212,7 +227,7 @@ class OperatorRule(Rule):
         for part in map(cotangent.get, range(len(self.reaches))):
             if part is None:
                 given.append(Kind.ZERO)
-            elif type(part) is Masked:
+            elif isinstance(part, Masked):
                 given.append(Kind.MASKED)
                 seeds += part
             else:

@@ -10,7 +10,7 @@ import numpy as np
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
-from gradatim.core.tape import FREED, Cotangent, Masked, Step
+from gradatim.core.tape import FREED, Cotangent, Masked, Padded, Step, unless_covered
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape, Type
 from gradatim.ir.sizes import may_equal
@@ -139,6 +139,8 @@ def dense(cotangent: Cotangent, type: Type) -> Tensor:
         return cotangent
     if cotangent is None:
         return zeros(type.shape, type.dtype)
+    if isinstance(cotangent, Padded):
+        return cotangent.value
     return where(cotangent.mask, cotangent.value, 0)
 
 
@@ -158,10 +160,12 @@ def _accumulate(a: Any, b: Any) -> Any:
         return add(a, dense(b, a._type))
     if not isinstance(b, Masked):
         return add(dense(a, b._type), b)
+    if type(a) is Padded is type(b):
+        return unless_covered(Padded(add(a.value, b.value), logical_or(a.mask, b.mask)))
     if a.mask._value is b.mask._value:
         return Masked(add(a.value, b.value), a.mask)
     # A recorded program shows public operators only.
-    return Masked(*(_add_masked if a.mask._home else _add_masked_at_once)(*a, *b))
+    return Padded(*(_add_masked if a.mask._home else _add_masked_at_once)(*a, *b))
 
 
 def _add_masked(a: Tensor, a_mask: Tensor, b: Tensor, b_mask: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Container, Sequence
 from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
+from gradatim.autodiff.support import Supports
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
 from gradatim.ir.graph import BUNDLE, PICK
 
@@ -27,7 +28,7 @@ def _tangents(request: Request) -> list[Node]:
     seeds: dict[Node, Node] = {}
     for x, seed in zip(request.inputs, request.seeds, strict=True):
         seeds[x] = p.add(seeds[x], seed) if x in seeds else seed
-    found = linearize(request.outputs, seeds, set(request.cuts))
+    found = linearize(request.outputs, seeds, set(request.cuts), jvp=Supports().jvp)
     return [t or p.full(y.type, 0) for t, y in zip(found, request.outputs, strict=True)]
 
 

@@ -1,0 +1,113 @@
+"""Forward mode's symbolic zeros, which keep an infinite slope away from an entry that can't move.
+
+The tangent of `sqrt(relu(x))` is `slope * where(x > 0, dx, 0)`, and the slope is infinite on the
+flat side. The *support* of the second factor is `x > 0`, so the product becomes
+
+    where(x > 0, slope * where(x > 0, dx, 0), 0)
+
+A factor that is finite wherever the inputs are, as in most networks, needs no such guard.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.autodiff import masks
+from gradatim.autodiff.activations import has_no_pole
+from gradatim.autodiff.masks import Mask
+from gradatim.ir import CONSTANT, Node, toposort
+
+_MOVES = (p.broadcast, p.reshape, p.permute, p.slice_, p.gather)
+
+
+def _linear_arguments(node: Node) -> Sequence[Node]:
+    """Return the arguments whose zeros make zeros of `node`."""
+    op = node.op
+    if isinstance(op, p.LinearInRest):
+        return node.args[1:]
+    linear = isinstance(op, p.Primitive) and op.linearity is not p.Linearity.NONLINEAR
+    # A variable is nudged, also where its value is zero.
+    return [arg for arg in node.args if arg.type.inexact] if linear and op is not p.variable else ()
+
+
+def _unweighted_arguments(node: Node) -> Sequence[Node]:
+    """Return the arguments whose infinities are followed. A layer's result counts as finite."""
+    return () if node.op is p.contract else [arg for arg in node.args if arg.type.inexact]
+
+
+def _has_pole(node: Node) -> bool:
+    if node.op is CONSTANT:
+        return not np.isfinite(node.params["value"]).all()
+    return isinstance(node.op, p.Elementwise) and bool(node.op.partials) and not has_no_pole(node)
+
+
+class Supports:
+    """Finds where nodes may be other than zero, and applies rules there alone. It remembers."""
+
+    def __init__(self) -> None:
+        self._masks: dict[Node, Mask] = {}
+        self._singular: dict[Node, bool] = {}
+
+    def is_singular(self, node: Node) -> bool:
+        """Whether `node` may be infinite or NaN, though the inputs are finite."""
+        for step in toposort([node], self._singular, _unweighted_arguments):
+            behind = _unweighted_arguments(step)
+            self._singular[step] = _has_pole(step) or any(self._singular[arg] for arg in behind)
+        return self._singular[node]
+
+    def of(self, node: Node) -> Mask:
+        """Return where `node` is not a symbolic zero."""
+        for step in toposort([node], self._masks, _linear_arguments):
+            self._masks[step] = self._support(step)
+        return self._masks[node]
+
+    def _support(self, node: Node) -> Mask:
+        if p.uniform_value(node) == 0:
+            return masks.uniform(node.shape, False)
+        op, linear = node.op, set(_linear_arguments(node))
+        first = int(isinstance(op, p.LinearInRest))
+        given = {i: self._masks[a] for i, a in enumerate(node.args[first:], first) if a in linear}
+        if op is p.pad:
+            return masks.padded(given[0], node.params["window"], node.shape)
+        if not any(given.values()):
+            return None
+        if op is p.where:
+            taken = [masks.both(p.where.taken(node, i), mask) for i, mask in given.items()]
+            return masks.either(*taken)
+        if op in _MOVES:
+            return given[0] and masks.folded(op.with_args(node, [given[0], *node.args[1:]]))
+        if op is p.concat:
+            pieces = [mask or masks.uniform(node.args[i].shape) for i, mask in given.items()]
+            return masks.joined(pieces, node.params["axis"], node.shape)
+        if op is p.scatter_add:
+            return masks.scattered(given[0], node.args[1], node.params["axis"], node.shape)
+        adds = p.primitive_of(node).linearity is p.Linearity.LINEAR
+        reached = [masks.results(node, mask, index) for index, mask in given.items()]
+        return functools.reduce(masks.either if adds else masks.both, reached)
+
+    def times(self, a: Node, b: Node, derived: tuple[bool, bool] = (False, True)) -> Node:
+        """Return `a * b`. `derived` says which factors are derivatives, whose zeros count."""
+        mask = None
+        for factor, other, is_derivative in ((a, b, derived[0]), (b, a, derived[1])):
+            if is_derivative and self.is_singular(other):
+                mask = masks.both(mask, self.of(factor))
+        return masks.cleared(p.mul(a, b), mask)
+
+    def jvp(self, node: Node, tangents: p.Tangents) -> Node | None:
+        """Return what the primitive's own rule does, but zero where no argument moves."""
+        op = p.primitive_of(node)
+        present = {index: tangent for index, tangent in enumerate(tangents) if tangent}
+        if op is p.mul:
+            return p.total(self.times(node.args[1 - i], t) for i, t in present.items())
+        if isinstance(op, p.Elementwise) and op.partials:
+            return p.total(self.times(op.partial(node, i), t) for i, t in present.items())
+        result = op.jvp(node, tangents)
+        selects = isinstance(op, p.Elementwise | p.Reduction)
+        if result is None or selects or op.linearity is not p.Linearity.NONLINEAR:
+            return result
+        reached = [masks.results(node, self.of(t), index) for index, t in present.items()]
+        return masks.cleared(result, functools.reduce(masks.either, reached))
