@@ -103,7 +103,21 @@ def scattered(mask: Mask, index: Node, axis: int, shape: Shape) -> Mask:
         return None
     entries = mask or uniform(p.resized(shape, axis, index.shape[axis]))
     small = _only_along(entries, [size != 1 for size in index.shape])
-    return folded(p.broadcast(p.scatter_add(small, index, axis=axis, size=shape[axis]), shape=shape))
+    return folded(
+        p.broadcast(p.scatter_add(small, index, axis=axis, size=shape[axis]), shape=shape)
+    )
+
+
+def gathered(mask: Mask, index: Node, axis: int, shape: Shape) -> Mask:
+    """Return the entries of `mask` that `index` names, which have `shape`."""
+    if mask is None:
+        return None
+    small = _only_along(mask, [size != 1 or i == axis for i, size in enumerate(index.shape)])
+    # In message passing, the places that an index has reached are read by the same index.
+    same = small.op is p.scatter_add and (small.args[1], small.params["axis"]) == (index, axis)
+    if same and p.uniform_value(small.args[0]):
+        return None
+    return folded(p.broadcast(p.gather(small, index, axis=axis), shape=shape))
 
 
 def projected(mask: Mask, axes: Sequence[int | None], shape: Shape) -> Mask:

@@ -21,7 +21,7 @@ from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.masks import Mask
 from gradatim.ir import CONSTANT, Node, toposort
 
-_MOVES = (p.broadcast, p.reshape, p.permute, p.slice_, p.gather)
+_MOVES = (p.broadcast, p.reshape, p.permute, p.slice_)
 
 
 def _linear_arguments(node: Node) -> Sequence[Node]:
@@ -79,12 +79,13 @@ class Supports:
             taken = [masks.both(p.where.taken(node, i), mask) for i, mask in given.items()]
             return masks.either(*taken)
         if op in _MOVES:
-            return given[0] and masks.folded(op.with_args(node, [given[0], *node.args[1:]]))
+            return given[0] and masks.folded(op.with_args(node, [given[0]]))
         if op is p.concat:
             pieces = [mask or masks.uniform(node.args[i].shape) for i, mask in given.items()]
             return masks.joined(pieces, node.params["axis"], node.shape)
-        if op is p.scatter_add:
-            return masks.scattered(given[0], node.args[1], node.params["axis"], node.shape)
+        if op in (p.gather, p.scatter_add):
+            move = masks.gathered if op is p.gather else masks.scattered
+            return move(given[0], node.args[1], node.params["axis"], node.shape)
         adds = p.primitive_of(node).linearity is p.Linearity.LINEAR
         reached = [masks.results(node, mask, index) for index, mask in given.items()]
         return functools.reduce(masks.either if adds else masks.both, reached)
@@ -102,7 +103,8 @@ class Supports:
         op = p.primitive_of(node)
         present = {index: tangent for index, tangent in enumerate(tangents) if tangent}
         if op is p.mul:
-            return p.total(self.times(node.args[1 - i], t) for i, t in present.items())
+            (a, b), (da, db) = node.args, tangents
+            return p.total([da and self.times(da, b, (True, False)), db and self.times(a, db)])
         if isinstance(op, p.Elementwise) and op.partials:
             return p.total(self.times(op.partial(node, i), t) for i, t in present.items())
         result = op.jvp(node, tangents)

@@ -79,6 +79,9 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
     if mask is None or isinstance(op, p.Elementwise):
         stays_zero = padded and (op is not p.mul or _is_finite_number(node.args[1 - index]))
         return Cotangent(op.transpose(node, value, index), mask, stays_zero)
+    if op is p.scatter_add:
+        read = masks.gathered(mask, node.args[1], node.params["axis"], shape)
+        return Cotangent(op.transpose(node, value, index), read, padded)
     if op.transposes_masks:
         moved = masks.folded(op.transpose(node, mask, index))
         return Cotangent(op.transpose(node, value, index), moved, padded)

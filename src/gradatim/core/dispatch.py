@@ -16,7 +16,16 @@ from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_line
 from gradatim.core.observing import unobserved
-from gradatim.core.tape import Cotangent, Masked, Padded, Rule, Step, result_step, twin, unless_covered
+from gradatim.core.tape import (
+    Cotangent,
+    Masked,
+    Padded,
+    Rule,
+    Step,
+    result_step,
+    twin,
+    unless_covered,
+)
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import Function, Graph, dependents, toposort
 from gradatim.ir.graph import BUNDLE
@@ -84,7 +93,11 @@ class Backward:
     """A generated VJP. It is an operator itself, and so has a VJP in turn."""
 
     def __init__(
-        self, forward: Specialization, wanted: Sequence[bool], given: Sequence[Kind], kept: Sequence[int] | None
+        self,
+        forward: Specialization,
+        wanted: Sequence[bool],
+        given: Sequence[Kind],
+        kept: Sequence[int] | None,
     ) -> None:
         size = len(toposort(forward.graph.outputs))
         check_nested(size, forward.first_size or size)
@@ -99,7 +112,7 @@ class Backward:
             sum(vjp.kinds[:index]) for index, kind in enumerate(vjp.kinds) if kind == Kind.MASKED
         }
         self._classes = [Padded if padded else Masked for padded in vjp.padded]
-        #: The results whose masks are made by `any`. Those often hide nothing, and are then dropped.
+        #: The results whose masks are made by `any`. They are dropped if they hide nothing.
         self._merged = {
             position
             for position in self.function.masked
