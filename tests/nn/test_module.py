@@ -1,5 +1,8 @@
+import collections
 import copy
+import dataclasses
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -117,8 +120,30 @@ def test_a_part_of_a_state_loads_unless_strict():
     with pytest.raises(ValueError, match="shift is no array of float64"):
         model.load_state_dict({"scale": 5.0, "shift": "text"}, strict=False)
     assert model.scale.item() == 2
-    model.load_state_dict({"scale": 5.0, "extra": 1}, strict=False)
-    assert model.scale.item() == 5
+    skipped = model.load_state_dict({"scale": 5.0, "extra": 1}, strict=False)
+    assert model.scale.item() == 5 and skipped.unexpected_keys == ["extra"]
+    assert skipped.missing_keys == [name for name in model.state_dict() if name != "scale"]
+
+
+@pytest.mark.parametrize("state", [{}, {"module.scale": 5.0}, {"model": {"scale": 5.0}}])
+def test_a_state_of_which_nothing_loads_is_refused(state):
+    with pytest.raises(ValueError, match=r"nothing would be loaded; .* scale is missing"):
+        Nested().load_state_dict(state, strict=False)
+
+
+def test_parameters_are_found_in_records_and_behind_jit():
+    @dataclasses.dataclass
+    class Physics:
+        viscosity: gd.nn.Parameter
+
+    model = gd.nn.Module()
+    model.physics = Physics(gd.nn.Parameter(1.0))
+    model.more = types.SimpleNamespace(queue=collections.deque([gd.nn.Parameter(2.0)]))
+    model.net = gd.jit(gd.nn.Linear(1, 1))
+    assert [*model.state_dict()] == ["physics.viscosity", "more.queue.0", "net.weight", "net.bias"]
+    model.bag = {gd.nn.Parameter(3.0)}
+    with pytest.raises(TypeError, match="bag is a set"):
+        model.parameters()
 
 
 def test_a_plain_value_cannot_take_a_parameters_place(mode):

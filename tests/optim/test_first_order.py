@@ -158,14 +158,6 @@ def test_a_state_that_does_not_fit_changes_nothing():
         np.testing.assert_equal(plain(optimizer), before)
 
 
-def test_a_set_of_parameters_is_stepped_with_a_warning():
-    x = gd.nn.Parameter(1.0)
-    with pytest.warns(UserWarning, match="no fixed order"):
-        optimizer = gd.optim.SGD({x}, lr=0.25)
-    optimizer.minimize(x * x)
-    assert x.item() == 0.5
-
-
 def test_dampening_may_be_negative():
     x = gd.nn.Parameter(0.0)
     optimizer = gd.optim.SGD([x], lr=1, momentum=0.5, dampening=-1)

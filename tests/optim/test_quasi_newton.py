@@ -157,7 +157,7 @@ def test_a_state_that_does_not_fit_changes_nothing(method):
         (other, r"parameter 0 has the shape \(40,\), not \(6,\)"),
         (before | {"curvature": other["curvature"]}, "has the shape"),
         (before | {"curvature": {}}, "is missing"),
-        (before | {"version": 2}, "newer"),
+        (before | {"version": 3}, "newer"),
         (gd.optim.Adam(optimizer.params).state_dict(), "saved by Adam"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -171,9 +171,3 @@ def test_a_gradient_whose_square_is_out_of_range_is_still_followed(method, scale
     x = gd.nn.Parameter([3.0, -2.0])
     method([x]).run(lambda: scale * ((x[0] - 1) ** 2 + 2 * (x[1] - x[0]) ** 2))
     np.testing.assert_allclose(x.numpy(), 1, rtol=1e-6)
-
-
-def test_a_loss_that_draws_random_numbers_gives_a_warning(method):
-    x = gd.nn.Parameter([1.0])
-    with pytest.warns(UserWarning, match="draws random numbers"):
-        method([x]).run(lambda: gd.sum((x - gd.random.normal(0, 1, 3)) ** 2), max_iter=1)

@@ -2,23 +2,23 @@
 
 import operator
 import zlib
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gradatim.core.context import recorder
 from gradatim.core.tensor import Tensor
-from gradatim.distributed.collectives import broadcast, total, world_size
+from gradatim.distributed.collectives import broadcast, rank, total, world_size
 from gradatim.distributed.host_call import on_host
 from gradatim.distributed.world import world
 from gradatim.ir import Array
 from gradatim.optim.optimizer import Optimizer
 from gradatim.optim.peers import connected
-from gradatim.optim.quasi_newton import QuasiNewton
+from gradatim.optim.runs import Minimizer
 from gradatim.tree import ravel
 
-AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer | QuasiNewton)
+AnyOptimizer = TypeVar("AnyOptimizer", bound=Optimizer | Minimizer[Any])
 
 
 class _Share:
@@ -27,25 +27,26 @@ class _Share:
     weight = 0.0
     params: Sequence[Tensor] = ()
 
-    def _weighted(self, values: Array) -> Array:
-        # The mean of no rows is NaN, and must count for nothing.
-        return values * self.weight if self.weight else np.zeros_like(values)
-
     def _mean(self, values: Array) -> Array:
-        return total(self._weighted(values))
+        # The mean of no rows is NaN, and must count for nothing.
+        return total(values * self.weight if self.weight else np.zeros_like(values))
 
-    def average(self, values: Array) -> Array:
+    def in_turn(self, values: Array) -> Iterator[Array]:
+        for sender in range(world_size()):
+            yield total(values if sender == rank() else np.zeros(values.shape))
+
+    def total(self, values: Array) -> Array:
         # Each rank repeats the line search, where the least difference between them would grow.
         checksum = 0
         for parameter in self.params:
             checksum = zlib.crc32(parameter.numpy().tobytes(), checksum)
         checksum %= 2**16
-        sums = total(np.append(self._weighted(values), [checksum, checksum**2]))
+        sums = total(np.append(values, [checksum, checksum**2]))
         # All the checksums are equal just if their variance is zero.
         if int(sums[-2]) ** 2 != world_size() * int(sums[-1]):
             raise RuntimeError(
                 "DataParallel: the ranks' parameters have come apart. Change them alike on every "
-                "rank, and run quasi-Newton methods on one kind of processor."
+                "rank, and use one kind of processor."
             )
         return sums[:-2]
 
@@ -61,7 +62,7 @@ def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
     Each rank is weighted by its `rows`, so a mean over each rank's rows becomes the mean over all.
     The parameters are set to those of rank 0. When the rows change, every rank calls it again.
     """
-    if not isinstance(optimizer, Optimizer | QuasiNewton):
+    if not isinstance(optimizer, Optimizer | Minimizer):
         raise TypeError(f"DataParallel: expected an optimiser, got {type(optimizer).__name__}.")
     if recorder.get():
         raise RuntimeError("DataParallel: call it outside gd.jit, before the training starts.")

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gradatim.core.context import eagerly, no_grad, recorder
 from gradatim.core.conversion import as_tensor, make_leaf, to_tensor
 from gradatim.core.foreign import lacks
+from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
+from gradatim.tracing.jit import CompiledFunction
 
 
 class Parameter(Tensor):
@@ -31,6 +36,13 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any, dtype: Any = None) -> None:
         pass
+
+
+class IncompatibleKeys(NamedTuple):
+    """The names that `load_state_dict` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 @lacks(
@@ -85,15 +97,23 @@ class Module(Stateful):
         pending: list[tuple[str, Any]] = [("", self)]
         while pending:
             name, value = pending.pop()
-            if id(value) in seen or not isinstance(value, Module | Parameter | list | tuple | dict):
+            value = _uncompiled(value)
+            if id(value) in seen:
                 continue
             seen.add(id(value))
+            if isinstance(value, set | frozenset) and any(
+                isinstance(x, Module | Parameter) for x in value
+            ):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a set, whose parameters have no names to be "
+                    "saved by. Keep them in a list or a dict."
+                )
             if isinstance(value, Module | Parameter):
                 yield name, value
             pending += reversed([(_dotted(name, key), item) for key, item in _inside(value)])
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        """Return each parameter in attributes, lists, tuples and dicts, with its name, once."""
+        """Return each parameter in attributes and in the containers there, with its name, once."""
         return [(name, value) for name, value in self._members() if isinstance(value, Parameter)]
 
     def parameters(self) -> list[Parameter]:
@@ -128,13 +148,14 @@ class Module(Stateful):
         """Return what a dotted name leads to, or `None`."""
         value: object = self
         for part in str(name).split("."):
-            value = {str(key): item for key, item in _inside(value)}.get(part)
+            value = _uncompiled({str(key): item for key, item in _inside(value)}.get(part))
         return value
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take the values in `state`. If any name or shape doesn't fit, nothing changes.
 
-        A shared tensor may go by any of its names. Unless `strict`, names need not match.
+        A shared tensor may go by any of its names. Unless `strict`, only some names need match, and
+        the result lists the others.
         """
         if not isinstance(state, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state).__name__}.")
@@ -144,8 +165,14 @@ class Module(Stateful):
             key: key if key in own else names.get(id(self._reached_by(key))) for key in state
         }
         found = set(targets.values())
-        problems = [f"{name} is missing" for name in own if strict and name not in found]
-        problems += [f"{key} is unknown" for key, name in targets.items() if strict and not name]
+        missing = [name for name in own if name not in found]
+        unknown = [key for key, name in targets.items() if not name]
+        problems = [f"{name} is missing" for name in missing]
+        problems += [f"{key} is unknown" for key in unknown]
+        if not strict and any(found):
+            problems = []
+        elif not strict and problems:
+            problems = ["no name matches, so nothing would be loaded", *problems]
         values: dict[str, Tensor] = {}
         for key, name in targets.items():
             if name is None:
@@ -164,9 +191,14 @@ class Module(Stateful):
                 f"load_state_dict: this is not the state of this {type(self).__name__}: "
                 f"{'; '.join(problems)}."
             )
-        with no_grad():
+
+        @no_grad
+        def write() -> None:
             for name, value in values.items():
                 own[name].copy_(value)
+
+        completely(write)
+        return IncompatibleKeys(missing, unknown)
 
     def zero_grad(self) -> None:
         """Set `.grad` of each parameter to `None`."""
@@ -189,10 +221,18 @@ def _dotted(prefix: str, key: object) -> str:
 
 
 def _inside(value: object) -> Iterable[tuple[object, Any]]:
-    inside = vars(value) if isinstance(value, Module) else value
-    if isinstance(inside, dict):
-        return inside.items()
-    return enumerate(inside) if isinstance(inside, list | tuple) else ()
+    if isinstance(value, Module | SimpleNamespace):
+        return vars(value).items()
+    if isinstance(value, dict):
+        return value.items()
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    return enumerate(value) if isinstance(value, list | tuple | deque) else ()
+
+
+def _uncompiled(value: object) -> object:
+    """Return the module behind `gd.jit(module)`, which keeps its parameters and their names."""
+    return value._function if isinstance(value, CompiledFunction) else value
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:

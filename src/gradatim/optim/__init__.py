@@ -6,7 +6,8 @@ from gradatim.core import foreign as _foreign
 from gradatim.optim import schedules
 from gradatim.optim.clipping import clip_grad_norm_, clip_grad_value_
 from gradatim.optim.first_order import SGD, Adam, AdamW
-from gradatim.optim.quasi_newton import LBFGS, Result, SSBroyden
+from gradatim.optim.quasi_newton import LBFGS, SSBroyden
+from gradatim.optim.runs import Result
 
 __all__ = [
     "LBFGS",

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from gradatim.core import context
 from gradatim.core.context import eagerly, no_grad, recorder
 from gradatim.core.conversion import to_tensor
 from gradatim.core.recorder import Stateful
@@ -16,19 +16,16 @@ _FLAGS = ("amsgrad", "decoupled_weight_decay", "maximize", "nesterov")
 
 
 def listed(params: Iterable[Any]) -> list[Any]:
-    """Return the items of `params`, without the names that `named_parameters` gives them."""
-    items = list(params.items() if isinstance(params, Mapping) else params)
-    named = all(type(x) is tuple and len(x) == 2 and isinstance(x[0], str) for x in items)
-    return [item[1] for item in items] if named else items
+    """Return the items of `params`. Those of a dict come with their names."""
+    return list(params.items() if isinstance(params, Mapping) else params)
 
 
-def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
-    """Return `params` as a list of leaves, each once."""
+def named_parameters(name: str, params: Iterable[Any]) -> dict[Tensor, str | None]:
+    """Return the leaves in `params`, each once, with the name that it came with, if any."""
     if isinstance(params, set | frozenset):
-        warnings.warn(
+        raise TypeError(
             f"{name}: a set has no fixed order, which saved state and DataParallel need. Pass a "
-            "list.",
-            stacklevel=2,
+            "list."
         )
     if not isinstance(params, Iterable):
         raise TypeError(
@@ -38,7 +35,11 @@ def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
     items = [params] if isinstance(params, Tensor) else listed(params)
     if not items:
         raise ValueError(f"{name}: there are no parameters. Pass module.parameters().")
+    found: dict[Tensor, str | None] = {}
     for index, item in enumerate(items):
+        named = type(item) is tuple and len(item) == 2 and isinstance(item[0], str)
+        key: Any = item[0] if named else None
+        item = item[1] if named else item
         if not isinstance(item, Tensor) or not item._type.inexact:
             got = item._type if isinstance(item, Tensor) else type(item).__name__
             raise TypeError(f"{name}: params[{index}] must be a floating-point tensor, got {got}.")
@@ -46,7 +47,8 @@ def checked_parameters(name: str, params: Iterable[Tensor]) -> list[Tensor]:
             raise ValueError(
                 f"{name}: params[{index}] is computed from other tensors. Pass the leaves."
             )
-    return list(dict.fromkeys(items))
+        found[item] = found.get(item) or key
+    return found
 
 
 def in_range(
@@ -141,7 +143,7 @@ class Setting:
         return self if optimizer is None else optimizer.param_groups[0][self._key]
 
     def __set__(self, optimizer: Any, value: Any) -> None:
-        with eagerly():
+        with context.Setting(recorder, None):
             differ = len({group[self._key] for group in optimizer.param_groups}) > 1
         if differ:
             raise ValueError(

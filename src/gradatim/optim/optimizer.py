@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -18,10 +19,10 @@ from gradatim.optim import clipping, saved
 from gradatim.optim.groups import (
     Group,
     Setting,
-    checked_parameters,
     checked_settings,
     in_range,
     listed,
+    named_parameters,
     new_dial,
     read_dial,
     turn_dial,
@@ -81,6 +82,7 @@ class Optimizer(HasPeers, Stateful):
             raise TypeError(f"{name}: schedule must be a function of the step, got {schedule!r}.")
         self.schedule = schedule
         self.params: list[Tensor] = []
+        self._names: dict[Tensor, str | None] = {}
         self.param_groups: list[Group] = []
         self._defaults = checked_settings(name, defaults)
         self._states: list[State] = []
@@ -112,7 +114,8 @@ class Optimizer(HasPeers, Stateful):
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise TypeError(f"{name}: each group must be a dict with the key 'params'.")
         settings = {**self._defaults, **param_group}
-        params = checked_parameters(name, settings.pop("params"))
+        names = named_parameters(name, settings.pop("params"))
+        params = list(names)
         if unknown := [key for key in settings if key not in self._defaults]:
             raise ValueError(f"{name}: {unknown} are not among the settings {[*self._defaults]}.")
         if not set(self.params).isdisjoint(params):
@@ -121,6 +124,7 @@ class Optimizer(HasPeers, Stateful):
         with eagerly():
             self._states += [self._initial_state(as_reals(p.detach()), group) for p in params]
         self.params += params
+        self._names |= names
         self.param_groups.append(group)
 
     @property
@@ -130,12 +134,16 @@ class Optimizer(HasPeers, Stateful):
 
     def _rates(self) -> list[Tensor]:
         rates = [group._lr for group in self.param_groups]
+        factor = self._factor(self._steps)
+        return rates if factor is None else [rate * factor for rate in rates]
+
+    def _factor(self, steps: Tensor) -> Tensor | None:
         if self.schedule is None:
-            return rates
-        factor = as_tensor(self.schedule(self._steps.detach()), "float64")
+            return None
+        factor = as_tensor(self.schedule(steps.detach()), "float64")
         if factor.shape:
             raise ValueError(f"schedule: it must return one number, got {factor._type}.")
-        return [rate * factor for rate in rates]
+        return factor
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a `.grad`. Return what `closure`, run first, gives."""
@@ -227,8 +235,11 @@ class Optimizer(HasPeers, Stateful):
 
     def state_dict(self) -> dict[str, Any]:
         """Return all that later steps depend on, but for the parameters and the schedule."""
+        factor = self._factor(self._steps)
         return saved.heading(self._kind) | {
+            "params": saved.identities(self._names),
             "steps": self._steps.detach(),
+            "schedule": None if factor is None else factor.item(),
             "clip_norm": self.clip_norm,
             "clip_value": self.clip_value,
             "param_groups": [
@@ -239,29 +250,66 @@ class Optimizer(HasPeers, Stateful):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take a saved state, settings included. If any of it doesn't fit, nothing changes."""
-        kind = self._kind
-        saved.check_heading(kind, state)
-        saved.check_layout(kind, state, self.state_dict())
-        settings = []
-        for index, group in enumerate(self.param_groups):
-            entries = dict(state["param_groups"][index])
-            if (count := entries.pop("params")) != len(group._params):
-                problem = f"group {index} has {count} parameters, not {len(group._params)}"
-                raise saved.refusal(kind, problem)
+        kind, state = self._kind, saved.upgraded(self._kind, state)
+        ordered = saved.in_saved_order(kind, state.get("params"), self._names)
+        by_parameter = dict(zip(self.params, self._states, strict=True))
+        states, groups = [by_parameter[p] for p in ordered], self._groups_of(ordered)
+        layout = self.state_dict() | {"params": None, "state": states}
+        # Version 1 kept nothing of the schedule.
+        saved.check_layout(kind, {"schedule": None, **state}, layout)
+        settings, start = [], 0
+        for index, group in enumerate(groups):
+            entries, size = dict(state["param_groups"][index]), len(group._params)
+            if (count := entries.pop("params")) != size:
+                raise saved.refusal(kind, f"group {index} has {count} parameters, not {size}")
+            if set(ordered[start : (start := start + size)]) != set(group._params):
+                raise saved.refusal(kind, f"group {index} has other parameters")
             settings.append(checked_settings("load_state_dict", entries))
+        if "schedule" in state:
+            self._check_schedule(state["schedule"], to_tensor(state["steps"], "float64"))
         limits = [state[key] for key in ("clip_norm", "clip_value")]
         limits = [x if x is None else in_range("load_state_dict", "a limit", x) for x in limits]
         pairs = [(self._steps, state["steps"])]
-        for own, given in zip(self._states, state["state"], strict=True):
+        for own, given in zip(states, state["state"], strict=True):
             pairs += [(own[key], given[key]) for key in own]
         writes = [(tensor, to_tensor(value, tensor.dtype)) for tensor, value in pairs]
 
-        self.clip_norm, self.clip_value = limits
-        for group, entries in zip(self.param_groups, settings, strict=True):
-            group["lr"] = entries.pop("lr")
-            # An equal value that is another object would make compiled steps trace again.
-            group._settings.update({key: x for key, x in entries.items() if x != group[key]})
-        completely(no_grad(_write), writes)
+        @no_grad
+        def take() -> None:
+            self.clip_norm, self.clip_value = limits
+            for group, entries in zip(groups, settings, strict=True):
+                # An equal value that is another object would make compiled steps trace again.
+                changes = {key: x for key, x in entries.items() if x != group[key]}
+                group["lr"] = changes.pop("lr", entries["lr"])
+                group._settings.update(changes)
+            _write(writes)
+
+        completely(take)
+
+    def _groups_of(self, ordered: Sequence[Tensor]) -> list[Group]:
+        """Return the groups, in the order in which their parameters first come."""
+        places = {parameter: place for place, parameter in enumerate(ordered)}
+        return sorted(self.param_groups, key=lambda g: min(map(places.__getitem__, g._params)))
+
+    def _check_schedule(self, given: Any, steps: Tensor) -> None:
+        """Raise unless the schedule goes on from the `given` factor, with no jump in the rate."""
+        factor = self._factor(steps)
+        own = 1.0 if factor is None else factor.item()
+        theirs = (
+            1.0
+            if given is None
+            else in_range("load_state_dict", "schedule", given, least=-math.inf)
+        )
+        if (given is not None and factor is None) or not math.isclose(own, theirs, rel_tol=1e-9):
+            had, has = (
+                "no schedule" if source is None else f"a schedule whose factor is {value:.6g}"
+                for source, value in ((given, theirs), (factor, own))
+            )
+            raise ValueError(
+                f"load_state_dict: at step {steps.item():.0f} the saved {self._kind} had {had}, "
+                f"and this one has {has}. Give the constructor the same schedule. To change it, "
+                "set optimizer.schedule after loading."
+            )
 
 
 def _write(writes: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -1,6 +1,6 @@
 """How an optimiser reaches its copies in other processes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from gradatim.core.tensor import Tensor
@@ -10,8 +10,14 @@ from gradatim.ir import Array
 class Peers(Protocol):
     """`gd.distributed.DataParallel` gives an optimiser one."""
 
-    def average(self, values: Array) -> Array:
-        """Return the weighted mean of a vector over the processes."""
+    #: This process's share of all the rows.
+    weight: float
+
+    def total(self, values: Array) -> Array:
+        """Return the sum of a vector over the processes, whose parameters must be equal."""
+
+    def in_turn(self, values: Array) -> Iterator[Array]:
+        """Yield each process's array, which must all have one shape."""
 
     def averaged(self, values: Sequence[Tensor]) -> list[Tensor]:
         """Return the weighted mean of each tensor, by one exchange, which may be compiled."""
