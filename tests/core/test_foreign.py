@@ -12,7 +12,7 @@ MISTAKES = {
     "gd.vmap(gd.sin)": (AttributeError, "gd.func.vmap"),
     "gd.nonsense": (AttributeError, "no attribute 'nonsense'$"),
     "gd.nn.ModuleList()": (AttributeError, "plain list"),
-    "gd.random.permutation(3)": (AttributeError, "gd.argsort"),
+    "gd.random.shuffle(3)": (AttributeError, "gd.random.permutation"),
     "gd.optim.lr_scheduler": (AttributeError, "gd.optim.schedules"),
     "gd.func.custom_vjp": (AttributeError, "gd.PyLayer"),
     "x.view(-1)": (AttributeError, "x.reshape"),
