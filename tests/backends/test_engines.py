@@ -183,3 +183,16 @@ def test_a_missing_extra_names_the_command(backend, monkeypatch):
     monkeypatch.delitem(sys.modules, f"gradatim.backends.{backend}", raising=False)
     with pytest.raises(ImportError, match=rf"pip install 'gradatim\[{backend}\]'"):
         gd.jit(gd.sin, backend=backend)
+
+
+@pytest.mark.parametrize("own", ["none", "bf16"])
+def test_a_precision_that_was_inherited_still_is(own):
+    products = torch.backends.mkldnn.matmul
+    try:
+        products.fp32_precision = own
+        with torch.backends.flags(fp32_precision="bf16"):
+            gd.jit(gd.sin, backend="torch")(1.0)
+            assert torch.backends.fp32_precision == products.fp32_precision == "bf16"
+        assert products.fp32_precision == own
+    finally:
+        products.fp32_precision = "none"

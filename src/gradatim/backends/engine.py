@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from gradatim import primitives as p
 from gradatim.backends.compiled import Compiled, Resident, on_numpy
-from gradatim.backends.turns import cut_in_turns, in_turn
+from gradatim.backends.corrections import complex_pow, correction_for, on_finite_matrices
+from gradatim.backends.hosted import SINGLE, on_the_host, with_packed_inputs
+from gradatim.backends.turns import Part, cut_in_turns, in_turn
 from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
 from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
 from gradatim.primitives.linalg.base import OnMatrices
@@ -54,30 +58,29 @@ def ascending(window: p.Window) -> tuple[p.Window, list[int]]:
 
 
 class DeviceArray:
-    """An immutable value on an engine's device. It is copied to the host once, when first read."""
+    """An immutable value for an engine. It is copied at most once, to the side that lacks it."""
 
-    __slots__ = ("_host", "array", "engine")
+    __slots__ = ("_array", "_host", "engine")
 
-    def __init__(self, engine: Engine, array: Any, host: Array | None = None) -> None:
+    def __init__(self, engine: Engine, array: Any = None, host: Array | None = None) -> None:
         self.engine = engine
-        self.array = array
+        self._array = array
         self._host = host
+
+    @property
+    def array(self) -> Any:
+        if self._array is None:
+            self._array = self.engine.put(self.fetch())
+        return self._array
 
     def fetch(self) -> Array:
         if self._host is None:
-            self._host = self.engine.get(self.array)
+            self._host = self.engine.get(self._array)
         return self._host
 
 
 def _fetched(value: Array | DeviceArray) -> Array:
     return value.fetch() if isinstance(value, DeviceArray) else value
-
-
-def _on_finite_matrices(xp: Any, rule: Callable[..., Any], a: Any, *others: Any) -> Any:
-    """Give NaN for a matrix that isn't finite, on which a solver may raise or never end."""
-    spoiled = xp.sum(~xp.isfinite(a), axis=(-2, -1)) > 0
-    result = rule(xp.where(spoiled[..., None, None], 0, a), *others)
-    return xp.where(spoiled[(..., *[None] * (result.ndim - spoiled.ndim))], math.nan, result)
 
 
 class Engine:
@@ -102,11 +105,10 @@ class Engine:
         raise NotImplementedError
 
     def hold(self, value: Array | DeviceArray) -> DeviceArray:
-        """Return an immutable value as one that lies on this device."""
+        """Return an immutable value as one that goes to this device when it is needed there."""
         if isinstance(value, DeviceArray) and value.engine is self:
             return value
-        array = _fetched(value)
-        return DeviceArray(self, self.put(array), array)
+        return DeviceArray(self, host=_fetched(value))
 
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
         """Compute one node."""
@@ -114,9 +116,12 @@ class Engine:
         if node.type.size == 0:
             # Some of PyTorch's kernels refuse an empty array.
             return xp.zeros(node.shape, dtype=node.dtype)
-        rule = self.rules.get(node.op.name) or partial(p.primitive_of(node).spelled, xp)
+        if node.dtype.kind == "c" and node.op in (p.pow_, p.power_term):
+            xp = Namespace(xp, pow=partial(complex_pow, xp))
+        spelling = correction_for(node) or p.primitive_of(node).spelled
+        rule = self.rules.get(node.op.name) or partial(spelling, xp)
         if isinstance(node.op, OnMatrices):
-            rule = partial(_on_finite_matrices, xp, rule)
+            rule = partial(on_finite_matrices, xp, rule)
         try:
             return xp.astype(rule(*args, **node.params), node.dtype)
         except (Lacking, NotImplementedError) as missing:
@@ -124,18 +129,20 @@ class Engine:
             raise lacks(f"The {self.name} backend", {node: missing}, remedy) from None
 
     def compile(self, graph: Graph) -> Compiled:
-        """Compile `graph`. What calls back into Python, as an exchange does, cuts it in parts."""
+        """Compile `graph`. What runs on the host, as an exchange does, cuts it in parts."""
         nodes = toposort(graph.outputs)
-        calls = {node for node in nodes if any(map(callable, node.params.values()))}
+        hosted = on_the_host(nodes)
         report = [f"{self.name}: {sum(bool(n.args) for n in nodes)} operations on {self.device}"]
         start: Callable[..., Any]
-        if calls:
+        if hosted:
             parts = [
-                (self._on_host(part) if on_host else self._on_device(part), reads, makes)
-                for on_host, reads, makes, part in cut_in_turns(graph, nodes, calls)
+                (self._on_host(x.graph) if x.on_host else self._fed(x, hosted), x.reads, x.makes)
+                for x in cut_in_turns(graph, nodes, hosted)
             ]
             start = in_turn(graph, parts)
-            report.append(f"{len(calls)} calls of Python run on the host")
+            report += [
+                f"{n} {what} run on the host" for what, n in Counter(hosted.values()).items()
+            ]
         else:
             start = self._on_device(graph)
 
@@ -147,6 +154,18 @@ class Engine:
     def _on_host(self, graph: Graph) -> Callable[..., Any]:
         run = on_numpy(graph)
         return lambda *values: list(map(self.hold, run(*map(_fetched, values))))
+
+    def _fed(self, part: Part, hosted: Container[Node]) -> Callable[..., Any]:
+        """Compile a part so that the host's scalars, two for each parameter, cross in one copy."""
+        scalars = [n in hosted and n.type.size == 1 and n.dtype == SINGLE for n in part.reads]
+        packed = [position for position, is_scalar in enumerate(scalars) if is_scalar]
+        if len(packed) < 2:
+            return self._on_device(part.graph)
+        start = self._on_device(with_packed_inputs(part.graph, packed))
+        return lambda *values: start(
+            *[value for value, is_scalar in zip(values, scalars, strict=True) if not is_scalar],
+            np.array([values[position].fetch().item() for position in packed], SINGLE),
+        )
 
     def _on_device(self, graph: Graph) -> Callable[..., Any]:
         checks = IndexChecks(graph)

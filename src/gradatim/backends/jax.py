@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.backends.corrections import whole_or_nan
 from gradatim.backends.engine import Engine, Namespace, OnDevice, ascending
 from gradatim.backends.special import add_special
 from gradatim.extras import import_extra
-from gradatim.ir import Array, Graph, Shape
+from gradatim.ir import Array, Graph, Node, Shape
+from gradatim.primitives.linalg.series import expm
 
 jax = import_extra("jax", "backend='jax'")
 jnp = jax.numpy
@@ -52,11 +54,33 @@ def _contract(a: Any, b: Any, *, left: Sequence[int], right: Sequence[int]) -> A
     return jnp.einsum(a, [i + shift for i in left], b, [i + shift for i in right], list(kept))
 
 
-def _namespace() -> Namespace:
-    from jax.scipy import linalg, special
+def _solve(a: Any, b: Any) -> Any:
+    return whole_or_nan(jnp, jnp.linalg.solve(a, b), jnp.isfinite(b).all((-2, -1), keepdims=True))
 
-    matrices = Namespace(jnp.linalg, expm=functools.partial(linalg.expm, max_squarings=64))
-    return add_special(Namespace(jnp, index_add=_index_add, linalg=matrices), special, "gamma")
+
+def _sinh(x: Any) -> Any:
+    if x.dtype.kind != "c":
+        return jnp.sinh(x)
+    # XLA's complex sinh cancels near zero. Its sine, with the parts exchanged, doesn't.
+    sine = jnp.sin(jax.lax.complex(x.imag, x.real))
+    return jax.lax.complex(sine.imag, sine.real)
+
+
+def _over_power(x: Any, y: Any, *, order: int) -> Any:
+    y = jnp.where((x == 0) & (y <= 0), jnp.ones_like(y), y)
+    for _ in range(order):
+        x = jax.lax.optimization_barrier(x / y)
+    return x
+
+
+def _namespace() -> Namespace:
+    from jax.scipy import special
+
+    matrices = Namespace(
+        jnp.linalg, cholesky=lambda a: whole_or_nan(jnp, jnp.linalg.cholesky(a)), solve=_solve
+    )
+    xp = Namespace(jnp, index_add=_index_add, linalg=matrices, sinh=_sinh)
+    return add_special(xp, special, "gamma")
 
 
 class Jax(Engine):
@@ -65,7 +89,20 @@ class Jax(Engine):
     def __init__(self, device: Any) -> None:
         self.device = device
         self.xp = _namespace()
-        self.rules = {"pad_p": _pad, "complex_p": jax.lax.complex, "contract_p": _contract}
+        self.rules = {
+            "complex_p": jax.lax.complex,
+            "contract_p": _contract,
+            # JAX's own exponential halves too seldom, and loses up to seven digits.
+            "expm_p": functools.partial(expm.by_series, self.xp, loop=jax.lax.fori_loop),
+            "over_power_p": _over_power,
+            "pad_p": _pad,
+        }
+
+    def apply(self, node: Node, args: Sequence[Any]) -> Any:
+        if node.op is p.div and any(arg.op is p.div for arg in node.args):
+            # XLA would make a / (b * c) of a / b / c, and the product may overflow.
+            args = jax.lax.optimization_barrier(args)
+        return super().apply(node, args)
 
     def put(self, array: Array) -> Any:
         # JAX may read the memory that it is given later, or keep it.

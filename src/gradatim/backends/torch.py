@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,46 @@ from gradatim.ir import Array, Graph, toposort
 from gradatim.ir.locks import Lock
 from gradatim.primitives.fourier import Fourier
 from gradatim.primitives.linalg.base import OnMatrices
+from gradatim.primitives.linalg.series import expm
 
 torch = import_extra("torch", "backend='torch'")
 # The precision of products is one setting for all threads, and so is a capture.
 _settings = Lock()
 
 
+# The public properties call these, but that of all of mkldnn writes to the generic setting.
+_precision, _set_precision = (
+    torch._C._get_fp32_precision_getter,
+    torch._C._set_fp32_precision_setter,
+)
+
+
+def _own_precision(levels: Sequence[tuple[str, str]]) -> str:
+    """Return what the first of `levels` is set to. Where that is "none", PyTorch shows the next."""
+    shown: str = _precision(*levels[0])
+    if len(levels) == 1 or _precision(*levels[1]) != shown:
+        return shown
+    above = _own_precision(levels[1:])
+    _set_precision(*levels[1], "ieee")
+    inherits = _precision(*levels[0]) == "ieee"
+    _set_precision(*levels[1], above)
+    return "none" if inherits else shown
+
+
 @contextlib.contextmanager
 def _full_precision(device: Any) -> Iterator[None]:
     """Turn off TF32, bfloat16 and autocast for the block, whatever the user has chosen."""
-    products = (torch.backends.cuda if device.type == "cuda" else torch.backends.mkldnn).matmul
+    backend = "cuda" if device.type == "cuda" else "mkldnn"
     with _settings.held, torch.autocast(device.type, enabled=False):
-        chosen = products.fp32_precision
-        if chosen in ("none", "ieee"):
+        if _precision(backend, "matmul") in ("none", "ieee"):
             yield
             return
-        products.fp32_precision = "ieee"
+        chosen = _own_precision([(backend, "matmul"), (backend, "all"), ("generic", "all")])
+        _set_precision(backend, "matmul", "ieee")
         try:
             yield
         finally:
-            products.fp32_precision = chosen
+            _set_precision(backend, "matmul", chosen)
 
 
 class _Replay:
@@ -84,7 +104,8 @@ class Torch(Engine):
     def __init__(self, device: Any) -> None:
         self.device = device
         self.xp = namespace(device)
-        self.rules = RULES
+        # PyTorch's own exponential loses up to seven digits.
+        self.rules = RULES | {"expm_p": functools.partial(expm.by_series, self.xp)}
 
     def put(self, array: Array) -> Any:
         return torch.from_numpy(np.array(array, order="C")).to(self.device)

@@ -65,8 +65,21 @@ def _round(x: Any) -> Any:
 
 
 def _sech2(x: Any) -> Any:
-    # Three kernels, where its spelling takes nine.
-    return x.cosh().reciprocal().square()
+    # Three kernels, where its spelling takes nine. But 1 / ∞ is NaN among complex numbers.
+    return p.sech2.spelled(torch, x) if x.is_complex() else x.cosh().reciprocal().square()
+
+
+def _searchsorted(table: Any, values: Any, side: str) -> Any:
+    if not table.is_floating_point():
+        return torch.searchsorted(table.contiguous(), values.contiguous(), side=side)
+    # NaN sorts last, and misleads PyTorch's bisection.
+    missing = table.isnan()
+    numbers = (~missing).sum()
+    found = torch.searchsorted(
+        table.masked_fill(missing, torch.inf), values.contiguous(), side=side
+    )
+    of_nan = numbers if side == "left" else len(table)
+    return torch.where(values.isnan(), of_nan, found.minimum(numbers))
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,13 +170,11 @@ def namespace(device: Any) -> Namespace:
         permute_dims=torch.permute,
         prod=_reduction(_product),
         round=_round,
-        searchsorted=lambda x, y, side: torch.searchsorted(
-            x.contiguous(), y.contiguous(), side=side
-        ),
+        searchsorted=_searchsorted,
         sign=_sign,
         sum=_reduction(torch.sum),
         take=_take,
         take_along_axis=lambda x, index, axis: x.gather(axis, index),
-        linalg=Namespace(torch.linalg, cholesky=_cholesky, expm=torch.matrix_exp, solve=_solve),
+        linalg=Namespace(torch.linalg, cholesky=_cholesky, solve=_solve),
     )
     return add_special(xp, torch.special, "erfcx")

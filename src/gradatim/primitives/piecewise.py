@@ -97,6 +97,10 @@ def _over_fmod_divisor(a: Node, b: Node, y: Node) -> Node:
 
 
 def _spell_fmod(xp: Any, a: Any, b: Any) -> Any:
+    if a.dtype.kind != "f":
+        # The least integer has no magnitude.
+        rest = xp.remainder(a, b)
+        return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
     magnitude = xp.remainder(xp.where(a < 0, -a, a), xp.abs(b))
     return xp.where(a == 0, a - magnitude, xp.where(a < 0, -magnitude, magnitude))
 

@@ -164,22 +164,27 @@ def _norm(xp: Any, a: Any) -> Any:
     return xp.max(xp.sum(xp.abs(a), axis=-2, keepdims=True), axis=-1, keepdims=True)
 
 
-def _exponential(a: Array, degree: int) -> Array:
+def _exponential(xp: Any, a: Any, degree: int, loop: Any) -> Any:
     """Halve each matrix until its series is short, and square the sum as many times."""
     square = a @ a
     # The powers' norms may be far smaller than those of the matrix, and needless halving rounds.
-    bound = np.maximum(np.sqrt(_norm(np, square)), np.cbrt(_norm(np, square @ a)))
-    halvings = np.maximum(np.frexp(np.fmin(bound, _norm(np, a)))[1], 0)
-    a = a * np.ldexp(np.ones_like(bound), -halvings)
-    powers = [np.eye(a.shape[-1], dtype=a.dtype), a, a @ a]
+    bound = xp.maximum(xp.sqrt(_norm(xp, square)), _norm(xp, square @ a) ** (1 / 3))
+    bound = xp.maximum(xp.fmin(bound, _norm(xp, a)), 0.5)
+    mantissa, halvings = xp.frexp(bound)
+    a = a * (mantissa / bound)
+    powers = [xp.eye(a.shape[-1], dtype=a.dtype), a, a @ a]
     cube = powers[2] @ a
     result: Any = None
     for start in reversed(range(0, degree + 1, 3)):
         terms = sum(power * (1 / math.factorial(i)) for i, power in enumerate(powers, start))
         result = terms if result is None else terms + cube @ result
-    for done in range(halvings.max()):
-        result = np.where(done < halvings, result @ result, result)
-    return np.asarray(result)
+    return loop(0, xp.max(halvings), lambda done, x: xp.where(done < halvings, x @ x, x), result)
+
+
+def _loop(start: int, stop: Any, step: Any, value: Any) -> Any:
+    for index in range(start, int(stop)):
+        value = step(index, value)
+    return value
 
 
 def _blocks(xp: Any, diagonal: Any, corner: Any) -> Any:
@@ -201,7 +206,12 @@ def _in_a_corner(xp: Any, function: Any, a: Any, directions: Sequence[Any]) -> A
 
 class Exponential(Derivatives):
     def on_numpy(self, a: Array, *directions: Array) -> Any:
-        return _in_a_corner(np, lambda x: _exponential(x, _DEGREE + len(directions)), a, directions)
+        return self.by_series(np, a, *directions)
+
+    def by_series(self, xp: Any, a: Any, *directions: Any, loop: Any = _loop) -> Any:
+        """Compute the result on NumPy or an engine. `loop` is like `jax.lax.fori_loop`."""
+        degree = _DEGREE + len(directions)
+        return _in_a_corner(xp, lambda x: _exponential(xp, x, degree, loop), a, directions)
 
     def spelled(self, xp: Any, a: Any, *directions: Any) -> Any:
         return _in_a_corner(xp, xp.linalg.expm, a, directions)

@@ -1,0 +1,49 @@
+"""What of a graph runs on the host, when an engine runs the rest."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.ir import Graph, Node, array_type, placeholder, rebuild
+
+_DOUBLE = (np.float64, np.complex128)
+SINGLE = np.dtype(np.float32)
+
+
+def on_the_host(nodes: Sequence[Node]) -> dict[Node, str]:
+    """Return the nodes that run on the host, each with a name for its kind."""
+    hosted = dict.fromkeys(_double_scalars(nodes), "operations on float64 scalars")
+    for node in nodes:
+        if any(map(callable, node.params.values())):
+            hosted[node] = "calls of Python"
+        elif node.op is p.pow_ and not node.type.inexact:
+            # A negative exponent must raise, and XLA reads only its lowest six bits.
+            hosted[node] = "powers of integers"
+    return hosted
+
+
+def _double_scalars(nodes: Sequence[Node]) -> list[Node]:
+    """Return the work in double precision, if the graph's arrays are all in single precision.
+
+    Such scalars are Python's floats, learning rates and counts of steps. Some devices have no
+    float64, and float32 would lose the digits of 1 - 0.999ⁿ.
+    """
+    doubles = {node for node in nodes if node.dtype in _DOUBLE}
+    singles = any(node.type.inexact and node not in doubles for node in nodes)
+    if not singles or any(node.type.size != 1 for node in doubles):
+        return []
+    return [n for n in nodes if n.args and (n in doubles or not doubles.isdisjoint(n.args))]
+
+
+def with_packed_inputs(graph: Graph, packed: Sequence[int]) -> Graph:
+    """Replace the float32 scalars at these positions among the inputs with one vector, the last."""
+    vector = placeholder(array_type((len(packed),), SINGLE))
+    known = {
+        graph.inputs[position]: p.reshape(
+            p.slice_(vector, window=((index, 1, 1),)), shape=graph.inputs[position].shape
+        )
+        for index, position in enumerate(packed)
+    }
+    others = [node for node in graph.inputs if node not in known]
+    return Graph((*others, vector), tuple(rebuild(graph.outputs, known=known)))
