@@ -20,13 +20,14 @@ test-full: .venv/with-test
 # The lowest versions that pyproject.toml allows, on tests that need neither PyTorch nor JAX.
 LOWEST := .venv/lowest/bin/python
 SAMPLE := test_importing test_tree test_users_text core/test_tensor export/test_onnx \
+	export/test_onnx_edges \
 	compiler/test_disk_cache compiler/test_program compiler/test_special_math compiler/test_threads \
 	ops/test_arranging ops/test_elementwise ops/test_fourier ops/test_values linalg/test_inputs \
 	func/test_mapping io/test_resuming static/test_files tracing/test_arguments
 test-lowest: | $(BIN)/python
 	$(PYTHON) -m venv --clear .venv/lowest
-	$(LOWEST) -m pip install --quiet --editable . $$($(LOWEST) tests/lowest_versions.py onnx) \
-		mpmath onnxruntime pytest sympy
+	$(LOWEST) -m pip install --quiet --editable . $$($(LOWEST) tests/lowest_versions.py onnx onnxruntime) \
+		mpmath pytest sympy
 	$(LOWEST) -m pytest -q $(addprefix tests/,$(addsuffix .py,$(SAMPLE)))
 
 # The snapshot of public names and signatures, tests/public_api.txt.

@@ -16,6 +16,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.backends import special
+from gradatim.backends.corrections import on_finite_matrices
 from gradatim.export import matrices
 
 _LN2 = math.log(2)
@@ -33,7 +34,7 @@ def _negative(xp: Any, x: Any) -> Any:
 
 
 def _odd(xp: Any, x: Any, magnitude: Any) -> Any:
-    return xp.where(x < 0, -magnitude, magnitude)
+    return xp.where(_negative(xp, x), -magnitude, magnitude)
 
 
 def _log1p(xp: Any, x: Any) -> Any:
@@ -73,7 +74,7 @@ def _atan(xp: Any, x: Any) -> Any:
     x = xp.clip(x, -1e30, 1e30)
     guess = xp.astype(xp.atan(xp.astype(x, "float32")), x.dtype)
     sine, cosine = xp.sin(guess), xp.cos(guess)
-    return guess + (x * cosine - sine) / (cosine + x * sine)
+    return guess - (sine - x * cosine) / (cosine + x * sine)
 
 
 def _atan2(xp: Any, y: Any, x: Any) -> Any:
@@ -96,12 +97,13 @@ def _logaddexp(xp: Any, a: Any, b: Any) -> Any:
 
 def _remainder(xp: Any, a: Any, b: Any) -> Any:
     rest = xp.fmod(a, b)
-    return xp.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    return _odd(xp, b, xp.abs(xp.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)))
 
 
 def _floor_divide(xp: Any, a: Any, b: Any) -> Any:
     plain = xp.isinf(a) | xp.isinf(b) | (b == 0)
-    return xp.where(plain, a / b, xp.round((a - xp.remainder(a, b)) / b))
+    floor = _odd(xp, a / b, xp.abs(xp.round((a - xp.remainder(a, b)) / b)))
+    return xp.where(plain, a / b, floor)
 
 
 def _clip(choose: str) -> Callable[..., Any]:
@@ -202,14 +204,15 @@ def _search(side: str) -> Callable[..., Any]:
     return bisect
 
 
+def _of_matrices(name: str) -> Callable[..., Any]:
+    formula = getattr(matrices, name)
+    return lambda xp, *args: on_finite_matrices(xp, functools.partial(formula, xp), *args)
+
+
 FORMULAS: dict[str, Callable[..., Any]] = {
     "acos": lambda xp, x: xp.atan2(xp.sqrt((1 - x) * (1 + x)), x),
     "acosh": _acosh,
-    "adjugate": matrices.adjugate,
-    "cholesky": matrices.cholesky,
-    "det": matrices.det,
-    "slogdet": matrices.slogdet,
-    "solve": matrices.solve,
+    **{name: _of_matrices(name) for name in ("adjugate", "cholesky", "det", "slogdet", "solve")},
     "asin": lambda xp, x: xp.atan2(x, xp.sqrt((1 - x) * (1 + x))),
     "asinh": _asinh,
     "at_least": _clip("maximum"),

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.backends.engine import Lacking
+from gradatim.backends.engine import Lacking, ascending
+from gradatim.export import arithmetic
 from gradatim.export.writer import INDEX, Writer
 from gradatim.ir import BOOL, DType, Node, Shape
 
@@ -51,30 +52,45 @@ def _comparison(op: str, ordered: bool = True) -> Rule:
 
 
 def _where(w: Writer, node: Node, condition: str, a: str, b: str) -> str:
-    wide = _wide(node.dtype)
-    chosen = w("Where", condition, w.cast(a, node.dtype, wide), w.cast(b, node.dtype, wide))
-    return w.cast(chosen, wide, node.dtype)
+    if node.dtype.kind != "f":
+        chosen = w("Where", condition, *[w.cast(x, node.dtype, INDEX) for x in (a, b)])
+        return w.cast(chosen, INDEX, node.dtype)
+    # onnxruntime turns -0 into 0 in the first branch. It would also merge a Not, and swap them.
+    if _never_minus_zero(node.args[1]):
+        return w("Where", condition, a, b)
+    opposite, one = w("Xor", condition, w.constant(True, BOOL)), w.constant(1, node.dtype)
+    if _never_minus_zero(node.args[2]):
+        return w("Where", opposite, b, a)
+    return w("Mul", w("Where", opposite, one, a), w("Where", condition, one, b))
 
 
-def _sign(w: Writer, node: Node, x: str) -> str:
-    return w("Where", w("IsNaN", x), x, w("Sign", x)) if node.type.inexact else w("Sign", x)
+def _never_minus_zero(node: Node) -> bool:
+    value = p.uniform_value(node)
+    return value is not None and (value != 0 or math.copysign(1, value) > 0)
 
 
-def _integer_division(w: Writer, node: Node, a: str, b: str) -> tuple[str, str]:
-    # NumPy gives zero for a zero divisor, where the processor would end the process.
-    zero = w("Equal", b, w.constant(0))
-    b = w("Where", zero, w.constant(1), b)
-    rest = w("Mod", a, b)
-    return w("Where", zero, w.constant(0), w("Div", w("Sub", a, rest), b)), rest
+def _convert(w: Writer, node: Node, x: str, *, dtype: DType) -> str:
+    source = node.args[0].dtype
+    if dtype != BOOL:
+        return w.cast(x, source, dtype)
+    # onnxruntime 1.20 drops a cast to bool between two others.
+    wide = _wide(source)
+    return w("Not", w("Equal", w.cast(x, source, wide), w.constant(0, wide)))
 
 
 def _slice(w: Writer, node: Node, x: str, *, window: p.Window) -> str:
-    for axis, (span, size) in enumerate(zip(window, node.args[0].shape, strict=True)):
+    def along(axis: int, start: Any, stop: Any, step: int) -> str:
+        return w("Slice", x, *[w.sizes([n]) for n in (start, stop, axis, step)])
+
+    # Going down, a stop of -1 would count from the end. onnxruntime makes that mistake itself, if
+    # it is given a Gather of a Range.
+    spans, flipped = ascending(window)
+    for axis, (span, size) in enumerate(zip(spans, node.args[0].shape, strict=True)):
         start, count, step = span
-        if step < 0:
-            x = w("Gather", x, w.range(*span), axis=axis)
-        elif span != (0, size, 1):
-            x = w("Slice", x, *[w.sizes([n]) for n in (start, start + count * step, axis, step)])
+        if span != (0, size, 1):
+            x = along(axis, start, start + count * step, step)
+    for axis in flipped:
+        x = along(axis, -1, np.iinfo(INDEX).min, -1)
     return x
 
 
@@ -101,6 +117,17 @@ def _reduction(op: str) -> Rule:
     return lambda w, node, x, axes: w(op, x, w.constant(axes), keepdims=0)
 
 
+def _sum(w: Writer, node: Node, x: str, *, axes: tuple[int, ...]) -> str:
+    if node.type.inexact:
+        return _reduction("ReduceSum")(w, node, x, axes)
+    # onnxruntime's ReduceSum rounds integers to float64, and its MatMul doesn't.
+    shape = node.args[0].shape
+    kept = [axis for axis in range(len(shape)) if axis not in axes]
+    count = math.prod(shape[axis] for axis in axes)
+    rows = w.reshape(w("Transpose", x, perm=[*kept, *axes]), (math.prod(node.shape), count))
+    return w.reshape(w("MatMul", rows, w.full((count, 1), 1, INDEX)), node.shape)
+
+
 def _extreme(op: str) -> Rule:
     def reduce(w: Writer, node: Node, x: str, *, axes: Sequence[int]) -> str:
         result = _reduction(op)(w, node, x, axes)
@@ -122,7 +149,8 @@ class _Products:
     """What the spelling of a contraction needs.
 
     onnxruntime's Einsum crashes on an empty stack. It also folds a constant factor into a MatMul
-    next to it, rounded to float32, which the reshapes on both sides prevent.
+    next to it, rounded to float32, which the reshapes on both sides prevent. Version 1.20 folds in
+    a Transpose too, and then has no float64 kernel, unless the reshape changes the shape.
     """
 
     def __init__(self, w: Writer) -> None:
@@ -131,7 +159,8 @@ class _Products:
     def permute_dims(self, x: _Shaped, axes: Shape) -> _Shaped:
         if list(axes) == sorted(axes):
             return x
-        return _Shaped(self._w("Transpose", x.name, perm=axes), tuple(x.shape[i] for i in axes))
+        flat = self._w.reshape(self._w("Transpose", x.name, perm=axes), (math.prod(x.shape),))
+        return self.reshape(_Shaped(flat, ()), tuple(x.shape[i] for i in axes))
 
     def reshape(self, x: _Shaped, shape: Shape) -> _Shaped:
         return _Shaped(self._w.reshape(x.name, shape), shape)
@@ -180,24 +209,25 @@ def _argsort(w: Writer, node: Node, x: str) -> str:
     return w("GatherElements", order, order_of(last), axis=-1)
 
 
-_FOR_FLOATS = {"ceil", "cos", "div", "exp", "floor", "log", "round", "sin", "sqrt", "tanh"}
+_FOR_FLOATS = {"ceil", "floor", "log", "round", "tanh"}
 
 _RULES: dict[str, Rule] = {
     **{name: _direct(name.title()) for name in _FOR_FLOATS},
-    **{name: _widened(_direct(name.title())) for name in ("add", "mul", "neg", "sub")},
+    **{name: _widened(getattr(arithmetic, name)) for name in ("add", "mul", "pow", "sub")},
+    **{name: getattr(arithmetic, name) for name in ("cos", "div", "exp", "sin", "sqrt")},
+    "neg": _widened(_direct("Neg")),
     **{f"logical_{name}": _direct(name.title()) for name in ("and", "not", "or")},
     **{f"bitwise_{op.lower()}": _widened(_direct(f"Bitwise{op}")) for op in ("And", "Or", "Xor")},
     "abs": _widened(_direct("Abs"), ordered=True),
     "maximum": _widened(_direct("Max"), ordered=True),
     "minimum": _widened(_direct("Min"), ordered=True),
-    "pow": _widened(_direct("Pow")),
-    "sign": _widened(_sign, ordered=True),
+    "sign": _widened(arithmetic.sign, ordered=True),
     "equal": _comparison("Equal", ordered=False),
     "not_equal": lambda w, node, a, b: w("Not", _RULES["equal"](w, node, a, b)),
     "less": _comparison("Less"),
     "less_equal": _comparison("LessOrEqual"),
     "where": _where,
-    "convert": lambda w, node, x, dtype: w.cast(x, node.args[0].dtype, dtype),
+    "convert": _convert,
     "broadcast": lambda w, node, x, shape: w.expand(x, shape),
     "reshape": lambda w, node, x, shape: w.reshape(x, shape),
     # It fails unless the sizes are equal, as it should.
@@ -207,7 +237,7 @@ _RULES: dict[str, Rule] = {
     "slice": _slice,
     "pad": _pad,
     "concat": lambda w, node, *pieces, axis: w("Concat", *pieces, axis=axis),
-    "sum": _widened(_reduction("ReduceSum")),
+    "sum": _widened(_sum),
     "max": _widened(_extreme("ReduceMax"), ordered=True),
     "min": _widened(_extreme("ReduceMin"), ordered=True),
     "cumulative_sum": _widened(lambda w, node, x, axis: w("CumSum", x, w.constant(axis))),
@@ -227,11 +257,11 @@ _BY_DTYPE: dict[str, tuple[Callable[[DType], bool], Rule]] = {
     "fmod": (lambda dtype: dtype.kind == "f", _direct("Mod", fmod=1)),
     "floor_divide": (
         lambda dtype: dtype.kind != "f",
-        _widened(lambda *args: _integer_division(*args)[0], ordered=True),
+        _widened(lambda *args: arithmetic.divide_integers(*args)[0], ordered=True),
     ),
     "remainder": (
         lambda dtype: dtype.kind != "f",
-        _widened(lambda *args: _integer_division(*args)[1], ordered=True),
+        _widened(lambda *args: arithmetic.divide_integers(*args)[1], ordered=True),
     ),
 }
 

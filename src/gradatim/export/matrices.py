@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.backends.corrections import whole_or_nan
 from gradatim.backends.engine import Lacking
 
 # The graph grows with the size, and for the adjugate with its factorial.
@@ -66,7 +67,7 @@ def cholesky(xp: Any, a: Any) -> Any:
         column = a[..., k : k + 1] / xp.sqrt(a[..., k : k + 1, k : k + 1])
         columns.append(xp.where(place >= k, column, 0))
         a = a - columns[-1] * columns[-1].mT
-    return xp.concat(columns, axis=-1)
+    return whole_or_nan(xp, xp.concat(columns, axis=-1))
 
 
 def adjugate(xp: Any, a: Any, *directions: Any) -> Any:

@@ -10,12 +10,22 @@ from onnx import helper
 
 from gradatim.autodiff.custom import without_markers
 from gradatim.backends.engine import Lacking, lacks
-from gradatim.backends.numpy import repeats_implicitly
+from gradatim.backends.numpy import repeats_implicitly, to_python
 from gradatim.export.formulas import FORMULAS
 from gradatim.export.kernels import rule_for
 from gradatim.export.recording import Recorded
 from gradatim.export.writer import Writer, element_type
-from gradatim.ir import CONSTANT, Node, consumers, decompose, placeholder, rebuild, toposort
+from gradatim.ir import (
+    CONSTANT,
+    Graph,
+    Node,
+    constant,
+    consumers,
+    decompose,
+    placeholder,
+    rebuild,
+    toposort,
+)
 from gradatim.ir.sizes import symbolic
 from gradatim.prim.counterparts import as_operators
 
@@ -28,7 +38,7 @@ def model_of(recorded: Recorded) -> Any:
     """Return the `ModelProto` of a graph."""
     writer = Writer(recorded.inputs, recorded.outputs)
     names = {node: name for name, node in recorded.inputs.items()}
-    outputs = _in_kernels(list(recorded.outputs.values()))
+    outputs = _with_known_scalars(_in_kernels(list(recorded.outputs.values())))
     nodes = toposort(outputs, set(names))
     readers = consumers(nodes)
     for node in nodes:
@@ -45,7 +55,7 @@ def model_of(recorded: Recorded) -> Any:
         except Lacking as missing:
             raise lacks("ONNX", {node: missing}, _REMEDY) from None
     for name, node in zip(recorded.outputs, outputs, strict=True):
-        writer.nodes.append(helper.make_node("Identity", [names[node]], [name]))
+        writer.append("Identity", [names[node]], [name])
     graph = helper.make_graph(
         writer.nodes,
         "gradatim",
@@ -67,6 +77,18 @@ def _declared(name: str, node: Node) -> Any:
         raise NotImplementedError(f"ONNX lacks complex arithmetic, and {name} is {node.type}.")
     shape = [str(size) if symbolic(size) else size for size in node.shape]
     return helper.make_tensor_value_info(name, element_type(node.dtype), shape)
+
+
+def _with_known_scalars(outputs: Sequence[Node]) -> list[Node]:
+    """Compute the scalars that depend on no input, so that the rules see what onnxruntime will."""
+    fixed: dict[Node, None] = {}
+    for node in toposort(outputs):
+        reads_fixed = node.args and all(arg in fixed for arg in node.args)
+        if node.op is CONSTANT or (reads_fixed and not symbolic(node.shape)):
+            fixed[node] = None
+    scalars = [node for node in fixed if node.args and node.type.size == 1]
+    values = to_python(Graph((), tuple(scalars)))()
+    return rebuild(outputs, known=dict(zip(scalars, map(constant, values), strict=True)))
 
 
 def _in_kernels(outputs: Sequence[Node]) -> list[Node]:

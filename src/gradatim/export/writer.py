@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,10 @@ from gradatim.ir import DType, Node
 from gradatim.ir.sizes import Size, Symbol, symbolic, symbols
 
 INDEX = np.dtype(np.int64)
+# A model is one protobuf message, of less than 2 GiB. The rest is room for inputs and outputs.
+_LARGEST_BYTES = 2**31 - 2**20
+# At most this much frames a node, or names and shapes a constant.
+_FRAME_BYTES = 100
 
 
 def element_type(dtype: DType) -> int:
@@ -33,20 +38,41 @@ class Writer:
         self._names = (name for i in itertools.count() if (name := f"v{i}") not in taken)
         self._sources = {s: name for name, node in inputs.items() for s in symbols(node.shape)}
         self._known: dict[Any, str] = {}
+        self._bytes = 0
+
+    def _reserve(self, count: int) -> None:
+        self._bytes += count + _FRAME_BYTES
+        if self._bytes > _LARGEST_BYTES:
+            raise ValueError(
+                "to_onnx: the model would pass the 2 GiB that an ONNX file can hold. It stores the "
+                "tensors and arrays that the function reaches, so pass the largest as arguments."
+            )
+
+    def append(
+        self, op: str, args: Sequence[str], outputs: Sequence[str], note: str = "", **options: Any
+    ) -> None:
+        """Add a node. The `note` shows in the message if it fails."""
+        # onnxruntime 1.20 names fused nodes after these, and refuses two of one name.
+        node = helper.make_node(
+            op, args, outputs, f"{op}_{len(self.nodes)} {note}".strip(), **options
+        )
+        self._reserve(node.ByteSize())
+        self.nodes.append(node)
 
     def __call__(self, op: str, *args: str, result: int = 0, **attributes: Any) -> str:
         """Apply an operator, and return its result of the index `result`, which is its last."""
         key = (op, args, result, repr(attributes))
         if key not in self._known:
             outputs = [next(self._names) for _ in range(result + 1)]
-            self.nodes.append(helper.make_node(op, args, outputs, **attributes))
+            self.append(op, args, outputs, **attributes)
             self._known[key] = outputs[result]
         return self._known[key]
 
     def constant(self, value: Any, dtype: DType = INDEX) -> str:
         array = np.asarray(value, dtype)
-        key = (element_type(dtype), array.shape, array.tobytes())
+        key = (element_type(dtype), array.shape, hashlib.sha256(array.ravel().data).digest())
         if key not in self._known:
+            self._reserve(array.nbytes)
             self._known[key] = next(self._names)
             self.initializers.append(numpy_helper.from_array(array, self._known[key]))
         return self._known[key]
