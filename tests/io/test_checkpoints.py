@@ -181,3 +181,13 @@ def test_a_header_of_odd_values_raises_only_value_error(path, rng):
             assert gd.load(path)["w"].tolist() == [0, 0]
         except ValueError as error:
             assert str(path) in str(error)
+
+
+@pytest.mark.parametrize("tree", [[0.5] * 1000, {"é" * 1100: None}, [np.ones(1)] * 40])
+def test_a_header_past_the_limit_is_refused_and_the_old_file_stays(tree, tmp_path, monkeypatch):
+    monkeypatch.setattr("gradatim.io.container._LARGEST_HEADER_BYTES", 2000)
+    path = tmp_path / "state"
+    gd.save(np.ones(1000), path)
+    with pytest.raises(ValueError, match=r"safetensors header.*lists into arrays"):
+        gd.save(tree, path)
+    assert gd.load(path).sum() == 1000 and list(tmp_path.iterdir()) == [path]

@@ -11,6 +11,7 @@ from gradatim.ir import Array
 
 METADATA = "__metadata__"
 _LENGTH_BYTES = 8
+_LARGEST_HEADER_BYTES = 100_000_000
 DTYPES = {
     "BOOL": np.dtype(bool),
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
@@ -27,7 +28,24 @@ def packed(arrays: dict[str, Array], metadata: dict[str, str]) -> bytes:
     """Return the file for contiguous arrays whose dtypes are among `DTYPES`."""
     import safetensors.numpy
 
+    if _header_bytes(arrays, metadata) > _LARGEST_HEADER_BYTES:
+        raise ValueError(
+            f"save: the names and the structure of the tree, with its {len(arrays)} arrays and its "
+            f"Python numbers and strings, pass the {_LARGEST_HEADER_BYTES:,} bytes that a "
+            "safetensors header can hold. Turn long lists into arrays, or save several files."
+        )
     return safetensors.numpy.save(arrays, metadata)
+
+
+def _header_bytes(arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> int:
+    """Return a close upper bound. safetensors would raise, or write a file that it can't read."""
+    end = sum(array.nbytes for array in arrays.values())
+    header = {METADATA: metadata} | {
+        name: {"dtype": "BOOL", "shape": array.shape, "data_offsets": (end, end)}
+        for name, array in arrays.items()
+    }
+    text = json.dumps(header, ensure_ascii=False, separators=(",", ":"))
+    return len(text.encode(errors="replace")) + _LENGTH_BYTES
 
 
 def damaged(path: Path, why: object) -> ValueError:
