@@ -59,11 +59,9 @@ def test_the_derivative_is_that_of_the_one_run_that_changed_the_state(mode, name
 
 def test_writes_that_would_lose_something_raise_and_change_nothing():
     state, weight, norm = gd.zeros(2), gd.nn.Parameter([0.0, 0.0]), gd.nn.BatchNorm(2)
-    part = state[:2]
     for f, reason in [
         (lambda x: state.copy_(x), "needs a gradient"),
         (gd.no_grad()(lambda x: weight.copy_(x)), "needs a gradient"),
-        (lambda x: part.copy_(x.detach()), "a view"),
     ]:
         with pytest.raises(RuntimeError, match=reason):
             func.jacfwd(f)(np.ones(2))

@@ -506,11 +506,8 @@ def _double(*views):
 
 @pytest.mark.parametrize("case", [_with_its_base, _after_its_base, _overlapping])
 def test_a_write_to_an_entangled_view_is_never_lost(case):
-    with pytest.warns(UserWarning, match="is a view"):
-        found = case(jit)
+    found = case(functools.partial(jit, strict=True))
     assert [x.tolist() for x in found] == [x.tolist() for x in case(lambda f: f)]
-    with pytest.raises(RuntimeError, match="is a view"):
-        case(functools.partial(jit, strict=True))
 
 
 def test_writes_to_views_that_lie_apart_are_compiled():

@@ -15,13 +15,16 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.planner import lower
+from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.core.conversion import from_array
 from gradatim.core.dispatch import OperatorRule
 from gradatim.core.tape import RESULT, Step
 from gradatim.core.tensor import Tensor
+from gradatim.core.windows import WindowRule
 from gradatim.eager.engine import DEPENDS_ON, Pass
 from gradatim.eager.walk import Walk
-from gradatim.ir import Array, Function, Node, dependents, placeholder
+from gradatim.ir import CONSTANT, Array, Function, Node, dependents, placeholder, rebuild, toposort
+from gradatim.ir.graph import BUNDLE
 from gradatim.static.sizing import example_of
 
 _WEIGHTS = np.concatenate([sign * 2.0 ** np.arange(-12, 13) for sign in (1, -1)])
@@ -96,8 +99,31 @@ def _in_the_graph(u: Tensor, xs: Sequence[Tensor]) -> _States:
     assert u._home is not None
     seed = placeholder(u._type)
     nodes = [seed, *[g._value for g in _backward(u, u._home.adopt(seed), xs).values()]]
+    variables = [node for x in xs if x._step for node in u._home.nodes_of(x._step)]
+    # In a loop, the steps before `xs` would be lowered again for each later one.
+    recent = _since_the_variables(nodes, min(n.serial for n in variables))
+    states = _lowered_and_followed(recent)
+    # Constants among what was left out may be what keeps the rows apart.
+    return states if _joined([_FIRST, *states]) == _FIRST else _lowered_and_followed(nodes)
+
+
+def _lowered_and_followed(nodes: Sequence[Node]) -> _States:
     (seed, *gradients), _ = lower(example_of(nodes))
     return _follow(gradients, {seed: _FIRST}, seed.shape[0])
+
+
+def _since_the_variables(outputs: Sequence[Node], oldest: int) -> list[Node]:
+    """Return `outputs` with inputs in place of all that is older than every variable in them."""
+
+    def is_old(node: Node) -> bool:
+        return node.serial < oldest and node.op is not CONSTANT and node.type is not BUNDLE
+
+    while True:
+        nodes = toposort(outputs, reads=lambda node: () if is_old(node) else node.args)
+        named = [x.serial for n in nodes if n.op is GRADIENT for x in Request.of(n).inputs]
+        if min(named, default=oldest) >= oldest:
+            return rebuild(outputs, known={n: placeholder(n.type) for n in nodes if is_old(n)})
+        oldest = min(named)
 
 
 def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
@@ -111,6 +137,8 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
             found: _States = (None,)
         elif isinstance(rule, OperatorRule):
             found = _through_operator(rule.function, given, u.shape[0])
+        elif isinstance(rule, WindowRule):
+            found = _through_operator(rule.as_operator(), given, u.shape[0])
         elif rule is RESULT:
             (call,) = step.parents
             assert call is not None

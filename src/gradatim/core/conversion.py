@@ -15,7 +15,7 @@ from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.floats import TracedFloat
 from gradatim.core.methods import table
 from gradatim.core.tape import Step, result_step
-from gradatim.core.tensor import Tensor, wrap
+from gradatim.core.tensor import Tensor, compact, wrap
 from gradatim.ir import Array, DType, Node, array_type, constant
 from gradatim.ir.node import NO_PARAMS
 
@@ -139,7 +139,14 @@ def variable(data: Any, dtype: Any = None) -> Tensor:
 def detach(x: Tensor, /) -> Tensor:
     """Return the same value with no history."""
     x = as_tensor(x)._local()
-    return x._home.adopt(fresh(x._value)) if x._home else wrap(x._value, x._type)
+    return x._home.adopt(fresh(x._value)) if x._home else wrap(compact(x._value), x._type)
+
+
+def as_copy(result: Tensor) -> Tensor:
+    """Return an operator's result, which is a copy in NumPy, in memory of its own size."""
+    if result._home is None:
+        result._value = compact(result._value)
+    return result
 
 
 def make_leaf(tensor: Tensor) -> None:
@@ -151,7 +158,6 @@ def make_leaf(tensor: Tensor) -> None:
         )
     tensor._step = Step(None, (), None, tensor._type)
     tensor._step.noted().owner = weakref.ref(tensor)
-    tensor._view = None
     if tensor._home:
         tensor._value = fresh(tensor._value)
         tensor._home.bind(tensor._step, tensor._value)

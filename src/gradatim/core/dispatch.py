@@ -26,13 +26,14 @@ from gradatim.core.tape import (
     twin,
     unless_covered,
 )
-from gradatim.core.tensor import Tensor, outlived, wrap
-from gradatim.ir import Function, Graph, dependents, toposort
+from gradatim.core.tensor import Tensor, compact, outlived, wrap
+from gradatim.ir import INPUT, Function, Graph, Node, dependents, toposort
 from gradatim.ir.graph import BUNDLE
 from gradatim.ir.limits import check_nested
 from gradatim.ir.locks import cached_property
 
 _MOST_VARIANTS = 64
+_VIEWS = frozenset(("getitem", "reshape", "permute_dims", "flip"))
 _DENSE = (Kind.DENSE,)
 _MASKED = (Kind.MASKED,)
 _value_of = attrgetter("_value")
@@ -61,7 +62,11 @@ class Specialization(Function):
 
     @cached_property
     def run(self) -> Runner:
-        return eager_runner(self.graph)
+        run, graph = eager_runner(self.graph), self.graph
+        # Only a view may keep a much larger array alive. Cotangents soon go.
+        if self.name in _VIEWS or self.first_size or not any(map(_may_share, graph.outputs)):
+            return run
+        return lambda *values: [*map(compact, run(*values))]
 
     def rule(self, tracked: tuple[bool, ...]) -> OperatorRule:
         """Return the rule for calls in which these arguments need a gradient."""
@@ -79,6 +84,13 @@ class Specialization(Function):
         # A custom rule is the user's code, and runs when it is first needed.
         custom = any(node.op is CUSTOM for node in toposort(self.graph.outputs))
         return make(self, *args) if custom else unobserved(make, self, *args)
+
+
+def _may_share(node: Node) -> bool:
+    """Whether NumPy gives `node` as a part of an operand, or of a larger intermediate."""
+    while node.op in (p.reshape, p.permute, p.broadcast, p.stop_gradient):
+        node = node.args[0]
+    return node.op in (INPUT, p.slice_)
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int = _MOST_VARIANTS) -> Any:

@@ -82,6 +82,13 @@ class Recorder:
         """Whether a pass over `steps` should append each operator's VJP, and not a request."""
         return False
 
+    def before_write(self, tensor: Tensor) -> None:
+        """Note that a local tensor, which is no view here, is about to be written to."""
+
+    def strided_source(self, tensor: Tensor) -> Tensor | None:
+        """Return the tensor outside that a local one stands for. Its strides now matter."""
+        return None
+
     def rewritten(self, tensor: Tensor, node: Node) -> Node:
         """Return the node for a local tensor that takes a new value and keeps its history."""
         return node

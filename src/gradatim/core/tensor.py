@@ -18,7 +18,9 @@ from gradatim.core.tape import HookHandle, Notes, Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
 
 if TYPE_CHECKING:
+    from gradatim.core.links import Path
     from gradatim.core.recorder import Recorder
+    from gradatim.core.views import Views
 
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -28,28 +30,40 @@ _REVERSED_AXES = [tuple(reversed(range(ndim))) for ndim in range(65)]
 
 @dataclass(slots=True)
 class View:
-    """How a tensor was taken from `base`, and how a new value for it goes back."""
+    """How a view is found. `base` is a view itself only if it has a history of its own."""
 
     base: Tensor
-    read: Callable[[Tensor], Tensor]
-    write: Callable[[Tensor, Tensor], Tensor]
+    path: Path
+    #: The history of the base that the view's own comes from.
+    seen: Step | None
 
 
 class Tensor(Methods, Exits):
     """An array that can keep its history. Make one with `gd.to_tensor`.
 
-    Values are immutable: a write gives the tensor a new value, and leaves the old one whole for
-    whatever saved it.
+    A write gives the tensor and its views a new value, and leaves the old one whole for whatever
+    saved it.
     """
 
-    __slots__ = ("__weakref__", "_grad", "_home", "_parked", "_step", "_type", "_value", "_view")
+    __slots__ = (
+        "__weakref__",
+        "_grad",
+        "_home",
+        "_parked",
+        "_step",
+        "_type",
+        "_value",
+        "_view",
+        "_views",
+    )
 
     _value: Any  # an array, or a node while `_home` records
     _type: Type
     _step: Step | None  # None while it needs no gradient
     _parked: Step | None  # the step that `stop_gradient` has set aside
     _grad: Tensor | None
-    _view: View | None
+    _view: View | None  # how it was taken from another
+    _views: Views | None  # those taken from it
     _home: Recorder | None
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -316,8 +330,14 @@ def wrap(value: Any, type: Type, step: Step | None = None, home: Recorder | None
     tensor._type = type
     tensor._step = step
     tensor._home = home
-    tensor._parked = tensor._grad = tensor._view = None
+    tensor._parked = tensor._grad = tensor._view = tensor._views = None
     return tensor
+
+
+def compact(array: Array) -> Array:
+    """Return `array`, or a copy if it would keep a much larger one alive."""
+    owner = array.base
+    return array.copy() if type(owner) is np.ndarray and owner.nbytes > 2 * array.nbytes else array
 
 
 def outlived(tensor: Tensor) -> RuntimeError:

@@ -12,6 +12,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tape import FREED, Cotangent, Masked, Padded, Step, unless_covered
 from gradatim.core.tensor import Tensor
+from gradatim.core.windows import Scattered, takes_scattered
 from gradatim.ir import Shape, Type
 from gradatim.ir.sizes import may_equal
 from gradatim.ops.arithmetic import add
@@ -82,6 +83,8 @@ class Walk:
         gradients, targets = {}, self.targets
         for step, wanted in reversed(self.order.items()):
             cotangent = cotangents.pop(step, None)
+            if type(cotangent) is Scattered and (step in targets or not takes_scattered(step)):
+                cotangent = cotangent.gathered()
             if step in targets:
                 gradient = dense(cotangent, step.type)
                 if step.notes and step.notes.hooks and step not in muted:
@@ -154,6 +157,8 @@ def _remasked(gradient: Tensor, before: Cotangent) -> Cotangent:
 def _accumulate(a: Any, b: Any) -> Any:
     if type(a) is Tensor and type(b) is Tensor:
         return add(a, b)
+    if type(a) is Scattered or type(b) is Scattered:
+        return a.plus(b) if type(a) is Scattered else b.plus(a)
     if type(a) is dict:
         return a | {index: _accumulate(a[index], c) if index in a else c for index, c in b.items()}
     if not isinstance(a, Masked):

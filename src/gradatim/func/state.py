@@ -5,6 +5,8 @@ from typing import Any
 
 from gradatim import tree as trees
 from gradatim.core.conversion import as_tensor, detach
+from gradatim.core.tensor import Tensor
+from gradatim.core.views import outdate, rooted
 from gradatim.func.arguments import ARRAYS
 
 
@@ -40,7 +42,7 @@ def functional_call(
     # Changing the tensors, not the attributes, reaches every place that shares one.
     try:
         for parameter, _, new in swaps:
-            parameter._value, parameter._step = new._value, new._step
+            _swap(parameter, new)
         result = module(*args, **kwargs)
         for name, (buffer, _, new) in zip(given, swaps, strict=True):
             if name in buffers and buffer._value is not new._value:
@@ -50,9 +52,20 @@ def functional_call(
                 )
         lent = {id(parameter): new for parameter, _, new in swaps}
         leaves = trees.leaves(result)
+        # A view of a parameter would show that one's own value again.
+        for leaf in leaves:
+            if isinstance(leaf, Tensor) and leaf._view and id(rooted(leaf)[0]) in lent:
+                lent[id(leaf)] = leaf._alias()
         if any(id(leaf) in lent for leaf in leaves):
             return trees.map(lambda leaf: lent.get(id(leaf), leaf), result)
         return result
     finally:
         for parameter, old, _ in swaps:
-            parameter._value, parameter._step = old._value, old._step
+            _swap(parameter, old)
+
+
+def _swap(parameter: Tensor, new: Tensor) -> None:
+    if parameter._home:
+        parameter._home.before_write(parameter)
+    outdate(parameter)
+    parameter._value, parameter._step = new._value, new._step

@@ -16,6 +16,7 @@ from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import rooted
 from gradatim.eager.walk import Walk
 from gradatim.func.steps import leaf_of
 from gradatim.ir import (
@@ -111,7 +112,19 @@ class Subtrace(Trace):
             if input.step and outer._step and outer._step.notes:
                 input.step.noted().hooks.update(outer._step.notes.hooks)
             self._captured[id(outer)] = outer, input, local
+            self.aliases.admit(outer, local, self._base_of)
         return self._captured[id(outer)][2]
+
+    def _base_of(self, view: Tensor) -> Tensor:
+        assert view._view is not None
+        return self.local(view._view.base)
+
+    def before_write(self, tensor: Tensor) -> None:
+        # Only the surroundings know which of their own inputs are views of one another.
+        if self._parent and (outer := self.aliases.outer(tensor)) is not None:
+            with self._outside():
+                self._parent.before_write(rooted(outer)[0])
+        super().before_write(tensor)
 
     def source_of(self, tensor: Tensor) -> Tensor | None:
         input = self.inputs.get(tensor._value)
@@ -186,6 +199,8 @@ class Subtrace(Trace):
 
     def _collect_writes(self, allowed: bool) -> None:
         for key, (outer, input, local) in list(self._captured.items()):
+            if local._view:
+                continue
             node = local._value
             while node.op is p.stop_gradient:
                 node = node.args[0]
@@ -199,8 +214,6 @@ class Subtrace(Trace):
                     "that needs a gradient, or a value that does. Return the new value instead, "
                     "or detach it",
                 )
-            if outer._view:
-                raise self.refusal(local, "that is a view. Write to the one that it was taken from")
             self.writes.append((outer, local))
             del self._captured[key]
 

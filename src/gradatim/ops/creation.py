@@ -20,8 +20,8 @@ from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.axes import has_negative, normal_shape
 from gradatim.ops.joining import concat
-from gradatim.ops.manipulation import along, broadcast_arrays, broadcast_to, reshape
-from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar
+from gradatim.ops.manipulation import along, filled_with, reshape
+from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar, broadcast_shapes
 
 __all__ = [
     "arange",
@@ -67,12 +67,12 @@ def full(
 ) -> Tensor:
     """Return a tensor that holds `fill_value` everywhere."""
     check_device("full", device)
-    return broadcast_to(asarray(fill_value, dtype=dtype), _sizes("full", shape))
+    return filled_with(asarray(fill_value, dtype=dtype), _sizes("full", shape))
 
 
 def _filled(name: str, shape: int | Sequence[int], value: int, dtype: Any, device: Any) -> Tensor:
     check_device(name, device)
-    return broadcast_to(scalar(value, dtypes.float_or_default(dtype)), _sizes(name, shape))
+    return filled_with(scalar(value, dtypes.float_or_default(dtype)), _sizes(name, shape))
 
 
 def zeros(shape: int | Sequence[int], dtype: Any = None, *, device: Any = None) -> Tensor:
@@ -158,7 +158,7 @@ def _linspace(start: Operand, stop: Operand, num: int, endpoint: bool) -> Tensor
     first, last = aligned("linspace", *as_operands(start, stop), inexact=True)
     steps = num - 1 if endpoint else num
     if steps == 0 or num == 0:
-        return broadcast_to(first, (num, *first.shape))
+        return filled_with(first, (num, *first.shape))
     counts = reshape(arange(steps, dtype=first.dtype), (steps, *(1,) * first.ndim))
     values = counts * ((last - first) / steps) + first
     return concat([values, reshape(last, (1, *last.shape))]) if endpoint else values
@@ -216,4 +216,5 @@ def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Te
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     lines = [along(as_tensor(x), axis, len(axes)) for x, axis in zip(arrays, axes, strict=True)]
-    return broadcast_arrays(*lines)
+    shape = broadcast_shapes("meshgrid", (), *[line.shape for line in lines])
+    return tuple(filled_with(line, shape) for line in lines)

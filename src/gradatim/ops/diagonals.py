@@ -3,21 +3,26 @@
 import functools
 import operator as python_operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor, from_array, scalar
+from gradatim.core.layouts import Layout
+from gradatim.core.links import ReadOnly
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import as_view
 from gradatim.ir import Shape
 from gradatim.ir.limits import MOST_ENTRIES, check_shape
 from gradatim.ir.sizes import symbolic
 from gradatim.ops.axes import integer, normal_axes, normal_shape, part
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
-from gradatim.ops.manipulation import reshape
+from gradatim.ops.manipulation import flatten, reshape
+from gradatim.ops.operands import Operand
 from gradatim.ops.reduction import accumulated
 
 __all__ = ["diag", "diagonal", "trace", "tril", "tril_indices", "triu", "triu_indices"]
@@ -48,10 +53,47 @@ def _pieces(name: str, x: Tensor, offset: int, axis1: int, axis2: int) -> list[T
 
 
 @operator
-def diagonal(x: Tensor, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """Return the entries `[i, i + offset]` of two axes, along a new last axis."""
-    pieces = _pieces("diagonal", as_tensor(x), offset, axis1, axis2)
+def _diagonal(x: Tensor, offset: int, axis1: int, axis2: int) -> Tensor:
+    pieces = _pieces("diagonal", x, offset, axis1, axis2)
     return emit(p.concat, *pieces, axis=pieces[0].ndim - 1)
+
+
+@dataclass(slots=True)
+class Diagonal(ReadOnly):
+    offset: int
+    axes: tuple[int, ...]
+    count: int
+    #: NumPy's `einsum` gives a diagonal that can be written to, and its `diagonal` doesn't.
+    writable: bool = False
+
+    def read(self, x: Tensor) -> Tensor:
+        return _diagonal(x, self.offset, *self.axes)
+
+    def write(self, x: Tensor, value: Tensor) -> Tensor:
+        if not self.writable:
+            return ReadOnly.write(self, x, value)
+        flat = flatten(x)
+        flat[self.read(reshape(arange(x.size), x.shape))] = value
+        return reshape(flat, x.shape)
+
+    def layout(self, layout: Layout) -> Layout:
+        down, right = (layout.strides[axis] for axis in self.axes)
+        shape, strides = (
+            [size for axis, size in enumerate(sizes) if axis not in self.axes]
+            for sizes in layout[1:]
+        )
+        first = layout.moved(self.offset * (right if self.offset > 0 else -down))
+        return Layout(
+            first, (*shape, self.count), (*strides, 0 if self.count == 1 else down + right)
+        )
+
+
+def diagonal(x: Operand, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """Return the entries `[i, i + offset]` of two axes, along a new last one: a read-only view."""
+    x = as_tensor(x)
+    result = _diagonal(x, offset, axis1, axis2)
+    axes = normal_axes("diagonal", (axis1, axis2), x.ndim)
+    return as_view(result, x, Diagonal(int(offset), axes, result.shape[-1]))
 
 
 @operator
@@ -64,14 +106,16 @@ def trace(
     return functools.reduce(python_operator.add, sums)
 
 
-@operator
-def diag(v: Tensor, /, k: int = 0) -> Tensor:
+def diag(v: Operand, /, k: int = 0) -> Tensor:
     """Return the matrix with a vector on its `k`-th diagonal, or that diagonal of a matrix."""
     v, k = as_tensor(v), integer("diag", "k", k)
     if v.ndim not in (1, 2):
         raise ValueError(f"diag: expected a vector or a matrix, got the shape {v.shape}.")
-    if v.ndim == 2:
-        return diagonal(v, k)
+    return diagonal(v, k) if v.ndim == 2 else _diag(v, k)
+
+
+@operator
+def _diag(v: Tensor, k: int) -> Tensor:
     side = v.size + abs(k)
     window = ((max(-k, 0) * side + max(k, 0), v.size, side + 1),)
     return reshape(emit(p.pad, v, window=window, shape=(side * side,)), (side, side))

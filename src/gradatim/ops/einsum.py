@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor
+from gradatim.core.links import Link
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import as_view
 from gradatim.ir.limits import MOST_FACTORS
 from gradatim.ir.sizes import symbolic
-from gradatim.ops.diagonals import diagonal, trace
+from gradatim.ops.diagonals import Diagonal, diagonal, trace
+from gradatim.ops.manipulation import Permute
 from gradatim.ops.operands import cast, common_size, fitted
 
 __all__ = ["einsum"]
@@ -136,10 +139,13 @@ def _term(text: str, x: Tensor) -> Term:
     return Term(x, labels)
 
 
+def _inputs(subscripts: str) -> list[str]:
+    return subscripts.replace(" ", "").partition("->")[0].split(",")
+
+
 @operator
 def _einsum(subscripts: str, *operands: Tensor) -> Tensor:
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    texts = inputs.split(",")
+    texts = _inputs(subscripts)
     if len(texts) != len(operands):
         raise ValueError(f"einsum: {subscripts!r} has {len(texts)} operands, got {len(operands)}.")
     if len(operands) > MOST_FACTORS:
@@ -148,6 +154,12 @@ def _einsum(subscripts: str, *operands: Tensor) -> Tensor:
             "them in groups."
         )
     terms = list(map(_term, texts, operands))
+    return contracted("einsum", terms, _output(subscripts, terms))
+
+
+def _output(subscripts: str, terms: Sequence[Term]) -> list[Any]:
+    """Return the labels of the result."""
+    _, arrow, output = subscripts.replace(" ", "").partition("->")
     uses = Counter(label for term in terms for label in term.labels)
     unnamed = sum(isinstance(label, int) for label in uses)
     if not arrow:
@@ -161,7 +173,23 @@ def _einsum(subscripts: str, *operands: Tensor) -> Tensor:
         raise ValueError(
             f"einsum: the output of {subscripts!r} needs a '...', as an input has one."
         )
-    return contracted("einsum", terms, out)
+    return out
+
+
+def _links(subscripts: str, x: Tensor) -> list[Link]:
+    """Return the way from `x` to a result that only rearranges it, or else nothing."""
+    term = _term(_inputs(subscripts)[0], x)
+    labels, out = list(term.labels), _output(subscripts, [term])
+    if set(labels) != set(out):
+        return []
+    links: list[Link] = []
+    sizes = dict(zip(labels, x.shape, strict=True))
+    while repeats := [label for label in labels if labels.count(label) > 1]:
+        first, second, *_ = [axis for axis, label in enumerate(labels) if label == repeats[0]]
+        links.append(Diagonal(0, (first, second), sizes[repeats[0]], writable=True))
+        del labels[second], labels[first]
+        labels.append(repeats[0])
+    return [*links, Permute(tuple(map(labels.index, out)))]
 
 
 def _as_text(sublist: Sequence[Any]) -> str:
@@ -180,4 +208,8 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = True) -> Tensor:
         items = (subscripts, *operands)
         output = "->" + _as_text(items[-1]) if len(items) % 2 and operands else ""
         subscripts, operands = ",".join(map(_as_text, items[1::2])) + output, items[:-1:2]
-    return _einsum(subscripts, *map(as_tensor, operands))
+    tensors = [as_tensor(x) for x in operands]
+    result = _einsum(subscripts, *tensors)
+    if len(tensors) == 1 and result.ndim and (links := _links(subscripts, tensors[0])):
+        return as_view(result, tensors[0], *links)
+    return result

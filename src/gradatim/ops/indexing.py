@@ -1,24 +1,32 @@
 """Reading and writing with square brackets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.core.context import grad_enabled
-from gradatim.core.conversion import as_tensor, scalar
+from gradatim.core import windows
+from gradatim.core.context import recorder
+from gradatim.core.conversion import as_copy, as_tensor, scalar
+from gradatim.core.dispatch import watching
+from gradatim.core.layouts import Layout
+from gradatim.core.links import Link, Path
 from gradatim.core.operator import emit, operator
-from gradatim.core.tensor import Tensor, View
-from gradatim.ir import BOOL, Shape
+from gradatim.core.tensor import Tensor
+from gradatim.core.views import as_view
+from gradatim.ir import BOOL, Array, Shape
 from gradatim.ops import keys
 from gradatim.ops.comparison import where
-from gradatim.ops.creation import asarray
 from gradatim.ops.keys import Selection
-from gradatim.ops.manipulation import along, astype, moveaxis, reshape
+from gradatim.ops.manipulation import along, moveaxis, reshape
 from gradatim.ops.operands import broadcast_shapes, broadcasts, cast, fitted, repeated
 from gradatim.ops.selection import positions, taken
+
+# An operator works on the whole tensor. That is up to this many times the work that is needed.
+_SMALL_SHARE = 16
 
 
 def _read_window(x: Tensor, chosen: Selection) -> Tensor:
@@ -83,7 +91,7 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
     return taken(merged, _flat_index(chosen), chosen.at)
 
 
-def _lined_up(value: Tensor, shape: Shape) -> Tensor:
+def lined_up(value: Tensor, shape: Shape) -> Tensor:
     """Return `value` with as many axes as the entries of `shape` to which it is written."""
     sizes = value.shape
     while len(sizes) > len(shape) and sizes[0] == 1:
@@ -106,15 +114,15 @@ def _last_written(entries: Tensor, last: Tensor, axis: int) -> Tensor:
 def _setitem(x: Tensor, key: Any, value: Tensor) -> Tensor:
     chosen, value = keys.selection(key, x.shape), cast(value, x.dtype)
     if not chosen.arrays:
-        return _write_window(x, chosen, _lined_up(value, chosen.shape), scalar(True, BOOL))
+        return _write_window(x, chosen, lined_up(value, chosen.shape), scalar(True, BOOL))
     (before, own, after), at = _around(chosen), chosen.at
     # The value is `alike` if every selected place gets the same, and only has to broadcast.
     if chosen.arrays[0].dtype == BOOL:
-        mask, value = chosen.arrays[0], _lined_up(value, (*before, 1, *after))
+        mask, value = chosen.arrays[0], lined_up(value, (*before, 1, *after))
         alike = True
     else:
         index = _flat_index(chosen)
-        value = _lined_up(value, (*before, *index.shape, *after))
+        value = lined_up(value, (*before, *index.shape, *after))
         # Each place reads from the last entry that names it, so no other has a gradient.
         last = emit(p.last_write, reshape(index, index.size), size=math.prod(own))
         mask, alike = last >= 0, all(n == 1 for n in value.shape[at : at + index.ndim])
@@ -132,21 +140,85 @@ def _with_indices(items: list[Any]) -> tuple[Any, ...]:
     return tuple([keys.found(item) if keys.is_mask(item) else item for item in items])
 
 
+@dataclass(slots=True)
+class Index(Link):
+    """A key without arrays. In a trace, it may have integer tensors with no axes."""
+
+    key: Any
+
+    @property
+    def items(self) -> tuple[Any, ...]:
+        return self.key if type(self.key) is tuple else (self.key,)
+
+    def read(self, x: Tensor) -> Tensor:
+        return _getitem(x, self.key)
+
+    def write(self, x: Tensor, value: Tensor) -> Tensor:
+        return _setitem(x, self.key, value)
+
+    def layout(self, layout: Layout) -> Layout:
+        known = tuple(0 if isinstance(item, Tensor) else item for item in self.items)
+        chosen = keys.selection(known, layout.shape)
+        spans = list(zip(chosen.window, layout.strides, strict=True))
+        first = layout.moved(sum(start * stride for (start, _, _), stride in spans))
+        steps = (step * stride for (_, count, step), stride in spans if count != 1)
+        strides = tuple(0 if size == 1 else next(steps) for size in chosen.shape)
+        return Layout(first if keys.is_plain(self.key) else None, chosen.shape, strides)
+
+    def of_array(self, array: Array, copy: bool | None) -> Array:
+        part = array[self.key]
+        # An ellipsis makes a view of what would be a scalar.
+        return part if type(part) is np.ndarray else array[(*self.items, ...)]
+
+    def indices(self) -> list[Tensor]:
+        return [item for item in self.items if isinstance(item, Tensor)]
+
+    def with_indices(self, values: Iterator[int]) -> Link:
+        return Index(tuple(next(values) if isinstance(i, Tensor) else i for i in self.items))
+
+
+def basic_key(items: list[Any]) -> tuple[Any, ...] | None:
+    """Return `items` as the key of a view, or `None` if an array among them makes a copy."""
+    if any(keys.is_array(item) and (item.ndim or keys.is_mask(item)) for item in items):
+        return None
+    # A tensor with no axes is an integer. The view keeps the value that it has now.
+    fixed = (lambda i: as_tensor(i)._local()._alias()) if recorder.get() else int
+    return tuple([fixed(item) if keys.is_array(item) else item for item in items])
+
+
+def small_window(x: Tensor, path: Path) -> Array | None:
+    """Return the entries at the end of `path`, if they are too few to pay for work on all of `x`.
+
+    It is also `None` in a trace, and for a bad key, whose error the operator then gives.
+    """
+    if x._home or x._type.size < _SMALL_SHARE or recorder.get() or watching.get() is not None:
+        return None
+    try:
+        window = windows.entries(x._value, path)
+    except (IndexError, ValueError, TypeError):
+        return None
+    return window if 0 < window.size * _SMALL_SHARE <= x._type.size else None
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """Return `x[key]`. A write to it goes through to `x`, unless it is a copy in NumPy too."""
+    """Return `x[key]`: a view, unless it is a copy in NumPy too."""
+    copies = False
     if not keys.is_plain(key):
         items = keys.items_of(key)
-        if any(keys.is_array(item) and (item.ndim or keys.is_mask(item)) for item in items):
+        key, copies = basic_key(items), np.ndarray in map(type, items)
+        if key is None:
             key = _with_indices(items)
             result = _getitem(x, key)
             if result.size == 0:
                 _checked_index(key, x.shape)
-            return result
-        # A tensor with no axes is an integer. The view keeps the value that it has now.
-        key = tuple(as_tensor(i)._local()._alias() if keys.is_array(i) else i for i in items)
-    result = _getitem(x, key)
-    result._view = View(x, lambda x: _getitem(x, key), lambda x, new: _setitem(x, key, new))
-    return result
+            return as_copy(result)
+    link = Index(key)
+    small = small_window(x, (link,)) is not None
+    result = windows.read(x, (link,)) if small else _getitem(x, key)
+    # One entry is a scalar in NumPy, so that `x[0], x[1] = x[1], x[0]` swaps the two.
+    if copies or not (result._type.shape or any(item is ... for item in link.items)):
+        return as_copy(result)
+    return as_view(result, x, link)
 
 
 def _key_to_write(x: Tensor, key: Any, value: Tensor) -> tuple[Any, ...]:
@@ -163,51 +235,6 @@ def _key_to_write(x: Tensor, key: Any, value: Tensor) -> tuple[Any, ...]:
     return _with_indices(items)
 
 
-def assign(x: Tensor, key: Any, value: Any) -> None:
-    """Do `x[key] = value`. Where an index is repeated, the last write wins."""
-    value = value if isinstance(value, Tensor) else asarray(value, dtype=x.dtype)
-    if key is ... and value._type is x._type and not grad_enabled.get():
-        # Values are immutable, and no history is kept, so the two can share one.
-        _write(x, lambda old: value._local()._alias())
-    else:
-        key = key if keys.is_plain(key) else _key_to_write(x, key, value)
-        _write(x, lambda old: _setitem(old, key, value))
-
-
-def update(x: Tensor, function: Callable[[Tensor, Any], Tensor], other: Any) -> Tensor:
-    """Do `x += other`, or its like."""
-
-    def updated(old: Tensor) -> Tensor:
-        new = function(old, other)
-        if new.shape != old.shape:
-            raise ValueError(f"The result ({new._type}) doesn't fit in place in {old._type}.")
-        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-            raise TypeError(f"The result ({new._type}) can't be stored in place in {old._type}.")
-        return new if new.dtype == old.dtype else astype(new, old.dtype)
-
-    _write(x, updated)
-    return x
-
-
-def _write(x: Tensor, change: Callable[[Tensor], Tensor]) -> None:
-    """Give `x` a new value, and so each tensor that it is a view of."""
-    tensors, views = [x], []
-    while view := tensors[-1]._view:
-        tensors.append(view.base)
-        views.append(view)
-    tensors = [tensor._local() for tensor in tensors]
-    root = tensors[-1]._step
-    if root is not None and root.rule is None and grad_enabled.get():
-        raise RuntimeError(
-            f"Can't write to a leaf ({tensors[-1]._type}) that needs a gradient, as that would "
-            "lose the leaf. Write inside gd.no_grad(), or compute a new tensor."
-        )
-    # The base may have changed since a view was taken, so each is read again.
-    olds = [tensors[-1]]
-    for view in reversed(views):
-        olds.append(view.read(olds[-1]))
-    news = [change(olds.pop())]
-    for view in views:
-        news.append(view.write(olds.pop(), news[-1]))
-    for tensor, new in zip(tensors, news, strict=True):
-        tensor._take(new)
+def with_entries(x: Tensor, key: Any, value: Tensor) -> Tensor:
+    """Return `x` with `value` at `key`. Where an index is repeated, the last write wins."""
+    return _setitem(x, key if keys.is_plain(key) else _key_to_write(x, key, value), value)

@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gradatim import primitives as p
-from gradatim.core import dtypes
-from gradatim.core.conversion import as_tensor
+from gradatim.core import dtypes, views
+from gradatim.core.conversion import as_copy, as_tensor
 from gradatim.core.devices import check_device
 from gradatim.core.foreign import refuses_dim
+from gradatim.core.layouts import Layout, contiguous
+from gradatim.core.links import Link, ReadOnly
 from gradatim.core.operator import emit, operator
-from gradatim.core.tensor import Tensor, View
-from gradatim.ir import Shape
+from gradatim.core.tensor import Tensor
+from gradatim.core.views import as_view
+from gradatim.ir import Array, Shape
 from gradatim.ops import operands
 from gradatim.ops.axes import Axes, has_negative, normal_axes, normal_axis, normal_shape
 from gradatim.ops.operands import Operand, broadcasts, cast, repeated
@@ -45,8 +51,8 @@ def _astype(x: Operand, dtype: Any) -> Tensor:
 def astype(x: Operand, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Tensor:
     """Return `x` converted to `dtype`. Between floating-point dtypes it keeps its gradient."""
     check_device("astype", device)
-    if not copy and type(x) is Tensor and x.dtype == dtypes.as_dtype(dtype):
-        return x
+    if not copy and isinstance(x, Tensor) and x.dtype == dtypes.as_dtype(dtype):
+        return as_tensor(x, dtype)
     return _astype(x, dtype)
 
 
@@ -63,22 +69,43 @@ def _reshape(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     return emit(p.reshape, x, shape=sizes)
 
 
-def _reshaped_back(base: Tensor, value: Tensor) -> Tensor:
-    return _reshape(value, base.shape)
+@dataclass(slots=True)
+class Reshape(Link):
+    shape: Shape
+
+    def read(self, x: Tensor) -> Tensor:
+        return _reshape(x, self.shape)
+
+    def write(self, x: Tensor, value: Tensor) -> Tensor:
+        return _reshape(value, x.shape)
+
+    def layout(self, layout: Layout) -> Layout:
+        return layout.reshaped(self.shape) or contiguous(self.shape)._replace(offset=None)
+
+    def of_array(self, array: Array, copy: bool | None) -> Array:
+        return array.reshape(self.shape, copy=copy)
+
+
+def _reshapes_in_place(x: Tensor, shape: Shape) -> bool:
+    if p.squeezed(shape) == p.squeezed(x.shape):
+        return True
+    layout = views.layout(x._local())
+    return layout is None or layout.reshaped(shape) is not None
 
 
 def reshape(x: Operand, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
     """Return the entries of `x` in another shape. One size may be -1, for what remains.
 
-    A write to the result goes through to `x`, unless `copy` is true.
+    As in NumPy it is a view, unless `copy` is true or the order of a view's entries forbids it.
     """
-    base = as_tensor(x)
-    result = _reshape(base, shape)
-    if copy:
-        return result
-    sizes = result.shape
-    result._view = View(base, lambda base: _reshape(base, sizes), _reshaped_back)
-    return result
+    x = as_tensor(x)
+    result = _reshape(x, shape)
+    sizes = result._type.shape
+    if not copy and (not (x._view or x._home) or _reshapes_in_place(x, sizes)):
+        return as_view(result, x, Reshape(sizes))
+    if copy is False:
+        raise ValueError(f"reshape: this view needs a copy to get the shape {sizes}.")
+    return as_copy(result)
 
 
 def along(entries: Tensor, axis: int, ndim: int) -> Tensor:
@@ -93,9 +120,10 @@ def axis_or_flat(name: str, x: Operand, axis: int | None) -> tuple[Tensor, int]:
 
 
 def ravel(x: Operand, /) -> Tensor:
-    """Return the entries of `x` along one axis."""
+    """Return the entries of `x` along one axis: a view, if they are adjacent and in order."""
     x = as_tensor(x)
-    return reshape(x, x.size)
+    layout = views.layout(x._local())
+    return reshape(x, x.size, copy=True if layout and not layout.is_contiguous() else None)
 
 
 def flatten(x: Operand, /) -> Tensor:
@@ -130,16 +158,28 @@ def _permute_dims(x: Tensor, axes: Sequence[int]) -> Tensor:
     return emit(p.permute, x, axes=order)
 
 
+@dataclass(slots=True)
+class Permute(Link):
+    axes: tuple[int, ...]
+
+    def read(self, x: Tensor) -> Tensor:
+        return _permute_dims(x, self.axes)
+
+    def write(self, x: Tensor, value: Tensor) -> Tensor:
+        return _permute_dims(value, sorted(range(x.ndim), key=lambda i: self.axes[i] % x.ndim))
+
+    def layout(self, layout: Layout) -> Layout:
+        shape, strides = (tuple(sizes[axis] for axis in self.axes) for sizes in layout[1:])
+        return Layout(layout.offset, shape, strides)
+
+    def of_array(self, array: Array, copy: bool | None) -> Array:
+        return array.transpose(self.axes)
+
+
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
     """Return `x` with its axes in the order `axes`."""
-    base, order = as_tensor(x), tuple(axes)
-
-    def write(base: Tensor, value: Tensor) -> Tensor:
-        return _permute_dims(value, sorted(range(base.ndim), key=lambda i: order[i] % base.ndim))
-
-    result = _permute_dims(base, order)
-    result._view = View(base, lambda base: _permute_dims(base, order), write)
-    return result
+    x, order = as_tensor(x), tuple(axes)
+    return as_view(_permute_dims(x, order), x, Permute(order))
 
 
 def matrix_transpose(x: Operand, /) -> Tensor:
@@ -183,13 +223,33 @@ def _flip(x: Tensor, axis: Axes) -> Tensor:
     return emit(p.slice_, x, window=tuple(spans))
 
 
+@dataclass(slots=True)
+class _Flip(Link):
+    axes: tuple[int, ...]
+
+    def read(self, x: Tensor) -> Tensor:
+        return _flip(x, self.axes)
+
+    def write(self, x: Tensor, value: Tensor) -> Tensor:
+        return _flip(value, self.axes)
+
+    def layout(self, layout: Layout) -> Layout:
+        _, shape, strides = layout
+        first = layout.moved(sum((shape[axis] - 1) * strides[axis] for axis in self.axes))
+        return Layout(
+            first, shape, tuple(-s if a in self.axes else s for a, s in enumerate(strides))
+        )
+
+    def of_array(self, array: Array, copy: bool | None) -> Array:
+        return np.flip(array, self.axes) if self.axes else array
+
+
 @refuses_dim
 def flip(x: Operand, /, axis: Axes = None) -> Tensor:
     """Return `x` with its entries reversed along `axis`, or along every axis."""
-    base, axes = as_tensor(x), tuple(axis) if isinstance(axis, Sequence) else axis
-    result = _flip(base, axes)
-    result._view = View(base, lambda base: _flip(base, axes), lambda _, new: _flip(new, axes))
-    return result
+    x = as_tensor(x)
+    result = _flip(x, tuple(axis) if isinstance(axis, Sequence) else axis)
+    return as_view(result, x, _Flip(normal_axes("flip", axis, x.ndim)))
 
 
 @refuses_dim
@@ -212,12 +272,34 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
 
 
 @operator
-def broadcast_to(x: Tensor, /, shape: int | Sequence[int]) -> Tensor:
-    """Return `x` repeated to fill `shape`."""
+def _broadcast_to(x: Tensor, shape: int | Sequence[int]) -> Tensor:
     x, sizes = as_tensor(x), normal_shape("broadcast_to", shape)
     if has_negative(sizes) or not broadcasts(x.shape, sizes):
         raise ValueError(f"broadcast_to: the shape {x.shape} doesn't broadcast to {sizes}.")
     return repeated(x, sizes)
+
+
+#: `broadcast_to` as a copy.
+filled_with = _broadcast_to
+
+
+@dataclass(slots=True)
+class _Broadcast(ReadOnly):
+    shape: Shape
+
+    def read(self, x: Tensor) -> Tensor:
+        return _broadcast_to(x, self.shape)
+
+    def layout(self, layout: Layout) -> Layout:
+        new = len(self.shape) - len(layout.shape)
+        return Layout(layout.offset, self.shape, (0,) * new + layout.strides)
+
+
+def broadcast_to(x: Operand, /, shape: int | Sequence[int]) -> Tensor:
+    """Return `x` repeated to fill `shape`, as a read-only view."""
+    x = as_tensor(x)
+    result = _broadcast_to(x, shape)
+    return as_view(result, x, _Broadcast(result.shape))
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
@@ -232,4 +314,4 @@ def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     """Return `arrays`, each repeated to the shape to which they all broadcast."""
     tensors = [as_tensor(x) for x in arrays]
     shape = operands.broadcast_shapes("broadcast_arrays", *[x.shape for x in tensors] or [()])
-    return tuple(broadcast_to(x, shape) for x in tensors)
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in tensors)

@@ -10,7 +10,7 @@ from gradatim.core.floats import TracedFloat
 from gradatim.core.methods import table
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import Size
-from gradatim.ops import indexing, public
+from gradatim.ops import indexing, paths, public, writing
 from gradatim.ops.numpy_functions import Counterparts
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
@@ -40,8 +40,9 @@ _counterparts = Counterparts(OPERATORS)
 table.provide(
     **OPERATORS,
     getitem=indexing.getitem,
-    assign=indexing.assign,
-    update=indexing.update,
+    assign=writing.assign,
+    update=writing.update,
+    shortened=paths.shortened,
     among_scalars=_among_scalars,
     numpy_ufunc=_counterparts.ufunc,
     numpy_function=_counterparts.function,

@@ -15,6 +15,7 @@ from gradatim.core.context import recorder
 from gradatim.core.dispatch import remember
 from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import set_value
 from gradatim.ir import INPUT, Array, Graph, Node, toposort
 from gradatim.ir.collector import uncollected
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
@@ -113,7 +114,7 @@ class Executor:
 
 def _write(parameters: Sequence[Tensor], values: Sequence[Array]) -> None:
     for parameter, value in zip(parameters, values, strict=True):
-        parameter._value = value
+        set_value(parameter, value)
 
 
 def _missing(name: str, node: Node) -> ValueError:

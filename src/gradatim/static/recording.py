@@ -14,6 +14,7 @@ from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import attach
 from gradatim.ir import INPUT, Array, Node, constant, toposort
 from gradatim.tracing.trace import Trace
 
@@ -76,10 +77,16 @@ class Recording(Trace):
         other._borrowed = {
             v: other._copy_of(local) for v, local in [*alive, *self._borrowed.items()]
         }
+        copies = {id(local): other._borrowed[v] for v, local in [*alive, *self._borrowed.items()]}
         for outsider in self.outsiders:
             twin = dataclasses.replace(outsider, local=other._copy_of(outsider.local))
+            copies[id(outsider.local)] = twin.local
             other.outsiders.append(twin)
             other._by_id[id(twin.tensor)] = other._by_id[id(twin.local)] = twin
+        for local in [*[v for v, _ in alive], *self._borrowed.values()]:
+            if local._view and (base := copies.get(id(local._view.base))) is not None:
+                attach(copies[id(local)], base, local._view.path)
+        other.aliases = self.aliases.copy(copies)
         return other
 
     def _copy_of(self, tensor: Tensor) -> Tensor:
@@ -166,6 +173,8 @@ class Recording(Trace):
         """Return each parameter that a run writes to, with its input and its new value."""
         found = []
         for outsider in self.outsiders:
+            if outsider.local._view:
+                continue
             node = outsider.local._value
             while node.op is p.stop_gradient:
                 node = node.args[0]

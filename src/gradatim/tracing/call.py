@@ -21,11 +21,12 @@ from gradatim.tracing.executable import Executable
 from gradatim.tracing.guards import Guards
 from gradatim.tracing.reach import reachable
 from gradatim.tracing.rebinding import warn_of
-from gradatim.tracing.refusals import check_history, check_views
+from gradatim.tracing.refusals import check_history
 from gradatim.tracing.resident import on_device, settle
 from gradatim.tracing.search import Search
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.usage import Usage
+from gradatim.tracing.views import Sharing
 
 
 def state_of(tensor: Tensor) -> Hashable:
@@ -53,11 +54,14 @@ class TracedCall:
         self._array_inputs: list[tuple[int, Node]] = []
         self._positions: dict[Outsider, int] = {}
         self._effects, self._guards = self._record(function, leaves, roots)
+        self._sharing = Sharing(trace, self._effects.outsiders, self._positions, state_of)
         trace.forget_arguments()
 
         outsiders, positions = self._effects.outsiders, self._positions
         self._captured = [o.tensor for o in outsiders if o.tensor is not None]
-        self._argument_positions = [positions[o] for o in outsiders if o.tensor is None]
+        self._argument_positions = [
+            positions[o] for o in outsiders if o in positions and not o.captured
+        ]
         self._tracked = {slot: o.step for slot, o in enumerate(outsiders) if o.step}
         self._grad_inputs = {s: o.grad_input for s, o in enumerate(outsiders) if o.grad_input}
         self._array_dtypes = [(position, node.dtype) for position, node in self._array_inputs]
@@ -82,7 +86,7 @@ class TracedCall:
         #: Whether a gradient that the function takes may run through history from before the call.
         self._may_leave = bool(trace.asked) and any(step.rule for step in steps if step)
         #: Whether `check` can raise.
-        self.may_refuse = self._may_leave or bool(self._effects.written_arguments)
+        self.may_refuse = self._may_leave
 
     def _record(
         self, function: Callable[[list[Any]], Any], leaves: Sequence[Any], roots: Sequence[Any]
@@ -133,12 +137,17 @@ class TracedCall:
         plain = not any(self._hooks) and not any(step.rule for step in steps if step)
         self._steps = steps if plain else None
 
-    def _tensors(self, leaves: Sequence[Any]) -> list[Tensor]:
-        """Return the tensor in each slot."""
+    def _reached(self, leaves: Sequence[Any]) -> list[Tensor]:
+        """Return the tensors that the function itself reaches, in their slots."""
         tensors = self._captured.copy()
         for position in self._argument_positions:
             tensors.append(leaves[position])
         return tensors
+
+    def _tensors(self, leaves: Sequence[Any]) -> list[Tensor]:
+        """Return the tensor in each slot."""
+        tensors = self._reached(leaves)
+        return self._sharing.with_bases(tensors) if self._sharing.links else tensors
 
     def changed(self, leaves: Sequence[Any]) -> str | None:
         """Return what makes this trace wrong for a call with these leaves, if anything does."""
@@ -149,6 +158,8 @@ class TracedCall:
                 self._remember_steps()
             if self._positions and not self._shares_as_traced(leaves):
                 return "which arguments are tensors that it also reaches otherwise"
+        if self._sharing.may_change and not self._sharing.holds(self._reached(leaves)):
+            return "which of its tensors are views, and of what"
         if self._had_grads:
             tensors = self._tensors(leaves)
             for slot, had_grad in self._had_grads.items():
@@ -171,9 +182,6 @@ class TracedCall:
         if self._may_leave:
             outer = {step: tensors[slot]._step for slot, step in self._tracked.items()}
             check_history(self._trace, outer)
-        written = [tensors[slot] for slot in self._effects.written_arguments]
-        if views := [tensor for tensor in written if tensor._view]:
-            check_views(self._trace.name, views, tensors)
 
     def run(self, leaves: Sequence[Any]) -> Any:
         """Return what the function returns for these leaves, and apply its updates."""

@@ -16,18 +16,16 @@ import numpy as np
 from gradatim.autodiff.planner import lower
 from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
+from gradatim.core.aliasing import MADE_OUTSIDE, Aliases
 from gradatim.core.context import grad_enabled, user_frame, user_line
 from gradatim.core.conversion import fresh, make_leaf
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
-from gradatim.core.tape import Rule, Step
+from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
 from gradatim.tracing.broadcasts import warn_of_outer_broadcast
 from gradatim.tracing.usage import owner_of
-
-#: Marks a tensor from outside that is no leaf there. It has no parents here, so it never runs.
-_MADE_OUTSIDE = Rule()
 
 
 @dataclass(eq=False)
@@ -45,6 +43,8 @@ class Outsider:
     had_grad: bool | None = None
     grad_input: Node | None = None
     wrote_grad: bool = False
+    #: The view through which it was first reached, if it is the base of one.
+    view: Outsider | None = None
 
 
 @dataclass(eq=False)
@@ -84,6 +84,9 @@ class Trace(Recorder):
         self.arrays: list[HeldArray] = []
         self.suppliers: dict[Node, Callable[[], Array]] = {}
         self.holders: list[object] = []
+        self.aliases = Aliases()
+        #: The local tensors whose strides outside decided whether a reshape is a copy.
+        self.strided: set[Tensor] = set()
         #: Constants for the arrays that the function itself wrote to after using them.
         self.overwritten: dict[Node, Node] = {}
         self._array_sites: dict[int, set[Any]] = defaultdict(set)
@@ -109,7 +112,7 @@ class Trace(Recorder):
                 make_leaf(local)
                 assert local._step is not None
                 if tensor._step.rule:
-                    local._step.rule = _MADE_OUTSIDE
+                    local._step.rule = MADE_OUTSIDE
                     # `backward` must still find this step after `local` has been written to.
                     self._keepers.append(local._alias())
                     local._step.noted().owner = weakref.ref(self._keepers[-1])
@@ -119,10 +122,28 @@ class Trace(Recorder):
             outsider = Outsider(tensor, local, input, local._value, local._step)
             self.outsiders.append(outsider)
             self._by_id[id(tensor)] = self._by_id[id(local)] = outsider
+            self.aliases.admit(tensor, local, self._base_of)
         return self._by_id[id(tensor)]
+
+    def _base_of(self, view: Tensor) -> Tensor:
+        assert view._view is not None
+        is_new = id(view._view.base) not in self._by_id
+        base = self.admit(view._view.base)
+        if is_new:
+            base.view = self._by_id[id(view)]
+        return base.local
+
+    def strided_source(self, tensor: Tensor) -> Tensor | None:
+        if (outer := self.aliases.outer(tensor)) is not None:
+            self.strided.add(tensor)
+        return outer
+
+    def before_write(self, tensor: Tensor) -> None:
+        self.aliases.write(tensor, self._base_of)
 
     def forget_arguments(self) -> None:
         """Let go of the tensors that only this one call was given."""
+        self.aliases = Aliases()
         for outsider in self.outsiders:
             if not outsider.captured:
                 del self._by_id[id(outsider.tensor)]

@@ -10,10 +10,11 @@ import optree
 
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import Stale
 
 Structure: TypeAlias = optree.PyTreeSpec
 
-PLAIN_LEAVES = {Tensor, np.ndarray, float, int, bool, str}
+PLAIN_LEAVES = {Tensor, Stale, np.ndarray, float, int, bool, str}
 _NAMESPACE = "gradatim"
 # A function may depend on the order of a dictionary, so that is part of the structure. optree has
 # one switch for each namespace, shared by all threads, so ours is turned on once and left on.

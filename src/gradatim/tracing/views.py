@@ -1,0 +1,143 @@
+"""Views that go into a compiled function, and those that come out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from gradatim.core.aliasing import entangled
+from gradatim.core.links import Path
+from gradatim.core.tensor import Tensor
+from gradatim.core.views import as_view, layout, rooted
+from gradatim.ir import Shape
+from gradatim.tracing.trace import Outsider, Trace
+
+
+class _Link(NamedTuple):
+    """A tensor from outside that the trace has as a view of another. Both are known by slots."""
+
+    view: int
+    base: int
+    path: Path
+    #: Whether its history was that of its base.
+    follows: bool
+
+
+class Sharing:
+    """What a trace assumes of views among the tensors from outside.
+
+    A base that the function reaches only through a view has a slot after all the others.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        outsiders: Sequence[Outsider],
+        arguments: Collection[Outsider],
+        state_of: Callable[[Tensor], Hashable],
+    ) -> None:
+        slots = {id(outsider.local): slot for slot, outsider in enumerate(outsiders)}
+        self.links: list[_Link] = []
+        #: For each such base, the slot of its view, and all that the trace assumes of it.
+        self._bases: list[tuple[int, Hashable]] = []
+        for slot, outsider in enumerate(outsiders):
+            assert outsider.tensor is not None
+            if (view := outsider.local._view) is not None:
+                follows = _follows(outsider.tensor)
+                self.links.append(_Link(slot, slots[id(view.base)], view.path, follows))
+            if outsider.view and not outsider.captured and outsider not in arguments:
+                self._bases.append((slots[id(outsider.view.local)], state_of(outsider.tensor)))
+        self._state_of = state_of
+        self._linked = {link.view for link in self.links}
+        self._written = {slots[id(local)] for local in trace.aliases.written()}
+        self._written.update(link.base for link in self.links)
+        strided = [o for o in arguments if o.local in trace.strided]
+        self._strides = [(slots[id(o.local)], _strides(o.tensor)) for o in strided]
+        # Among captured tensors, which is a view of which never changes.
+        has_views = any(o.tensor is not None and o.tensor._view for o in outsiders)
+        self.may_change = bool(self._strides or (self._written and (arguments or has_views)))
+
+    def with_bases(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Add the last slots to `tensors`."""
+        for slot, _ in self._bases:
+            view = tensors[slot]._view
+            tensors.append(view.base if view else tensors[slot])
+        return tensors
+
+    def holds(self, reached: list[Tensor]) -> bool:
+        """Whether the trace is right for a call in which the function reaches these tensors."""
+        for slot, strides in self._strides:
+            if _strides(reached[slot]) != strides:
+                return False
+        if not self._written or not any([tensor._view for tensor in reached]):  # noqa: C419 (a list is quicker)
+            return not self.links
+        count, tensors = len(reached), self.with_bases(reached)
+        for link in self.links:
+            view = tensors[link.view]._view
+            if view is None or view.base is not tensors[link.base] or view.path != link.path:
+                return False
+            if _follows(tensors[link.view]) != link.follows:
+                return False
+        for base, (_, state) in zip(tensors[count:], self._bases, strict=True):
+            if self._state_of(base) != state or sum(tensor is base for tensor in tensors) > 1:
+                return False
+        families = entangled(tensors, self._written)
+        return all(slot in self._linked for f in families for slot in f if tensors[slot]._view)
+
+
+def _strides(x: Tensor | None) -> Shape | None:
+    found = layout(x) if x is not None and x._view else None
+    return None if found is None or found.is_contiguous() else found.strides
+
+
+def _follows(x: Tensor) -> bool:
+    return x._view is not None and x._view.seen is x._view.base._step
+
+
+class _Returned(NamedTuple):
+    result: int
+    #: The slot of its base, or else the index of that among the results.
+    slot: int | None
+    base: int
+    path: Path
+    indices: list[int]
+
+
+class ReturnedViews:
+    """The results that are views of a tensor from outside, or that overlap another result."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        returned: Iterable[Tensor],
+        slots: Mapping[Outsider, int],
+        index_of: Callable[[Tensor], int],
+    ) -> None:
+        made = [tensor for tensor in dict.fromkeys(returned) if not trace.outsider_of(tensor)]
+        # Views that nothing else can see are spared computing their base.
+        shared = {
+            place
+            for family in entangled(made, range(len(made)))
+            if len(family) > 1
+            for place in family
+        }
+        self.views: list[_Returned] = []
+        #: The results that `attach` reads.
+        self.needed: set[int] = set()
+        for place, tensor in enumerate(made):
+            root, path = rooted(tensor)
+            outsider = trace.outsider_of(root)
+            if path and (outsider or place in shared):
+                indices = [index_of(index) for link in path for index in link.indices()]
+                slot, base = (slots[outsider], -1) if outsider else (None, index_of(root))
+                self.views.append(_Returned(index_of(tensor), slot, base, path, indices))
+                self.needed.update(indices if outsider else [*indices, base])
+
+    def attach(self, tensors: Sequence[Tensor], results: dict[int, Tensor]) -> None:
+        """Make views of those `results`, in a call on the outside `tensors`."""
+        for index, slot, base, path, indices in self.views:
+            if indices:
+                values = (int(results[at]) for at in indices)
+                path = tuple(link.with_indices(values) for link in path)
+            source = results[base] if slot is None else tensors[slot]
+            results[index] = as_view(results[index], source, *path)
