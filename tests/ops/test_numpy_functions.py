@@ -87,6 +87,84 @@ def test_an_option_that_no_operator_has_is_left_to_numpy(source):
         call(gd.to_tensor(X, stop_gradient=False))
 
 
+A = np.array([[4.0, 9.0, -7.0], [1.0, 3.0, 5.0], [0.5, -1.0, 6.0]])
+SAMPLES = {
+    "a": A,
+    "z": A + 1j * np.triu(A.T, 1)[::-1, ::-1],
+    "tall": A[:, :2],
+    "thin": np.diag([1, 1e-8]).astype("float32"),
+    "ends": np.array([np.inf, -np.inf, -2.0, 0.0, 3.0]),
+    "small": np.array([100, -3, 1], "int8"),
+}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.linalg.eigvalsh(a), np.linalg.eigvalsh(z), np.linalg.eigvalsh(z, 'U')",
+        "abs(np.linalg.eigh(z).eigenvectors), np.linalg.eigh(a, UPLO='U').eigenvalues",
+        "np.linalg.cholesky(a), np.linalg.cholesky(z), np.linalg.cholesky(z.T, upper=True)",
+        "np.linalg.pinv(thin), np.linalg.pinv(a, 0.5), np.linalg.pinv(thin, rtol=None)",
+        "np.linalg.lstsq(a, a[0]) + np.linalg.lstsq(tall, a) + np.linalg.lstsq(thin, thin[1])",
+        "np.floor_divide(ends[None], ends[:, None]), np.divmod(ends, 2)[0], np.sinc(ends)",
+        "np.outer(2, small), np.kron(small, 2), np.dot(small, 2), np.diff(thin, prepend=0.0)",
+        "np.linspace(a[0], a[2], 4, dtype=int), np.interp(thin[0], thin[0, ::-1], thin[1])",
+        "np.interp(ends, [-2, 0, 3], ends[1:4]), np.interp(a[2], [-1, 0, 1], ends[[2, 0, 4]])",
+        "np.nan_to_num(ends, copy=False, posinf=1), ends",
+    ],
+)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_numpys_conventions_hold_where_the_operators_have_others(source, compiled):
+    def call(samples):
+        return eval(source, {"np": np, **samples})
+
+    with np.errstate(all="ignore"):
+        expected = call(gd.tree.map(np.copy, SAMPLES))
+    found = (gd.jit(call, "numpy") if compiled else call)(gd.tree.map(gd.to_tensor, SAMPLES))
+    for tensor, array in zip(found, expected, strict=True):
+        assert_allclose(tensor.numpy(), array, 1e-6, 1e-12, strict=True)
+
+
+def test_the_triangle_that_numpy_ignores_has_no_gradient():
+    a = gd.variable(A)
+    vector = np.linalg.eigh(A).eigenvectors[:, 0]
+    expected = np.outer(vector, vector) * (2 * np.tri(3) - np.eye(3))
+    assert_allclose(gd.grad(np.linalg.eigvalsh(a)[0], a)[0], expected)
+
+
+@pytest.mark.parametrize(
+    "source", ["cholesky(-x)", "inv(x)", "solve(x, x[0])", "matrix_power(x, -1)"]
+)
+def test_numpy_raises_for_a_matrix_that_it_cannot_factorise(source):
+    with pytest.raises(np.linalg.LinAlgError):
+        eval(source, {**vars(np.linalg), "x": gd.variable(np.ones((2, 2)))})
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.sort(z)",
+        "np.linalg.eigvals(np.tril(a))",
+        "np.reciprocal(small)",
+        "np.linalg.qr(a, 'r')",
+        "np.linalg.matrix_rank(small)",
+        "np.linalg.lstsq(tall[:, [0, 0]], a[0])[1]",
+        "special.erf(z)",
+    ],
+)
+def test_what_only_values_can_decide_is_as_in_numpy(source):
+    found, expected = (
+        eval(source, {"np": np, "special": scipy.special, **samples})
+        for samples in (gd.tree.map(gd.to_tensor, SAMPLES), SAMPLES)
+    )
+    assert_allclose(found, expected, strict=True)
+
+
+def test_numpy_does_not_write_to_a_copy_of_a_tensor():
+    with pytest.raises(TypeError, match="can't write"):
+        np.fill_diagonal(a=gd.zeros((2, 2)), val=1)
+
+
 def test_each_method_has_its_function():
     assert [name for name in vars(Methods) if _stands_for(name) not in (None, *gd.__all__)] == []
 

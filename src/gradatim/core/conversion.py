@@ -14,6 +14,7 @@ from gradatim.core import dtypes
 from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.floats import TracedFloat
 from gradatim.core.methods import table
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tape import Step, result_step
 from gradatim.core.tensor import Tensor, compact, wrap
 from gradatim.ir import Array, DType, Node, array_type, constant
@@ -53,6 +54,7 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
         if dtype is None and type(data) is TracedFloat:
             dtype = dtypes.with_scalar(dtypes.bool, scalar_type(data))
     elif current and isinstance(data, np.ndarray):
+        check_plain(data)
         tensor = current.array(data)
     elif isinstance(data, list | tuple) and _holds_tensors(data):
         tensor = table.stack([as_tensor(item, dtype) for item in data])
@@ -67,6 +69,7 @@ def as_tensor(data: Any, dtype: Any = None) -> Tensor:
 
 
 def _copied(data: Any, dtype: Any) -> Array:
+    check_plain(data)
     array = np.asarray(data)
     kind = array.dtype.kind
     # NumPy would parse text, and make NaN of `None`.

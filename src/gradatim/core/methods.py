@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from gradatim.core.foreign import TENSOR_MEMBERS, check_keywords, lacks
+from gradatim.core.subclasses import check_elementwise
 from gradatim.ir.sizes import Size
 
 if TYPE_CHECKING:
@@ -31,11 +32,13 @@ table = _Table()
 
 
 def _binary(name: str, reflected: bool = False) -> Binary:
-    functions = vars(table)
+    functions, differs = vars(table), name in ("multiply", "pow")
 
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
+        if differs and type(other) is np.matrix:
+            check_elementwise(other)
         result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
         return result
 

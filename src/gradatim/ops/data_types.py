@@ -9,6 +9,7 @@ from gradatim.core import dtypes
 from gradatim.core.context import recorder
 from gradatim.core.conversion import scalar_type, to_tensor
 from gradatim.core.devices import CPU, check_device
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.ir import DType
 from gradatim.ops.operands import is_scalar
@@ -97,6 +98,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
             "from_dlpack: a tensor's value is immutable, so it can't share memory with an array "
             "that may be written to. Leave out copy=False."
         )
+    check_plain(x)
     return to_tensor(np.from_dlpack(x, device=device))
 
 

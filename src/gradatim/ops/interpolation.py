@@ -5,7 +5,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.ops.arguments import ordered
-from gradatim.ops.comparison import where
+from gradatim.ops.comparison import isinf, isnan, where
 from gradatim.ops.joining import concat
 from gradatim.ops.operands import Operand, as_operands, cast, common_size, fitted
 from gradatim.ops.rounding import remainder
@@ -64,7 +64,10 @@ def interp(
     slopes = where(widths == 0, 0, (fp[1:] - fp[:-1]) / widths)
     # Measured from the last point when it is there, the result is exact at every point.
     start = where(x == xp[-1], xp.size - 1, line)
-    inside = take(fp, start) + take(slopes, line) * (x - take(xp, start))
+    first, run = take(fp, start), x - take(xp, start)
+    inside = first + take(slopes, line) * run
+    # A gap or an infinity in the table doesn't spoil the point beside it.
+    inside = where(isnan(inside) & ((run == 0) | (isinf(first) & (run > 0))), first, inside)
     below, above = (
         end if given is None else as_tensor(given, fp.dtype)
         for given, end in ((left, fp[0]), (right, fp[-1]))

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradatim.backends.numpy import to_python
 from gradatim.core.context import user_line
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Array, Graph, toposort
 from gradatim.ir.sizes import symbolic
@@ -25,6 +26,7 @@ def integers_of(x: Any, use: str, what: str) -> Array:
 def values_of(x: Any, use: str) -> Array:
     """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
     if not isinstance(x, Tensor):
+        check_plain(x)
         return np.asarray(x)
     x = x._local()
     if x._home:

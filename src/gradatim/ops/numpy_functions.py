@@ -1,9 +1,11 @@
 """What NumPy's functions and SciPy's ufuncs do when they are given a tensor.
 
-Each calls the operator that has one of its names. Without one, or with an argument that the
-operator doesn't take, NumPy does the work, and converting a tensor raises if it needs a gradient.
+Each calls the operator that has one of its names, under NumPy's conventions. Without one, or with
+an argument that the operator refuses, NumPy does the work, and converting a tensor raises if it
+needs a gradient.
 """
 
+import contextlib
 import functools
 import importlib
 import inspect
@@ -13,8 +15,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
+from gradatim.ops.numpy_conventions import CONVENTIONS
 
 Function: TypeAlias = Callable[..., Any]
 _Call: TypeAlias = tuple[list[Any], dict[str, Any]]
@@ -31,7 +36,16 @@ _UFUNC_METHODS: dict[str, dict[np.ufunc, str]] = {
     "reduce": {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"},
     "accumulate": {np.add: "cumsum", np.multiply: "cumprod"},
 }
-_WRITERS = (np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis)
+#: Each with the name of the argument that it writes to.
+_WRITERS: dict[Function, str] = {
+    np.copyto: "dst",
+    np.fill_diagonal: "a",
+    np.place: "arr",
+    np.put: "a",
+    np.put_along_axis: "arr",
+    np.putmask: "a",
+}
+_REFUSALS = (TypeError, ValueError)
 
 
 class Counterparts:
@@ -43,7 +57,10 @@ class Counterparts:
 
     def _of(self, function: Function) -> Function | None:
         if function not in self._found:
-            self._found[function] = self._search(function)
+            ours = self._search(function)
+            if ours and function in CONVENTIONS:
+                ours = functools.partial(CONVENTIONS[function], ours)
+            self._found[function] = ours
         return self._found[function]
 
     def _search(self, function: Function) -> Function | None:
@@ -72,13 +89,19 @@ class Counterparts:
             )
         ours = self._of(ufunc)
         if ours and method == "__call__" and (not kwargs or _takes(ours, args, kwargs)):
-            return ours(*args, **kwargs)
+            try:
+                return ours(*args, **kwargs)
+            except _REFUSALS as refusal:
+                return _instead(refusal, ufunc, args, kwargs)
         if ours and method == "outer" and not kwargs:
             a, b = map(as_tensor, args)
             return ours(a.reshape(a.shape + (1,) * b.ndim), b)
         name = _UFUNC_METHODS.get(method, {}).get(ufunc)
         if name and kwargs.keys() <= {"axis", "keepdims"}:
-            return self._operators[name](*args, **{"axis": 0} | kwargs)
+            try:
+                return self._operators[name](*args, **{"axis": 0} | kwargs)
+            except _REFUSALS as refusal:
+                return _instead(refusal, getattr(ufunc, method), args, kwargs)
         return _on_arrays(getattr(ufunc, method), args, kwargs)
 
     def function(self, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -92,14 +115,18 @@ class Counterparts:
                 return args[0].copy()
             if function is np.where:
                 return self._operators["nonzero"](*args)
-        if function in _WRITERS and args and isinstance(args[0], Tensor):
+        target = args[0] if args else kwargs.get(_WRITERS.get(function, ""))
+        if function in _WRITERS and isinstance(target, Tensor):
             name = function.__name__
             raise TypeError(f"np.{name} can't write to a tensor. Assign to it instead.")
         ours = self._of(function)
         if ours:
             positional, named = _translated(function, ours, args, kwargs)
             if _takes(ours, positional, named):
-                return ours(*positional, **named)
+                try:
+                    return ours(*positional, **named)
+                except _REFUSALS as refusal:
+                    return _instead(refusal, function, args, kwargs)
         return _on_arrays(function, args, kwargs)
 
 
@@ -149,6 +176,16 @@ def _as_arrays(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_as_arrays, value))
     return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def _instead(refusal: Exception, function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Return NumPy's answer for what an operator refused, if it has one and no gradient is lost."""
+    if recorder.get() is None:
+        with contextlib.suppress(*_REFUSALS):
+            # NumPy itself may ignore a mask.
+            check_plain([*args, *kwargs.values()])
+            return _on_arrays(function, args, kwargs)
+    raise refusal
 
 
 def _on_arrays(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:

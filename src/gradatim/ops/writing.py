@@ -11,6 +11,7 @@ from gradatim.core.conversion import as_copy
 from gradatim.core.dispatch import watching
 from gradatim.core.interrupts import completely
 from gradatim.core.links import Path, follow, is_strided, replaced
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array, Type, array_type
@@ -117,6 +118,7 @@ def _scatter_in_place(root: Tensor, path: Path, items: list[Any], value: Tensor)
         return False
     if any(map(keys.is_mask, items)) or (grad_enabled.get() and (root._step or value._step)):
         return False
+    check_plain(items)
     key = tuple(np.array(item) if keys.is_array(item) else item for item in items)
     entries = value.numpy()
     try:

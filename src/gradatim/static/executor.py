@@ -14,6 +14,7 @@ from gradatim.backends.numpy import Runner
 from gradatim.core.context import recorder
 from gradatim.core.dispatch import remember
 from gradatim.core.interrupts import completely
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import set_value
 from gradatim.ir import INPUT, Array, Graph, Node, toposort
@@ -155,6 +156,7 @@ def _read_feeds(
 def _as_array(name: str, value: Any, node: Node) -> Array:
     if isinstance(value, Tensor) and value._home is not None:
         raise TypeError(f"run: the feed {name!r} is traced, and has no value. Feed an array.")
+    check_plain(value)
     try:
         array = np.asarray(value._value if isinstance(value, Tensor) else value)
     except ValueError as error:
