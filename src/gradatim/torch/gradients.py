@@ -1,0 +1,222 @@
+"""`autograd.grad` and `backward` on a recorded graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gradatim.torch.calls import (
+    Gradient,
+    GradientFacts,
+    Refusal,
+    gradient_facts,
+    steps_behind,
+    unusual_context,
+)
+from gradatim.torch.functions import TABLE
+from gradatim.torch.graph import Node, Structure, Type, dense_type
+from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves
+from gradatim.torch.programs import program_for
+from gradatim.torch.reads import by_products, in_own_memory, settle
+from gradatim.torch.recording import Step, foreign, has_hooks, node_for, record
+from gradatim.torch.runs import current
+
+
+def constant_like(function: Any, like: Any) -> Any:
+    """Return `torch.ones` or `torch.zeros` as a lazy tensor, whose value the compiler knows."""
+    options = {"dtype": like.dtype, "device": like.device}
+    return record(function, TABLE[function], (tuple(like.shape),), options)
+
+
+def _listed(value: Any) -> list[Any]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(item is None or isinstance(item, torch.Tensor) for item in items):
+        raise Refusal("only tensors and lists of them can be differentiated")
+    return items
+
+
+def _outputs_and_seeds(outputs: Any, seeds: Any) -> list[Node]:
+    if context := unusual_context():
+        raise Refusal(f"{context} is not supported")
+    ys = _listed(outputs)
+    seeds = [None] * len(ys) if seeds is None else _listed(seeds)
+    if not ys or len(seeds) != len(ys) or any(y is None or not y.requires_grad for y in ys):
+        raise Refusal
+    nodes = [usable_output(y) for y in ys]
+    for y, seed in zip(ys, seeds, strict=True):
+        if y.numel() != 1 if seed is None else seed.shape != y.shape:
+            raise Refusal
+        # Taylor mode can merge the derivatives only if it sees that their seeds are ones.
+        plain = type(seed) is torch.Tensor and not seed.requires_grad and seed.device == y.device
+        if seed is None or (plain and bool((seed == 1).all())):
+            seed = constant_like(torch.ones, y)
+        nodes.append(node_for(seed))
+        (nodes[-1].base or nodes[-1]).saved = True
+    return nodes
+
+
+def usable_output(y: Any) -> Node:
+    if type(y) is Lazy:
+        return y.node
+    if spent_leaves(y) is not None:
+        raise Refusal
+    raise Refusal("PyTorch has computed what is differentiated")
+
+
+def _inputs(inputs: Any) -> list[Node]:
+    xs = _listed(inputs)
+    if not xs or any(x is None or not x.requires_grad for x in xs):
+        raise Refusal
+    real = [x for x in xs if type(x) is not Lazy]
+    if any(map(has_hooks, real)):
+        raise Refusal("an input of the gradient has hooks")
+    if foreign and real:
+        edges = [edge for node in foreign for edge, _ in node.value.grad_fn.next_functions]
+        behind = steps_behind(edges)
+        if any(torch.autograd.graph.get_gradient_edge(x).node in behind for x in real):
+            raise Refusal("PyTorch has computed part of the path to an input of the gradient")
+    return [x.node if type(x) is Lazy else node_for(x) for x in xs]
+
+
+@functools.lru_cache(maxsize=4096)
+def _known_facts(*key: Any) -> list[GradientFacts]:
+    return []
+
+
+def _checked_facts(call: Gradient, args: list[Node], structure: Structure) -> GradientFacts:
+    """Return what the pass does, unless it would read something that was freed or changed."""
+    nodes, places = structure.nodes, structure.places
+    known = _known_facts(call, structure.key, *[places[arg] for arg in args])
+    if not known:
+        known.append(gradient_facts(call, args, structure))
+    for place in known[0].reads:
+        if nodes[place].spent is not None:
+            raise Refusal
+    for node in nodes:
+        if node.snapshot and node.snapshot.changed():
+            raise Refusal("a tensor was written to between its use and the backward pass")
+    return known[0]
+
+
+def _floor(node: Node) -> int:
+    return node.serial if node.floor is None else node.floor
+
+
+def _record(args: list[Node], call: Gradient, allow_unused: bool) -> list[Any]:
+    inputs = call.split(args)[2]
+    # What is older than the inputs can't depend on them, unless an inner gradient needs it.
+    floor, lowest = 0, min(map(_floor, inputs))
+    structure = None
+    while structure is None or lowest < floor:
+        floor = lowest
+        structure = Structure(args, lambda n, floor=floor: n.serial < floor and n.type is not None)  # type: ignore[misc]
+        lowest = min([_floor(n) for n in structure.nodes if type(n.call) is Gradient] + [floor])
+    for node in structure.inputs:
+        if node.base and node.base.snapshot and node.base.snapshot.changed():
+            raise Refusal("a tensor was written to between its use and the backward pass")
+    facts = _checked_facts(call, args, structure)
+    if not allow_unused and None in facts.requires_grad:
+        raise Refusal
+    results: list[Any] = []
+    bundle = Node(call, args, None)
+    bundle.floor = floor
+    for index, (x, needs) in enumerate(zip(inputs, facts.requires_grad, strict=True)):
+        if needs is None:
+            results.append(None)
+            continue
+        node = Node(index, (bundle,), dense_type(x.type.shape, x.type.dtype, x.type.device, needs))
+        node.saved = True
+        results.append(lazy_tensor(node))
+    bundle.aliases = [result.node.handle for result in results if result is not None]
+    return results
+
+
+def _run(args: list[Node], inputs: list[Node] | None, retain: bool, what: str, allow: bool) -> Any:
+    """Return the inputs, which are the living leaves by default, and their gradients."""
+    structure = Structure(args + (inputs or []))
+    sources = [n for n in structure.inputs if n.type.requires_grad]
+    leaves = {n: leaf for n in sources if (leaf := n.snapshot.tensor()) is not None}  # type: ignore[union-attr]
+    if inputs is None:
+        # With no leaf left, the pass must still free the graph.
+        inputs = list(leaves) or sources
+    call = Gradient(len(args) // 2, len(inputs), create_graph=False)
+    facts = _checked_facts(call, args + inputs, structure)
+    if not allow and None in facts.requires_grad:
+        raise Refusal
+    used = [x for x, needs in zip(inputs, facts.requires_grad, strict=True) if needs is not None]
+    outputs, gradients, report = by_products(structure), {}, []
+    if used:
+        program = program_for(structure, outputs, call._replace(inputs=len(used)), args + used)
+        values, report, owned = program(structure.inputs), program.report, program.owns_results
+        for node, value in zip(outputs, values, strict=False):
+            node.value = in_own_memory(value, node.type, owned)
+        found = values[len(outputs) :]
+        gradients = dict(zip(used, found if owned else [x.clone() for x in found], strict=True))
+    if not retain:
+        spent = list(leaves.values())
+        for place in facts.reads:
+            structure.nodes[place].spent = spent
+    current().count_compiled(what, report)
+    end_step(True, structure.inputs)
+    return [leaves.get(x) for x in inputs], [gradients.get(x) for x in inputs]
+
+
+def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
+    current().end_pass(compiled)
+    # A result that outlives its step would keep the step's snapshots alive.
+    for handle in alive():
+        if handle.node.serial < Step.serial:
+            settle(handle)
+    Step.begin(inputs)
+
+
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    retain = create_graph if retain_graph is None else retain_graph
+    if is_grads_batched or not only_inputs or (create_graph and not retain):
+        raise Refusal("is_grads_batched, and create_graph without retain_graph, are not supported")
+    args, xs = _outputs_and_seeds(outputs, grad_outputs), _inputs(inputs)
+    if create_graph:
+        found = _record(args + xs, Gradient(len(args) // 2, len(xs)), allow_unused)
+    else:
+        found = _run(args, xs, retain, "autograd.grad", allow_unused)[1]
+    if materialize_grads:
+        for index, x in enumerate(xs):
+            if found[index] is None:
+                found[index] = x.type.stand_in().requires_grad_(create_graph)
+    return tuple(found)
+
+
+def backward(
+    tensors: Any,
+    grad_tensors: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Any = None,
+) -> None:
+    if create_graph:
+        raise Refusal("backward with create_graph=True is not supported")
+    args = _outputs_and_seeds(tensors, grad_tensors)
+    xs = None if inputs is None or inputs == () else list(dict.fromkeys(_inputs(inputs)))
+    if xs and not all(type(x.call) is Type and x.value is None for x in xs):
+        raise Refusal("backward is given inputs that are not leaves")
+    pairs = zip(*_run(args, xs, bool(retain_graph), "backward", True), strict=True)
+    reached = [pair for pair in pairs if pair[0] is not None and pair[1] is not None]
+    if reached:
+        # PyTorch's engine adds them up, runs the hooks, and goes on through any history of its own.
+        leaves, gradients = zip(*reached, strict=True)
+        torch.autograd.Variable._execution_engine.run_backward(
+            leaves, gradients, bool(retain_graph), False, (), True, True
+        )

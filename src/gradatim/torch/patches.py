@@ -1,0 +1,123 @@
+"""Put the recording mode into PyTorch for a block, and take it out again."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.overrides import _get_current_function_mode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+
+from gradatim.torch import adam
+from gradatim.torch.dispatch import Recording, make_all_real, on_pytorch
+from gradatim.torch.lazy import Lazy
+
+_C = torch._C
+
+
+class _Switch:
+    """Takes the mode off while an optimiser runs, whose many small calls it would only slow."""
+
+    def __init__(self) -> None:
+        self._mode, self._on = Recording(), False
+        self._thread, self._below = threading.get_ident(), _get_current_function_mode()
+
+    def turn(self, on: bool) -> None:
+        # A backward pass puts back the modes that it started with.
+        if threading.get_ident() != self._thread or _C._current_graph_task_id() != -1:
+            return
+        top = _get_current_function_mode()
+        if on and not self._on and (top is self._below or isinstance(top, DeviceContext | None)):
+            _C._push_on_torch_function_stack(self._mode)
+            self._on = True
+        elif not on and top is self._mode:
+            _C._pop_torch_function_stack()
+            self._on = False
+
+    def remove(self) -> None:
+        modes = _get_current_function_mode_stack()
+        for _ in modes:
+            _C._pop_torch_function_stack()
+        for mode in modes:
+            if mode is not self._mode:
+                _C._push_on_torch_function_stack(mode)
+
+    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        self.turn(False)
+        if callable(kwargs.get("closure")):
+            return args, kwargs | {"closure": self.during(kwargs["closure"], True)}
+        if len(args) == 2 and callable(args[1]) and type(optimizer).__module__.startswith("torch."):
+            return (args[0], self.during(args[1], True)), kwargs
+        if len(args) > 1 or kwargs:
+            self.turn(True)  # What another library's optimiser does with these is unknown.
+        return None
+
+    def during(self, function: Callable[..., Any], on: bool) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            self.turn(on)
+            result = function(*args, **kwargs)
+            self.turn(not on)
+            return result
+
+        return wrapper
+
+
+def _opaque(function: Any, what: Callable[[Any], str]) -> Any:
+    """Wrap what hands tensors to autograd's C++ code without asking any mode."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        reason = f"{what(args[0])} is not supported"
+        make_all_real((args, kwargs), reason)
+        return on_pytorch(function, args, kwargs, reason)
+
+    return wrapper
+
+
+_apply = _opaque(
+    _C._FunctionBase.__dict__["apply"], lambda f: f"the autograd.Function {f.__name__}"
+)
+_new_parameter = torch.nn.Parameter.__new__
+
+
+def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if type(data) is Lazy:
+        make_all_real(data := data.detach(), "")
+    return _new_parameter(cls, data, *args, **kwargs)
+
+
+@contextlib.contextmanager
+def installed() -> Iterator[None]:
+    switch = _Switch()
+    optimizer, adam_module = torch.optim.Optimizer, importlib.import_module("torch.optim.adam")
+    replacements = [
+        (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_apply)),
+        (torch.nn.Parameter, "__new__", staticmethod(_parameter)),
+        (optimizer, "zero_grad", switch.during(optimizer.zero_grad, False)),
+        (adam_module, "adam", functools.partial(adam.step, adam_module.adam)),
+    ]
+    for name in ("__new__", "_make_subclass", "as_subclass"):
+        method = _opaque(getattr(torch.Tensor, name), lambda _: "a subclass of Tensor")
+        replacements.append(
+            (torch.Tensor, name, method if name[0] != "_" else staticmethod(method))
+        )
+    for script in (_C.ScriptFunction, _C.ScriptMethod):
+        replacements.append((script, "__call__", _opaque(script.__call__, lambda _: "TorchScript")))
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in replacements:
+            stack.enter_context(mock.patch.object(owner, name, value, create=True))
+        stack.enter_context(register_optimizer_step_pre_hook(switch.before_step))
+        stack.enter_context(register_optimizer_step_post_hook(lambda *_: switch.turn(True)))
+        stack.callback(adam.groups.clear)
+        stack.callback(switch.remove)
+        switch.turn(True)
+        yield

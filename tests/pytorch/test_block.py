@@ -1,0 +1,180 @@
+"""`accelerate`, its report, and `python -m gradatim.torch`."""
+
+import gc
+import subprocess
+import sys
+import threading
+
+import pytest
+import torch
+from pytorch_programs import compare, grad, grads, loss_of, network, points
+
+from gradatim.torch import accelerate, programs, recording
+from gradatim.torch.graph import Node
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made, compiler_for = [], programs.compiler_for
+    monkeypatch.setattr(programs, "_programs", {})
+    monkeypatch.setattr(
+        programs, "compiler_for", lambda *a, **k: made.append(a) or compiler_for(*a, **k)
+    )
+    return made
+
+
+def unsupported(net):
+    return torch.cummax(net(points()), 0).values.sum()
+
+
+def test_the_report_says_what_ran_where_and_why():
+    net = network()
+    with accelerate() as run:
+        for _ in range(2):
+            loss_of(net).backward()
+        unsupported(net).backward()
+    report, line = run.report(), unsupported.__code__.co_firstlineno + 1
+    assert (run.compiled, run.fallbacks) == (2, 1)
+    assert "backward (2 times)" in report and "Taylor mode, order 2" in report
+    assert f"test_block.py:{line}: torch.cummax is not supported" in report
+
+
+def test_strict_raises_with_the_reason_but_lets_work_without_a_gradient_pass():
+    net = network()
+    with accelerate(strict=True):
+        torch.cummax(net(points()).detach(), 0)
+        with pytest.raises(RuntimeError, match=r"test_block.py:\d+: .*cummax is not supported"):
+            unsupported(net)
+        with pytest.raises(RuntimeError, match="cummax is not supported"):
+            torch.cummax(points(), 0)
+
+
+def state_of_pytorch():
+    owners = torch.Tensor, torch.nn.Parameter, torch.optim.Optimizer, torch.jit.ScriptFunction
+    owners += torch.autograd.function._SingleLevelFunction, sys.modules["torch.optim.adam"]
+    hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks
+    return (
+        [dict(vars(owner)) for owner in owners],
+        dict(hooks),
+        torch._C._len_torch_function_stack(),
+    )
+
+
+def test_afterwards_pytorch_is_as_it_was_and_the_tensors_work():
+    net, x, before = network(), points(), state_of_pytorch()
+    with pytest.raises(ZeroDivisionError), accelerate():
+        loss = loss_of(net, x)
+        1 / 0  # noqa: B018
+    assert state_of_pytorch() == before
+    assert type(loss) is torch.Tensor
+    assert torch.equal(grad(loss, x), grad(loss_of(net, x), x))
+
+
+def test_a_decorated_step_is_compiled_once(compilations):
+    net = network()
+
+    @accelerate(strict=True)
+    def step():
+        with accelerate(strict=True):
+            loss = loss_of(net)
+        loss.backward()
+        return loss
+
+    assert all(type(step()) is torch.Tensor for _ in range(3))
+    assert len(compilations) == 1
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])
+def test_another_backend(backend):
+    def program():
+        loss = loss_of(net := network())
+        loss.backward()
+        yield loss, grads(net)
+
+    assert f"{backend}" in compare(program, backend=backend, strict=True).report().lower()
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="backend must be"):
+        accelerate("cuda")
+    with pytest.raises(ValueError, match=r"write @accelerate\(\)"):
+        accelerate(lambda: None)
+
+
+def test_numbers_that_change_compile_nothing_new(compilations):
+    def program():
+        net = network()
+        for step in range(1, 6):
+            loss = loss_of(net, viscosity=0.1 * step) / step
+            (loss ** (1.01 + step / 10)).clamp(max=step + 0.5).backward()
+            yield grads(net)
+
+    assert compare(program, strict=True).compiled == 5
+    assert len(compilations) == 1
+
+
+def test_a_program_that_keeps_changing_stops_compiling(compilations):
+    w = torch.ones(2, requires_grad=True)
+    with accelerate("numpy") as run:
+        for length in range(40):
+            sum([w.sum()] * length, w[0]).backward()
+    assert len(compilations) == run.compiled < 20
+    assert w.grad[1] == sum(range(40))
+
+
+def test_recording_pauses_where_it_keeps_failing_and_resumes_elsewhere():
+    net, lazy = network(), []
+    with accelerate() as run:
+        for _ in range(40):
+            lazy.append(type(net(points())) is not torch.Tensor)
+            unsupported(net).backward()
+        for _ in range(5):
+            loss_of(net).backward()
+    assert sum(lazy) < 10
+    assert run.compiled >= 4 and run.compiled + run.fallbacks == 45
+
+
+def test_results_that_are_kept_let_go_of_their_graphs():
+    net, kept, total, counts = network(), [], 0, []
+    with accelerate(strict=True):
+        for step in range(20):
+            u = net(points())
+            loss = u.square().mean()
+            kept += loss, u.detach()
+            total = total + loss
+            loss.backward()
+            if step in (9, 19):
+                counts.append(sum(type(x) is Node for x in gc.get_objects()))
+    assert counts[0] == counts[1]
+    assert not recording.Step.inputs
+
+
+def test_an_unknown_version_or_a_second_thread_runs_on_pytorch(monkeypatch):
+    def attempt():
+        with pytest.warns(UserWarning, match="runs on PyTorch"), accelerate() as run:
+            seen.append((type(points() * 2), run.report()))
+
+    seen = []
+    with accelerate():
+        thread = threading.Thread(target=attempt)
+        thread.start()
+        thread.join()
+    monkeypatch.setattr(torch, "__version__", "3.0.0")
+    attempt()
+    assert [kind for kind, _ in seen] == [torch.Tensor] * 2
+    assert "another thread" in seen[0][1] and "PyTorch 3.0.0" in seen[1][1]
+
+
+def test_the_command_runs_a_script_as_python_would(tmp_path):
+    (tmp_path / "beside.py").write_text("POWER = 3")
+    (tmp_path / "train.py").write_text(
+        "import sys, torch, beside\n"
+        "w = torch.tensor(2.0, requires_grad=True)\n"
+        "(w**beside.POWER).backward()\n"
+        "print(__name__, w.grad.item(), *sys.argv[1:])\n"
+        "sys.exit(7)"
+    )
+    command = [sys.executable, "-m", "gradatim.torch", "--report", tmp_path / "train.py"]
+    done = subprocess.run([*command, "--report", "--", "-h"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (7, "__main__ 12.0 --report -- -h\n")
+    assert "train.py:3: backward" in done.stderr
