@@ -19,6 +19,7 @@ from gradatim.func.arguments import (
 from gradatim.func.mapping import move_axis, vmap
 from gradatim.func.recording import Recording
 from gradatim.func.reverse import Call, Derived, Taped
+from gradatim.func.rowwise import Rowwise
 from gradatim.ir import Type
 from gradatim.ops.creation import arange, zeros
 from gradatim.ops.joining import stack
@@ -55,7 +56,8 @@ def jacrev(
     """Return the function that gives the Jacobian of `fun` by reverse mode, row by row.
 
     Each block has the shape of an output followed by that of an argument. With `chunk_size`, no
-    more than that many rows are worked on at once.
+    more than that many rows are worked on at once. Where each row of the output comes from a few
+    rows of the data, as residuals do, a row costs just the work on those.
     """
     _check_chunk("jacrev", chunk_size)
 
@@ -71,7 +73,9 @@ def jacrev(
             # The second run saw what the first had written, so only the first counts.
             return _on_the_tape(taped, chosen, has_aux)
         outputs = recording.returned.outputs
-        if _are_real(outputs):
+        if (rowwise := Rowwise.of(recording)) and rowwise.pays:
+            blocks = [rowwise.blocks(index, chunk_size) for index in range(len(outputs))]
+        elif _are_real(outputs):
             rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
             blocks = [
                 [part.reshape(y.shape + part.shape[1:]) for part in row]

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Sequence, Set
 
 from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.jacobian import Jacobian
 from gradatim.autodiff.planner import lower
 from gradatim.core.dispatch import Specialization, remember
 from gradatim.func.subtrace import Input
-from gradatim.ir import CONSTANT, INPUT, Graph, Node, toposort
+from gradatim.ir import CONSTANT, INPUT, Graph, Node, Type, placeholder, toposort
 
 _MOST_PLANS = 128
 #: A plan keeps its graphs alive, so a long record, which is seldom repeated, is not kept.
@@ -26,6 +27,7 @@ class Plan:
         self.graph = Graph(tuple(inputs[index].node for index in self.kept), tuple(lowered))
         self._name = name
         self._functions: dict[Hashable, Specialization] = {}
+        self._jacobians: dict[Hashable, Jacobian] = {}
 
     def function(self, key: Hashable, make: Callable[[], Graph]) -> Specialization:
         """Return the operator for the graph that `make` derives, and that `key` names."""
@@ -33,6 +35,14 @@ class Plan:
             self._functions, key, Specialization(self._name, make())
         )
         return found
+
+    def jacobian(self, index: int, inputs: tuple[Node | Type, ...]) -> Jacobian:
+        """Return the Jacobian of one output. A type among the `inputs` stands for an unused one."""
+        key = (index, inputs)
+        if key not in self._jacobians:
+            nodes = [x if isinstance(x, Node) else placeholder(x) for x in inputs]
+            self._jacobians[key] = Jacobian(self.graph.outputs[index], nodes)
+        return self._jacobians[key]
 
 
 _plans: dict[Hashable, Plan] = {}
