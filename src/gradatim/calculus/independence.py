@@ -24,7 +24,7 @@ from gradatim.core.windows import WindowRule
 from gradatim.eager.engine import DEPENDS_ON, Pass
 from gradatim.eager.walk import Walk
 from gradatim.ir import CONSTANT, Array, Function, Node, dependents, placeholder, rebuild, toposort
-from gradatim.ir.graph import BUNDLE
+from gradatim.ir.graph import BUNDLE, PICK
 from gradatim.static.sizing import example_of
 
 _WEIGHTS = np.concatenate([sign * 2.0 ** np.arange(-12, 13) for sign in (1, -1)])
@@ -101,7 +101,7 @@ def _in_the_graph(u: Tensor, xs: Sequence[Tensor]) -> _States:
     nodes = [seed, *[g._value for g in _backward(u, u._home.adopt(seed), xs).values()]]
     variables = [node for x in xs if x._step for node in u._home.nodes_of(x._step)]
     # In a loop, the steps before `xs` would be lowered again for each later one.
-    recent = _since_the_variables(nodes, min(n.serial for n in variables))
+    recent = _since_the_variables(nodes, set(variables))
     states = _lowered_and_followed(recent)
     # Constants among what was left out may be what keeps the rows apart.
     return states if _joined([_FIRST, *states]) == _FIRST else _lowered_and_followed(nodes)
@@ -112,18 +112,24 @@ def _lowered_and_followed(nodes: Sequence[Node]) -> _States:
     return _follow(gradients, {seed: _FIRST}, seed.shape[0])
 
 
-def _since_the_variables(outputs: Sequence[Node], oldest: int) -> list[Node]:
-    """Return `outputs` with inputs in place of all that is older than every variable in them."""
+def _since_the_variables(outputs: Sequence[Node], variables: set[Node]) -> list[Node]:
+    """Return `outputs` with inputs in place of older values, and of gradients that are constant.
 
-    def is_old(node: Node) -> bool:
-        return node.serial < oldest and node.op is not CONSTANT and node.type is not BUNDLE
+    A gradient that depends on the variables needs its whole path, so its own count as well.
+    """
 
-    while True:
-        nodes = toposort(outputs, reads=lambda node: () if is_old(node) else node.args)
-        named = [x.serial for n in nodes if n.op is GRADIENT for x in Request.of(n).inputs]
-        if min(named, default=oldest) >= oldest:
-            return rebuild(outputs, known={n: placeholder(n.type) for n in nodes if is_old(n)})
-        oldest = min(named)
+    def is_left_out(node: Node) -> bool:
+        if node.op is CONSTANT or node.type is BUNDLE or node in varying:
+            return False
+        return node.serial < oldest or (node.op is PICK and node.args[0].op is GRADIENT)
+
+    count = 0
+    while count < len(variables):
+        count, varying = len(variables), set(dependents(outputs, variables))
+        variables = variables.union(*[Request.of(n).inputs for n in varying if n.op is GRADIENT])
+    oldest = min(node.serial for node in variables)
+    nodes = toposort(outputs, reads=lambda node: () if is_left_out(node) else node.args)
+    return rebuild(outputs, known={n: placeholder(n.type) for n in nodes if is_left_out(n)})
 
 
 def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
