@@ -1,4 +1,4 @@
-"""Time the first call of a compiled gradient, at a usual size and at ten times that.
+"""Time the first call of a function and its gradient, at a usual size and at ten times that.
 
 Give cases as `name:size`, or none for them all. The disk cache is off, and the time is CPU time.
 """
@@ -63,7 +63,55 @@ def spectral(steps):
     return gradient, (np.ones(64), np.ones(33))
 
 
-USUAL = {"network": 8, "pendulum": 1000, "neural_ode": 1000, "spectral": 100}
+def leapfrog(steps):
+    """A move of Hamiltonian Monte Carlo, whose force comes from `gd.calculus`."""
+    net = gd.nn.MLP([2, 16, 16, 1])
+
+    def move(q, p):
+        for _ in range(steps):
+            q = gd.variable(q)
+            p = p - 0.1 * gd.calculus.gradient(net(q), q)
+            q = q + 0.1 * p
+        return q, p
+
+    return move, (np.ones((50, 2)), np.ones((50, 2)))
+
+
+def stack(pieces):
+    """One stack of many tensors, and the gradient for each."""
+    xs = [gd.variable(np.ones(3)) for _ in range(pieces)]
+    return lambda: gd.grad(gd.stack(xs).sum(), xs), ()
+
+
+def recurrence(rows):
+    """Each row of an array is written from the one before."""
+
+    def gradient(start):
+        u = gd.zeros((rows, start.size))
+        u[0] = start
+        for i in range(1, rows):
+            u[i] = gd.sin(u[i - 1])
+        return gd.grad(u.sum(), start)
+
+    return gradient, (gd.variable(np.ones(100)),)
+
+
+def transposes(steps):
+    """Writes through a view of a view of a view, and so on."""
+
+    def gradient(start):
+        u = start * 1
+        for _ in range(steps):
+            u[0, 1] += u[1, 0]
+            u = u.T
+        return gd.grad(u.sum(), start)
+
+    return gradient, (gd.variable(np.zeros((4, 4))),)
+
+
+COMPILED = {"network": 8, "pendulum": 1000, "neural_ode": 1000, "spectral": 100, "leapfrog": 20}
+EAGER = {"stack": 1000, "recurrence": 10_000, "transposes": 1000}
+USUAL = COMPILED | EAGER
 
 
 def main():
@@ -76,7 +124,7 @@ def main():
     for case in cases:
         name, size = case.split(":")
         function, args = globals()[name](int(size))
-        seconds, _ = cpu_timed(partial(gd.jit(function), *args))
+        seconds, _ = cpu_timed(partial(function if name in EAGER else gd.jit(function), *args))
         print(f"{case:18} {seconds:6.2f} s, {seconds / int(size) * 1e3:6.2f} ms each", flush=True)
 
 

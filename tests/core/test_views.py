@@ -355,6 +355,19 @@ def test_a_recurrence_over_rows_keeps_a_few_copies_and_has_its_derivatives(throu
     assert_allclose([gradient.numpy() for gradient in found], [first, second])
 
 
+@pytest.mark.parametrize("inner", [np.array([1, 2, 2]), np.array([False, True, True, False])])
+def test_an_index_array_within_one_row(inner):
+    def loop(u, xp):
+        for i in range(1, 20):
+            u[i, inner] = xp.sin(u[i - 1, inner]) + u[i, 0]
+        return (u * u).sum()
+
+    start, direction = np.random.default_rng(0).normal(size=(2, 20, 4))
+    x = gd.variable(start)
+    expected = loop(start + 1e-30j * direction, np).imag / 1e-30
+    assert_allclose((gd.grad(loop(x * 1, gd), x)[0] * direction).sum(), expected)
+
+
 def test_an_entry_overwritten_in_place_gives_no_nan():
     x = gd.variable(np.r_[-1.0, np.full(99, 4.0)])
     root = gd.sqrt(x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, TypeAlias
 
 from gradatim.core.layouts import Layout
@@ -10,6 +11,9 @@ from gradatim.ir import Array
 
 if TYPE_CHECKING:
     from gradatim.core.tensor import Tensor
+
+
+_strided = attrgetter("strided")
 
 
 class Link:
@@ -62,7 +66,7 @@ Path: TypeAlias = tuple[Link, ...]
 
 
 def is_strided(path: Path) -> bool:
-    return all(link.strided for link in path)
+    return all(map(_strided, path))
 
 
 def follow(x: Tensor, path: Iterable[Link]) -> Tensor:

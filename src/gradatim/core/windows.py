@@ -61,7 +61,12 @@ def put(array: Array, path: Path, values: Any) -> None:
 def read(x: Tensor, path: Path, copy: bool = False) -> Tensor:
     """Return the entries of the eager tensor `x` at the end of `path`."""
     array = entries(x._value, path)
-    result = wrap(array.copy() if copy else array, array_type(array.shape, array.dtype))
+    return as_read(array.copy() if copy else array, x, path)
+
+
+def as_read(array: Array, x: Tensor, path: Path) -> Tensor:
+    """Do `read`, given those entries."""
+    result = wrap(array, array_type(array.shape, array.dtype))
     if x._step and grad_enabled.get():
         result._step = Step(_Read(x._type, path), (x._step,), None, result._type)
     return result

@@ -200,6 +200,16 @@ def small_window(x: Tensor, path: Path) -> Array | None:
     return window if 0 < window.size * _SMALL_SHARE <= x._type.size else None
 
 
+def small_row(x: Tensor, path: Path, items: list[Any]) -> tuple[Path, list[Any]] | None:
+    """Split a key such as `[i, indices]` into the path to a small window, and the rest."""
+    count = next(at for at, item in enumerate(items) if type(item) is not int)
+    # With a slice between them, the integers would move the axes of the arrays to the front.
+    if count == 0 or not keys.is_array(items[count]) or not items[count].ndim:
+        return None
+    path = (*path, Index(tuple(items[:count])))
+    return None if small_window(x, path) is None else (path, items[count:])
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
     """Return `x[key]`: a view, unless it is a copy in NumPy too."""
     copies = False
@@ -207,14 +217,16 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         items = keys.items_of(key)
         key, copies = basic_key(items), np.ndarray in map(type, items)
         if key is None:
+            if row := small_row(x, (), items):
+                x, items = windows.read(x, row[0]), row[1]
             key = _with_indices(items)
             result = _getitem(x, key)
             if result.size == 0:
                 _checked_index(key, x.shape)
             return as_copy(result)
     link = Index(key)
-    small = small_window(x, (link,)) is not None
-    result = windows.read(x, (link,)) if small else _getitem(x, key)
+    window = small_window(x, (link,))
+    result = _getitem(x, key) if window is None else windows.as_read(window, x, (link,))
     # One entry is a scalar in NumPy, so that `x[0], x[1] = x[1], x[0]` swaps the two.
     if copies or not (result._type.shape or any(item is ... for item in link.items)):
         return as_copy(result)

@@ -17,7 +17,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import Array, Type, array_type
 from gradatim.ops import keys
 from gradatim.ops.creation import asarray
-from gradatim.ops.indexing import Index, basic_key, lined_up, small_window, with_entries
+from gradatim.ops.indexing import Index, basic_key, lined_up, small_row, small_window, with_entries
 from gradatim.ops.manipulation import astype, filled_with
 
 
@@ -53,7 +53,7 @@ def _target(x: Tensor) -> tuple[Tensor, Tensor, Path]:
     if x._home:
         x._home.before_write(views.rooted(x)[0])
     if grad_enabled.get():
-        for tensor in views.lineage(x):
+        for tensor in views.lineage(x) if x._view else (x,):
             if views.is_leaf(tensor):
                 raise RuntimeError(
                     f"Can't write to a leaf ({tensor._type}) that needs a gradient, as that would "
@@ -87,7 +87,11 @@ def _assign_in_place(root: Tensor, path: Path, key: Any, value: Tensor) -> bool:
     if not keys.is_plain(key):
         items = keys.items_of(key)
         if (key := basic_key(items)) is None:
-            return _scatter_in_place(root, path, items, value)
+            if not (row := small_row(root, path, items)):
+                return _scatter_in_place(root, path, items, value)
+            old = windows.read(root, row[0], copy=True)
+            _write_window(root, row[0], with_entries(old, tuple(row[1]), value))
+            return True
     path = (*path, Index(key))
     if (type := _type_of(small_window(root, path))) is None:
         return False
