@@ -1,20 +1,29 @@
-"""Sizes that are not known until a program is fed: polynomials in symbols.
+"""Sizes that are not known until a program is called: polynomials in symbols.
 
 They stand in shapes where ints do, and are typed as ints, so that concrete shapes cost nothing
 more. A polynomial with no symbols is always a plain int.
+
+A question whose answer depends on a symbol raises, unless `SizeGuards` are in force and the symbol
+has an example value. It is then answered for the example, and the guards record the answer.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from gradatim.ir.size_guards import SizeGuards
+
 _serials = itertools.count()
+guards_in_force: ContextVar[SizeGuards | None] = ContextVar("size guards", default=None)
 
 
 class UnknownSize(TypeError):
@@ -26,18 +35,21 @@ class Symbol(NamedTuple):
 
     serial: int
     name: str
+    example: int | None = None
+    #: If it is computed from other sizes: a function of ints, and those sizes.
+    definition: tuple[Callable[..., int], tuple[Any, ...]] | None = None
 
 
 _Monomial: TypeAlias = tuple[Symbol, ...]
 
 
 class Size:
-    """A polynomial in symbols. `==` compares formulas, and `<` raises unless it is certain.
+    """A polynomial in symbols. Unguarded, `==` compares formulas, and `<` raises unless certain.
 
     With what is no integer, it is a scalar like any other.
     """
 
-    __slots__ = ("terms",)
+    __slots__ = ("_hash", "has_example", "terms")
     # NumPy leaves arithmetic to the methods here.
     __array_ufunc__ = None
     #: Applies the operator of some name to two operands, one of them a size. `ops` provides it.
@@ -45,14 +57,23 @@ class Size:
 
     def __init__(self, terms: tuple[tuple[_Monomial, int], ...]) -> None:
         self.terms = terms
+        self._hash = hash(terms)
+        self.has_example = all(s.example is not None for monomial, _ in terms for s in monomial)
 
     def __hash__(self) -> int:
-        return hash(self.terms)
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A name's hash differs between processes.
+        return Size, (self.terms,)
 
     def __eq__(self, other: object) -> Any:
-        if _is_array(other):
-            return Size.as_scalar("equal", self, other)
-        return isinstance(other, Size) and self.terms == other.terms
+        if not isinstance(other, _INTEGERS):
+            return _is_array(other) and Size.as_scalar("equal", self, other)
+        if isinstance(other, Size) and self.terms == other.terms:
+            return True
+        guards = _guards_for(self, other)
+        return guards is not None and guards.equal(self, other)
 
     def __ne__(self, other: object) -> Any:
         return Size.as_scalar("not_equal", self, other) if _is_array(other) else not self == other
@@ -68,11 +89,15 @@ class Size:
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, _INTEGERS):
             return Size.as_scalar("add", self, other)
+        if type(other) is int and not other:
+            return self
         return polynomial([*self.terms, *_terms(other)])
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, _INTEGERS):
             return Size.as_scalar("multiply", self, other)
+        if type(other) is int and other:
+            return self if other == 1 else Size(tuple([(m, w * other) for m, w in self.terms]))
         return polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
 
     __radd__, __rmul__ = __add__, __mul__
@@ -102,29 +127,36 @@ class Size:
     def __rpow__(self, other: Any) -> Any:
         return Size.as_scalar("pow", other, self)
 
-    def __rfloordiv__(self, other: Any) -> Any:
-        raise self._unknown(f"whether it divides {other}")
-
     def __floordiv__(self, other: Any) -> Any:
-        if not isinstance(other, Size | int):
+        if not isinstance(other, _INTEGERS):
             return NotImplemented
-        # Long division by the leading term, which only has to succeed where nothing remains.
-        leader, unit = max(_terms(other), key=_degree)
-        quotient, rest = 0, self
-        while rest != 0:
-            monomial, weight = max(_terms(rest), key=_degree)
-            if weight % unit or Counter(leader) - Counter(monomial):
-                raise self._unknown(f"whether {other} divides it")
-            factors = tuple((Counter(monomial) - Counter(leader)).elements())
-            part = polynomial([(factors, weight // unit)])
-            quotient, rest = quotient + part, rest - part * other
-        return quotient
+        guards = _guards_for(self, other)
+        if (quotient := _exact_quotient(self, other)) is not None:
+            if guards and not other:
+                raise ZeroDivisionError("integer division or modulo by zero")
+            return quotient
+        if not guards:
+            raise self._unknown(f"whether {other} divides it")
+        return _floor_quotient(self, other if type(other) is Size else int(other))
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        if not _guards_for(self) or not isinstance(other, _INTEGERS):
+            raise self._unknown(f"whether it divides {other}")
+        return _floor_quotient(int(other), self)
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other if isinstance(other, _INTEGERS) else NotImplemented
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self if isinstance(other, _INTEGERS) else NotImplemented
 
     def __ge__(self, other: Any) -> Any:
         if _is_array(other):
             return Size.as_scalar("greater_equal", self, other)
         if not isinstance(other, _INTEGERS):
             return NotImplemented
+        if guards := _guards_for(self, other):
+            return guards.at_least(self, other)
         excess = dict(_terms(self - other))
         if min(excess.values()) >= 0:
             return True
@@ -142,9 +174,14 @@ class Size:
         return Size.as_scalar("less_equal", self, other) if _is_array(other) else not self > other
 
     def __bool__(self) -> bool:
-        return bool(self > 0)
+        return bool(self > 0 or (_guards_for(self) and self < 0))
+
+    def __abs__(self) -> Any:
+        return self if self >= 0 else -self
 
     def __index__(self) -> int:
+        if guards := _guards_for(self):
+            return guards.pin(self)
         raise self._unknown("its value")
 
     def lone_symbol(self) -> Symbol | None:
@@ -162,6 +199,40 @@ class Size:
 _INTEGERS = (Size, int, np.integer)
 
 
+def _guards_for(size: Any, other: Any = 0) -> SizeGuards | None:
+    """Return the guards in force, if they can answer a question about these sizes."""
+    lacking = (type(size) is Size and not size.has_example) or (
+        type(other) is Size and not other.has_example
+    )
+    return None if lacking else guards_in_force.get()
+
+
+def _exact_quotient(size: Size, divisor: Any) -> Any:
+    """Return the quotient as a polynomial, or `None` if something remains."""
+    # Long division by the leading term.
+    leader, unit = max(_terms(divisor), key=_degree)
+    quotient, rest = 0, size
+    while isinstance(rest, Size) or rest:
+        monomial, weight = max(_terms(rest), key=_degree)
+        if weight % unit or Counter(leader) - Counter(monomial):
+            return None
+        factors = tuple((Counter(monomial) - Counter(leader)).elements())
+        part = polynomial([(factors, weight // unit)])
+        quotient, rest = quotient + part, rest - part * divisor
+    return quotient
+
+
+def _floor_quotient(size: Any, divisor: Any) -> Any:
+    # A symbol is never negative.
+    if divisor < 0:
+        size, divisor = -size, -divisor
+    if not divisor:
+        raise ZeroDivisionError("integer division or modulo by zero")
+    if size < 0:
+        return -derived(operator.floordiv, divisor - size - 1, divisor)
+    return derived(operator.floordiv, size, divisor)
+
+
 def _is_array(value: object) -> bool:
     return hasattr(value, "__array_namespace__") and not isinstance(value, np.generic)
 
@@ -176,16 +247,42 @@ def _degree(term: tuple[_Monomial, int]) -> tuple[int, _Monomial]:
 
 def polynomial(terms: Iterable[tuple[_Monomial, int]]) -> Any:
     """Return the sum of `terms`, each a product of symbols with a weight."""
-    weights: Counter[_Monomial] = Counter()
-    for monomial, weight in terms:
-        weights[tuple(sorted(monomial))] += weight
-    kept = tuple(sorted(term for term in weights.items() if term[1]))
-    return Size(kept) if any(monomial for monomial, _ in kept) else weights[()]
+    weights: dict[_Monomial, int] = {}
+    for factors, weight in terms:
+        monomial = tuple(sorted(factors)) if len(factors) > 1 else factors
+        weights[monomial] = weights.get(monomial, 0) + weight
+    kept = tuple(sorted([term for term in weights.items() if term[1]]))
+    return Size(kept) if kept and kept[-1][0] else weights.get((), 0)
 
 
-def new_symbol(name: str) -> Symbol:
+def new_symbol(name: str, example: int | None = None) -> Symbol:
     """Return a symbol that is equal to no other."""
-    return Symbol(next(_serials), name)
+    return Symbol(next(_serials), name, example)
+
+
+def derived(function: Callable[..., int], *sizes: Any) -> Any:
+    """Return `function(*sizes)`, as a formula if the sizes are. It records no guard.
+
+    The function is pure, takes ints or nested tuples of them, and gives an int of at least zero.
+    Equal calls give equal formulas.
+    """
+    if not symbolic(sizes):
+        return function(*sizes)
+    name = f"{function.__name__.lstrip('_')}{sizes}"
+    definition = function, sizes
+    # Its value depends on the guards in force. The example only says that it has one.
+    return size_of(Symbol(hash(definition), name, 0, definition))
+
+
+def example(size: Any) -> int:
+    """Return the value of a size for which the guards in force answer, and record no guard."""
+    guards = guards_in_force.get()
+    return guards.value(size) if guards else int(size)
+
+
+def certainly_at_least(size: Any, other: Any) -> bool:
+    """Whether `size >= other` for every value of the symbols. It records no guard."""
+    return all(weight >= 0 for _, weight in _terms(size - other))
 
 
 def size_of(symbol: Symbol) -> Any:
@@ -208,15 +305,29 @@ def symbolic(value: Any) -> bool:
     return type(value) is Size or (type(value) is tuple and any(map(symbolic, value)))
 
 
+def unguarded(value: Any) -> bool:
+    """Whether a size, or one in nested tuples, is a formula that can't be compared or pinned."""
+    if type(value) is tuple:
+        return any(map(unguarded, value))
+    return type(value) is Size and not _guards_for(value)
+
+
 def may_equal(a: int, b: int) -> bool:
     """Whether two sizes are equal, or could be once their symbols are known."""
     return a == b or ((symbolic(a) or symbolic(b)) and symbolic(a - b))
 
 
 def substitute(value: Any, known: Mapping[Symbol, int]) -> Any:
-    """Return a size, or nested tuples of sizes, with a number for each symbol."""
+    """Return a size, or nested tuples of sizes, with the given size for each symbol."""
     if isinstance(value, Size):
-        return sum(w * math.prod(known[s] for s in monomial) for monomial, w in value.terms)
+        return sum(w * math.prod([_value(s, known) for s in m]) for m, w in value.terms)
     if type(value) is tuple:
         return tuple(substitute(item, known) for item in value)
     return value
+
+
+def _value(symbol: Symbol, known: Mapping[Symbol, int]) -> Any:
+    if symbol.definition is None or symbol in known:
+        return known[symbol]
+    function, sizes = symbol.definition
+    return derived(function, *substitute(sizes, known))

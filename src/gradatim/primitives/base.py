@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern
+from gradatim.ir.sizes import symbolic
 
 __all__ = ["Labels", "LinearInRest", "Linearity", "Primitive", "Tangents", "primitive_of"]
 
@@ -48,7 +49,7 @@ class Primitive(Op):
         simpler = self.simplify(type, *args, **params)
         if simpler is not None:
             return simpler
-        if self._folds(type, args):
+        if _are_constants(args, type, params) and self._folds(type, args):
             with np.errstate(all="ignore"):
                 values = [arg.params["value"] for arg in args]
                 return constant(self.evaluator(*[arg.type for arg in args], **params)(*values))
@@ -58,7 +59,8 @@ class Primitive(Op):
         return intern((self, *serials, *params.items()), self, args, params, type)
 
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
-        return all(arg.op is CONSTANT for arg in args) and type.size <= _LARGEST_FOLDED
+        """Whether the result should be computed at once, if all the arguments are constants."""
+        return type.size <= _LARGEST_FOLDED
 
     def with_args(self, node: Node, args: Sequence[Node]) -> Node:
         return self(*args, **node.params)
@@ -105,6 +107,10 @@ class Primitive(Op):
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         """Return the cotangent of argument `index`, in which the node is linear."""
         raise TypeError(f"{self.name} is not linear in argument {index}, so it has no transpose.")
+
+
+def _are_constants(args: Sequence[Node], type: Type, params: dict[str, Any]) -> bool:
+    return all(arg.op is CONSTANT for arg in args) and not symbolic((type.shape, *params.values()))
 
 
 class LinearInRest(Primitive):

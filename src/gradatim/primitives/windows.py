@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim.ir import Array, Node, Shape, Type, array_type
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import Labels, Tangents, mixing
 from gradatim.primitives.structural import (
     Linear,
@@ -52,7 +52,7 @@ def _slices(window: Window) -> tuple[Any, ...]:
 
 
 def _span_fits(start: int, count: int, step: int, size: int) -> bool:
-    if symbolic((start, count, size)):
+    if unguarded((start, count, size)):
         # It is checked again when the sizes are known.
         return step != 0
     inside = count > 0 and 0 <= start < size and 0 <= start + (count - 1) * step < size
@@ -96,7 +96,7 @@ class Slice(Linear):
             spans = zip(window, small.shape, strict=True)
             window = tuple((0, 1, 1) if size == 1 else span for span, size in spans)
             return broadcast(self(small, window=window), shape=type.shape)
-        if symbolic((window, x.shape, *x.params.values(), *[arg.shape for arg in x.args])):
+        if unguarded((window, x.shape, *x.params.values(), *[arg.shape for arg in x.args])):
             return None
         if x.op is concat:
             return self._of_one_piece(x, window)
