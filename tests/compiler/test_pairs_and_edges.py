@@ -6,16 +6,16 @@ from beside_numpy import check
 
 import gradatim as gd
 from gradatim.compiler.codegen.kernels.matmul import Product, RowProduct, WideRowProduct
-from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Stash
-from gradatim.compiler.lowering import lower
-from gradatim.compiler.schedule import rematerialisation as passes
+from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Spill
+from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.schedule import spills
 from gradatim.compiler.target import host
 from gradatim.ir import graph_of
 
 
 def kernels_of(function, *args):
     graph = graph_of(gd.jit(lambda *args: function(gd, *args)).program(*args))
-    return {type(call.kernel) for step in lower(graph, host()).steps for call in step.calls()}
+    return {type(call.kernel) for step in NativeProgram(graph).steps for call in step.calls()}
 
 
 def added_up(xp, rows, targets, size):
@@ -41,7 +41,7 @@ def messages(xp, x, w):
 def test_messages_along_edges(width, dtype, rng):
     x, w = (rng.uniform(-1, 1, shape).astype(dtype) for shape in [(53, 3), (3, width)])
     check(messages, x, w)
-    assert {KeyedRows, Stash} <= kernels_of(messages, x, w)
+    assert {KeyedRows, Spill} <= kernels_of(messages, x, w)
 
 
 def test_lanes_past_the_last_edge_add_nothing(rng):
@@ -140,6 +140,6 @@ def test_a_second_pass_reads_wide_layers_back_unless_they_are_too_many(rng, monk
 
     x, w = rng.uniform(-1, 1, (203, 70)), rng.uniform(-0.1, 0.1, (70, 70))
     check(scaled, x, w)
-    assert Stash in kernels_of(scaled, x, w)
-    monkeypatch.setattr(passes, "_MOST_BYTES_KEPT", 1000)
-    assert Stash not in kernels_of(scaled, x, w)
+    assert Spill in kernels_of(scaled, x, w)
+    monkeypatch.setattr(spills, "_MOST_BYTES", 1000)
+    assert Spill not in kernels_of(scaled, x, w)

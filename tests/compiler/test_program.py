@@ -6,10 +6,12 @@ from beside_numpy import check
 
 import gradatim as gd
 from gradatim import primitives as p
-from gradatim.compiler.lowering import lower
+from gradatim.compiler.emit.emitter import emit
 from gradatim.compiler.program import NativeProgram
-from gradatim.compiler.rewrite.passes import join_pads
+from gradatim.compiler.rewrite.passes import rewritten
+from gradatim.compiler.rewrite.sums import join_pads
 from gradatim.compiler.run import machine
+from gradatim.compiler.schedule.scheduler import schedule
 from gradatim.compiler.target import Target, host
 from gradatim.ir import graph_of, toposort
 
@@ -120,7 +122,7 @@ def test_any_layout_of_an_argument_works(layout, rng):
 
 
 def test_arrays_of_another_type_never_reach_native_code():
-    program = NativeProgram(graph_of(gd.jit(gd.sin).program(np.ones(8))))
+    program = NativeProgram(graph_of(gd.jit(gd.sin).program(np.ones(8)))).bind({})
     with pytest.raises(TypeError, match="compiled program"):
         program(np.ones(7))
 
@@ -162,7 +164,7 @@ def test_a_later_call_leaves_earlier_results_alone(weights, rng):
 def test_narrower_processors_give_the_same_gradients(features, weights, rng):
     x = rng.normal(size=(333, 2))
     graph = graph_of(gd.jit(training_step).program(weights, x))
-    (got,) = NativeProgram(graph, Target(host().triple, "x86-64", features))(*weights, x)
+    (got,) = NativeProgram(graph, Target(host().triple, "x86-64", features)).bind({})(*weights, x)
     np.testing.assert_allclose(got, training_step(weights, x), atol=1e-13)
 
 
@@ -176,7 +178,7 @@ def test_the_tile_shapes_of_other_processors_are_right(
     vars(target).update(vector_bytes=vector_bytes, registers=registers)
     for dtype, tolerance in (("f4", 1e-5), ("f8", 1e-13)):
         *arrays, x = (a.astype(dtype) for a in (*weights, rng.normal(size=(333, 2))))
-        (got,) = NativeProgram(graph_of(gd.jit(training_step).program(arrays, x)), target)(
+        (got,) = NativeProgram(graph_of(gd.jit(training_step).program(arrays, x)), target).bind({})(
             *arrays, x
         )
         np.testing.assert_allclose(got, training_step(arrays, x), atol=tolerance)
@@ -191,7 +193,8 @@ def test_the_tile_shapes_of_other_processors_are_right(
 )
 def test_code_for_other_processors_compiles(target, machine_number, weights):
     graph = graph_of(gd.jit(training_step).program(weights, np.ones((333, 2))))
-    kernels = {call.kernel: None for step in lower(graph, target).steps for call in step.calls()}
+    steps = emit(schedule(rewritten(graph), target), target).steps
+    kernels = {call.kernel: None for step in steps for call in step.calls()}
     sources = {source.name(target): source for source in map(machine.Source.of, kernels)}
     code = machine.object_code(machine.module_text(sources), target)
     assert code[:4] == b"\x7fELF" and code[18] == machine_number
@@ -215,7 +218,7 @@ def test_kernels_stay_short_when_a_derivative_runs_beside_a_long_chain():
             y = y + 0.001 * gd.sin(y)
         return gd.grad(y, x)[0]
 
-    steps = lower(graph_of(gd.jit(slope).program(np.ones(50))), host()).steps
+    steps = NativeProgram(graph_of(gd.jit(slope).program(np.ones(50)))).steps
     assert max(len(call.kernel.expression.operations) for s in steps for call in s.body) < 400
 
 

@@ -80,7 +80,7 @@ def on_pairs(x, w, columns):
 def test_no_access_leaves_its_array(function, rows, inputs, width, dtype, rng, monkeypatch):
     args = [(rng.normal(size=s) / 4).astype(dtype) for s in [(rows, inputs), (inputs, width)]]
     args.append(np.array([inputs - 1, 0, 0]))
-    native = program.NativeProgram(graph_of(gd.jit(function).program(*args)))
+    native = program.NativeProgram(graph_of(gd.jit(function).program(*args))).bind({})
     want = gd.jit(function, backend="numpy")(*args)
     for at_end in (False, True):
 

@@ -30,7 +30,7 @@ def test_is_within_four_ulps_over_the_whole_range(name, dtype, target, rng):
     parts = [rng.uniform(-2, 2, 500), rng.uniform(-1, 1, 500) * ends[dtype], tiny]
     x = np.concatenate(parts).astype(dtype)
     node = placeholder(array_type(x.shape, x.dtype))
-    (found,) = NativeProgram(Graph((node,), (function(node),)), target)(x)
+    (found,) = NativeProgram(Graph((node,), (function(node),)), target).bind({})(x)
     with mpmath.workprec(80):
         exact = [reference(float(value)) for value in x]
         ulps = np.spacing(np.abs(np.array([float(value) for value in exact]).astype(dtype)))

@@ -44,7 +44,7 @@ every_float = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 def natively(function, *args, target=TARGETS[0]):
     nodes = [placeholder(array_type(x.shape, x.dtype)) for x in args]
-    return NativeProgram(Graph(tuple(nodes), (function(*nodes),)), target)(*args)[0]
+    return NativeProgram(Graph(tuple(nodes), (function(*nodes),)), target).bind({})(*args)[0]
 
 
 def on_numpy(function, *args):

@@ -5,14 +5,18 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from gradatim.backends.compiled import Compiled, on_numpy
+from gradatim.backends.binding import compile_with
+from gradatim.backends.compiled import Compiled, NumpyProgram
 from gradatim.backends.engine import Engine
-from gradatim.backends.native import compile_native
+from gradatim.backends.native import native_program
 from gradatim.ir import Graph
 
 
 def compiler_for(backend: str, device: Any, strict: bool) -> Callable[[Graph], Compiled]:
-    """Return the function that compiles a graph for `backend`."""
+    """Return the function that compiles a graph for `backend`.
+
+    On the native and NumPy backends, its sizes may be symbols: see `binding.compile_with`.
+    """
     if backend in ("jax", "torch"):
         engine: Engine = importlib.import_module(f"gradatim.backends.{backend}").engine_on(device)
         return engine.compile
@@ -26,5 +30,9 @@ def compiler_for(backend: str, device: Any, strict: bool) -> Callable[[Graph], C
             "backend='jax' or 'torch'."
         )
     if backend == "native":
-        return functools.partial(compile_native, strict=strict)
-    return lambda graph: Compiled(on_numpy(graph), ["Everything runs on NumPy, as asked."])
+        return functools.partial(compile_with, functools.partial(native_program, strict=strict))
+    return functools.partial(compile_with, _numpy_program)
+
+
+def _numpy_program(graph: Graph) -> NumpyProgram:
+    return NumpyProgram(graph, "Everything runs on NumPy, as asked.")

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradatim.backends.numpy import Runner, to_python
-from gradatim.ir import Array, Graph
+from gradatim.backends.numpy import PythonCode, Runner
+from gradatim.ir import Array, Graph, Program
+from gradatim.ir.size_guards import Values
 
 
 class Resident(NamedTuple):
@@ -26,12 +27,27 @@ class Compiled(NamedTuple):
     resident: Resident | None = None
 
 
+class NumpyProgram:
+    """A graph on NumPy, whose results are arrays of their own."""
+
+    def __init__(self, graph: Graph, *report: str) -> None:
+        self.graph = graph
+        self.report = report
+        self._code = PythonCode(graph)
+
+    def bind(self, values: Values) -> Runner:
+        run = self._code.bind(values)
+
+        def run_and_copy(*arrays: Array) -> list[Array]:
+            given, results = set(map(id, arrays)), run(*arrays)
+            return [np.array(x) if x.base is not None or id(x) in given else x for x in results]
+
+        return run_and_copy
+
+    def __str__(self) -> str:
+        return str(Program(self.graph))
+
+
 def on_numpy(graph: Graph) -> Runner:
     """Return a runner on NumPy whose results are arrays of their own."""
-    run = to_python(graph)
-
-    def run_and_copy(*arrays: Array) -> list[Array]:
-        given = set(map(id, arrays))
-        return [np.array(x) if x.base is not None or id(x) in given else x for x in run(*arrays)]
-
-    return run_and_copy
+    return NumpyProgram(graph).bind({})

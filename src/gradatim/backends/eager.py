@@ -48,7 +48,7 @@ def eager_runner(graph: Graph) -> Runner:
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
         return to_python(graph)
     # The compiler is slow to import, and small programs never need it.
-    from gradatim.compiler.codegen.instructions import obstacle
+    from gradatim.compiler.lowerings import obstacle
     from gradatim.compiler.program import NativeProgram
     from gradatim.compiler.run.permission import may_run_generated_code
     from gradatim.compiler.views import VIEWS
@@ -59,4 +59,4 @@ def eager_runner(graph: Graph) -> Runner:
     results = [node.args[0] if node.op is p.reshape else node for node in graph.outputs]
     computes_all = set(work).issuperset(results)
     suits = largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work))
-    return NativeProgram(graph) if suits and may_run_generated_code() else to_python(graph)
+    return NativeProgram(graph).bind({}) if suits and may_run_generated_code() else to_python(graph)

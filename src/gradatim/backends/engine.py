@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.backends.chaining import chained
 from gradatim.backends.compiled import Compiled, Resident, on_numpy
 from gradatim.backends.corrections import complex_pow, correction_for, on_finite_matrices
 from gradatim.backends.hosted import SINGLE, on_the_host, with_packed_inputs
-from gradatim.backends.turns import Part, cut_in_turns, in_turn
 from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
+from gradatim.compiler.schedule.segments import Segment, cut_in_segments
 from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
 from gradatim.primitives.linalg.base import OnMatrices
 
@@ -137,9 +138,9 @@ class Engine:
         if hosted:
             parts = [
                 (self._on_host(x.graph) if x.on_host else self._fed(x, hosted), x.reads, x.makes)
-                for x in cut_in_turns(graph, nodes, hosted)
+                for x in cut_in_segments(graph, nodes, hosted)
             ]
-            start = in_turn(graph, parts)
+            start = chained(graph, parts)
             report += [
                 f"{n} {what} run on the host" for what, n in Counter(hosted.values()).items()
             ]
@@ -155,7 +156,7 @@ class Engine:
         run = on_numpy(graph)
         return lambda *values: list(map(self.hold, run(*map(_fetched, values))))
 
-    def _fed(self, part: Part, hosted: Container[Node]) -> Callable[..., Any]:
+    def _fed(self, part: Segment, hosted: Container[Node]) -> Callable[..., Any]:
         """Compile a part so that the host's scalars, two for each parameter, cross in one copy."""
         scalars = [n in hosted and n.type.size == 1 and n.dtype == SINGLE for n in part.reads]
         packed = [position for position, is_scalar in enumerate(scalars) if is_scalar]

@@ -3,52 +3,76 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from textwrap import indent
 
-from gradatim.backends.compiled import Compiled, on_numpy
+from gradatim.backends.chaining import chained
+from gradatim.backends.compiled import NumpyProgram
 from gradatim.backends.numpy import Runner
-from gradatim.backends.turns import cut_in_turns, in_turn
-from gradatim.compiler.codegen.instructions import obstacle
+from gradatim.compiler.lowerings import obstacle
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
 from gradatim.compiler.run.permission import may_run_generated_code
+from gradatim.compiler.schedule.segments import Segment, cut_in_segments
 from gradatim.ir import Graph, Node, toposort
+from gradatim.ir.size_guards import Values
 
 
-def compile_native(graph: Graph, strict: bool = False) -> Compiled:
+def native_program(graph: Graph, strict: bool = False) -> SegmentedProgram | NumpyProgram:
     """Compile `graph`. With `strict`, work on rows that has no native code raises."""
     if not may_run_generated_code():
-        return Compiled(on_numpy(graph), ["Everything runs on NumPy: executable memory is denied."])
-    paired = in_pairs(graph, everywhere=strict)
-    compiled = _compile_in_turns(paired.graph, strict)
-    return Compiled(paired.around(compiled.run), compiled.report)
+        return NumpyProgram(graph, "Everything runs on NumPy: executable memory is denied.")
+    return SegmentedProgram(graph, strict)
 
 
-def _compile_in_turns(graph: Graph, strict: bool) -> Compiled:
-    nodes = toposort(graph.outputs)
-    obstacles = {node: why for node in nodes if node.args and (why := _obstacle(node))}
-    if not obstacles and not any(map(obstacle, graph.outputs)):
-        program = NativeProgram(graph)
-        return Compiled(program, program.report)
+class SegmentedProgram:
+    """Native programs, with calls of NumPy between them. Printing it gives the whole schedule."""
 
-    segments, report, row_counts = [], [], set()
-    for on_host, reads, makes, part in cut_in_turns(graph, nodes, obstacles, recompute=True):
-        run: Runner
-        if on_host:
-            run = on_numpy(part)
-        else:
-            run = program = NativeProgram(part)
-            report += program.report
-            row_counts |= program.row_counts
-        segments.append((run, reads, makes))
-    lines = {
-        n: f"{n.op.name} ({n.type}) runs on NumPy, because {why}" for n, why in obstacles.items()
-    }
-    for node, line in lines.items():
-        sizes = {size for value in (node, *node.args) for size in value.shape if size > 1}
-        if strict and sizes and (sizes & row_counts or not row_counts):
-            raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
-    report += [line + f" ({n} times)" * (n > 1) for line, n in Counter(lines.values()).items()]
-    return Compiled(in_turn(graph, segments), report)
+    def __init__(self, graph: Graph, strict: bool = False) -> None:
+        self.paired = in_pairs(graph, everywhere=strict)
+        graph = self.paired.graph
+        nodes = toposort(graph.outputs)
+        obstacles = {node: why for node in nodes if node.args and (why := _obstacle(node))}
+        self._is_whole = not obstacles and not any(map(obstacle, graph.outputs))
+        self.segments = (
+            [Segment(False, list(graph.inputs), list(graph.outputs), graph)]
+            if self._is_whole
+            else cut_in_segments(graph, nodes, obstacles, recompute=True)
+        )
+        self.programs = [
+            NumpyProgram(segment.graph) if segment.on_host else NativeProgram(segment.graph)
+            for segment in self.segments
+        ]
+        self.report = self._report(obstacles, strict)
+
+    def _report(self, obstacles: Mapping[Node, str], strict: bool) -> list[str]:
+        native = [program for program in self.programs if isinstance(program, NativeProgram)]
+        lines = {
+            n: f"{n.op.name} ({n.type}) runs on NumPy, because {why}"
+            for n, why in obstacles.items()
+        }
+        row_counts = {rows for program in native for rows in program.row_counts}
+        for node, line in lines.items() if strict else ():
+            sizes = {size for value in (node, *node.args) for size in value.shape if size > 1}
+            if sizes and (sizes & row_counts or not row_counts):
+                raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
+        report = [line for program in native for line in program.schedule.summary()]
+        counts = Counter(lines.values())
+        return report + [line + f" ({n} times)" * (n > 1) for line, n in counts.items()]
+
+    def bind(self, values: Values) -> Runner:
+        runners = [program.bind(values) for program in self.programs]
+        if self._is_whole:
+            return self.paired.around(runners[0])
+        pairs = zip(runners, self.segments, strict=True)
+        steps = [(run, segment.reads, segment.makes) for run, segment in pairs]
+        return self.paired.around(chained(self.paired.graph, steps))
+
+    def __str__(self) -> str:
+        lines = []
+        for segment, program in zip(self.segments, self.programs, strict=True):
+            lines += ["host call:" if segment.on_host else "native:", indent(str(program), "  ")]
+        return "\n".join(lines)
 
 
 def _obstacle(node: Node) -> str | None:

@@ -2,12 +2,15 @@
 
 import contextvars
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import CONSTANT, Array, Graph, Node, consumers, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, Shape, Type, consumers, toposort
+from gradatim.ir.size_guards import Values, evaluator
+from gradatim.ir.sizes import symbolic
 
 Runner: TypeAlias = Callable[..., Sequence[Array]]
 
@@ -23,40 +26,81 @@ def to_python(graph: Graph) -> Runner:
 
     Infinities and NaN are values like any other, so it doesn't warn of them.
     """
-    names = {node: f"x{index}" for index, node in enumerate(graph.inputs)}
-    parameters = ", ".join(names.values())
-    nodes = toposort(graph.outputs, set(names))
-    readers = consumers(nodes)
-    results = set(graph.outputs)
-    implicit = {n for n in nodes if n not in results and repeats_implicitly(n, readers[n])}
-    scope: dict[str, Any] = {"asarray": np.asarray, "quiet": _QUIET.copy}
-    lines: list[list[str]] = []
-    last_use: dict[str, int] = {}
-    for index, node in enumerate(nodes):
-        if node.op is CONSTANT:
-            names[node] = f"c{index}"
-            scope[names[node]] = node.params["value"]
-        elif node in implicit:
-            names[node] = names[node.args[0]]
-        else:
-            names[node] = f"v{index}"
-            types = [arg.type for arg in node.args]
-            scope[f"f{index}"] = p.primitive_of(node).evaluator(*types, **node.params)
-            args = ", ".join(names[arg] for arg in node.args)
-            computes = node.op not in _MOVERS
-            call = f"quiet().run(f{index}, {args})" if computes else f"f{index}({args})"
-            last_use.update({names[arg]: len(lines) for arg in node.args})
-            # NumPy gives a scalar, not an array, where there are no axes.
-            lines.append([f"v{index} = {call if node.ndim else f'asarray({call})'}"])
-    returned = [names[node] for node in graph.outputs]
-    for name in last_use.keys() - returned:
-        if name.startswith("v"):
-            lines[last_use[name]].append(f"del {name}")
-    body = [line for group in lines for line in group]
-    body.append(f"return ({''.join(name + ', ' for name in returned)})")
-    exec("\n    ".join([f"def run({parameters}):", *body]), scope)
-    run: Runner = scope.pop("run")
-    return run
+    return PythonCode(graph).bind({})
+
+
+class PythonCode:
+    """The code of `to_python`, which serves for any values of the graph's symbolic sizes."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._scope: dict[str, Any] = {
+            "__name__": __name__,
+            "asarray": np.asarray,
+            "quiet": _QUIET.copy,
+        }
+        #: The functions that depend on sizes, by their primitive, types and params.
+        self._late: dict[tuple[Any, ...], tuple[str, Node]] = {}
+        exec(self._source(graph), self._scope)
+        self._run: FunctionType = self._scope.pop("run")
+        self._sizes = evaluator([_sizes_of(node) for _, node in self._late.values()])
+
+    def _source(self, graph: Graph) -> str:
+        names = {node: f"x{index}" for index, node in enumerate(graph.inputs)}
+        parameters = ", ".join(names.values())
+        nodes = toposort(graph.outputs, set(names))
+        readers = consumers(nodes)
+        results = set(graph.outputs)
+        implicit = {n for n in nodes if n not in results and repeats_implicitly(n, readers[n])}
+        lines: list[list[str]] = []
+        last_use: dict[str, int] = {}
+        for index, node in enumerate(nodes):
+            if node.op is CONSTANT:
+                names[node] = f"c{index}"
+                self._scope[names[node]] = node.params["value"]
+            elif node in implicit:
+                names[node] = names[node.args[0]]
+            else:
+                names[node] = f"v{index}"
+                function = self._function(node, f"f{index}")
+                args = ", ".join(names[arg] for arg in node.args)
+                computes = node.op not in _MOVERS
+                call = f"quiet().run({function}, {args})" if computes else f"{function}({args})"
+                last_use.update({names[arg]: len(lines) for arg in node.args})
+                # NumPy gives a scalar, not an array, where there are no axes.
+                lines.append([f"v{index} = {call if node.ndim else f'asarray({call})'}"])
+        returned = [names[node] for node in graph.outputs]
+        for name in last_use.keys() - returned:
+            if name.startswith("v"):
+                lines[last_use[name]].append(f"del {name}")
+        body = [line for group in lines for line in group]
+        body.append(f"return ({''.join(name + ', ' for name in returned)})")
+        return "\n    ".join([f"def run({parameters}):", *body])
+
+    def _function(self, node: Node, name: str) -> str:
+        """Return the name of the function that computes `node`."""
+        types = [arg.type for arg in node.args]
+        shapes, params = _sizes_of(node)
+        if symbolic(params) or (not isinstance(node.op, p.Elementwise) and symbolic(shapes)):
+            key = node.op, *types, *node.params.items()
+            return self._late.setdefault(key, (name, node))[0]
+        self._scope[name] = p.primitive_of(node).evaluator(*types, **node.params)
+        return name
+
+    def bind(self, values: Values) -> Runner:
+        """Return the function for these sizes."""
+        if not self._late:
+            return self._run
+        scope = self._scope.copy()
+        sizes = self._sizes(values)
+        for (name, node), (shapes, params) in zip(self._late.values(), sizes, strict=True):
+            types = map(Type, shapes, [arg.dtype for arg in node.args])
+            named = dict(zip(node.params, params, strict=True))
+            scope[name] = p.primitive_of(node).evaluator(*types, **named)
+        return FunctionType(self._run.__code__, scope)
+
+
+def _sizes_of(node: Node) -> tuple[tuple[Shape, ...], tuple[Any, ...]]:
+    return tuple([arg.shape for arg in node.args]), tuple(node.params.values())
 
 
 def repeats_implicitly(node: Node, readers: list[Node]) -> bool:

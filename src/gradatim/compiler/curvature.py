@@ -24,7 +24,7 @@ from gradatim.compiler.codegen.kernels.curvature import (
 )
 from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place, round_up
 from gradatim.compiler.run.permission import may_run_generated_code
-from gradatim.compiler.run.tables import Tables
+from gradatim.compiler.run.tables import BoundTables, Tables
 from gradatim.compiler.target import host
 from gradatim.ir import Array
 
@@ -76,9 +76,9 @@ def _check(array: Array, dtype: np.dtype[np.generic], *shape: int) -> None:
 
 
 @functools.cache
-def _tables(kernel: Kernel, arrays: int, shares: int) -> Tables:
+def _tables(kernel: Kernel, arrays: int, shares: int) -> BoundTables:
     places = [Place(Buffer(0, ARENA + 1 + index), _FLOAT, 0, ()) for index in range(arrays)]
-    return Tables([Step(shares, 1, shares, [Call(kernel, places)])], host())
+    return Tables([Step(shares, 1, shares, [Call(kernel, places)])], host()).bind({})
 
 
 def _run(kernel: Kernel, *arrays: Array, shares: int = 1) -> None:

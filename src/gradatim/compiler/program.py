@@ -1,46 +1,90 @@
-"""A graph as a native program, which checks its arguments and makes its results."""
+"""A graph as a native program: the four stages in turn, and the call that checks its arguments."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 import numpy as np
 
-from gradatim.compiler.lowering import lower
+from gradatim.compiler.emit.emitter import emit
+from gradatim.compiler.rewrite.constants import value_of
 from gradatim.compiler.rewrite.indices import IndexChecks
+from gradatim.compiler.rewrite.passes import rewritten
 from gradatim.compiler.run.tables import Tables
+from gradatim.compiler.schedule.scheduler import schedule
+from gradatim.compiler.schedule.tree import Tiles
 from gradatim.compiler.target import Target, host
-from gradatim.ir import Array, Graph
+from gradatim.ir import CONSTANT, Array, Graph
+from gradatim.ir.size_guards import Values, evaluator
 
 _LAYOUT = attrgetter("__class__", "shape", "dtype", "flags.c_contiguous")
 
 
 class NativeProgram:
-    """A graph as machine code. Call it with an array for each input."""
+    """A graph as machine code, which `bind` makes callable.
+
+    If its sizes are symbols, make it with `SizeGuards` in force, and bind only values that pass.
+    """
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
-        target = target or host()
+        self.target = target or host()
         self._checks = IndexChecks(graph)
         graph = self._checks.graph
-        filled = tuple(node for node in graph.outputs if node.type.size)
-        steps, self._constants, self.report, self.row_counts = lower(
-            Graph(graph.inputs, filled), target
-        )
-        self._types = [node.type for node in graph.inputs]
-        self._layouts = [(np.ndarray, node.shape, node.dtype, True) for node in graph.inputs]
-        self._output_shapes = [node.shape for node in graph.outputs]
-        self._output_dtypes = [node.dtype for node in graph.outputs]
+        filled = tuple(node for node in graph.outputs if 0 not in node.shape)
+        self.schedule = schedule(rewritten(Graph(graph.inputs, filled)), self.target)
+        self.steps, self._constants = emit(self.schedule, self.target)
+        self.tables = Tables(self.steps, self.target)
         self._all_filled = len(filled) == len(graph.outputs)
-        self._tables = Tables(steps, target)
+        self._input_dtypes = [node.dtype for node in graph.inputs]
+        self._output_dtypes = [node.dtype for node in graph.outputs]
+        computed = [node for node in self._constants if node.op is not CONSTANT]
+        self._sizes = evaluator(
+            [
+                tuple(node.shape for node in graph.inputs),
+                tuple(node.shape for node in graph.outputs),
+                tuple(self._checks.sizes),
+                *[(node.params["sizes"], node.shape) for node in computed],
+            ]
+        )
 
-    def __call__(self, *arrays: Array) -> list[Array]:
-        # Native code trusts its tables, so nothing reaches it unchecked.
-        if list(map(_LAYOUT, arrays)) != self._layouts:
-            arrays = tuple(np.asarray(array, order="C") for array in arrays)
-            if list(map(_LAYOUT, arrays)) != self._layouts:
-                given = [(array.shape, array.dtype) for array in arrays]
-                raise TypeError(f"A compiled program for {self._types} was given {given}.")
-        results = list(map(np.empty, self._output_shapes, self._output_dtypes))
-        filled = results if self._all_filled else [result for result in results if result.size]
-        self._tables.run([*arrays, *filled, *self._constants])
-        return self._checks.passed(arrays, results) if self._checks.any else results
+    def __str__(self) -> str:
+        return str(self.schedule)
+
+    @property
+    def row_counts(self) -> set[int]:
+        return {part.rows for part in self.schedule.body if isinstance(part, Tiles)}
+
+    def bind(self, values: Values) -> Callable[..., list[Array]]:
+        """Return the function from an array for each input to the results, at these sizes."""
+        shapes, output_shapes, limits, *computed = self._sizes(values)
+        dtypes, output_dtypes = self._input_dtypes, self._output_dtypes
+        layouts = [(np.ndarray, *type, True) for type in zip(shapes, dtypes, strict=True)]
+        sizes = iter(computed)
+        constants = [
+            node.params["value"]
+            if node.op is CONSTANT
+            else value_of(node.params["function"], node.dtype, *next(sizes))
+            for node in self._constants
+        ]
+        run, checks, all_filled = self.tables.bind(values).run, self._checks, self._all_filled
+
+        def call(*arrays: Array) -> list[Array]:
+            # Native code trusts its tables, so nothing reaches it unchecked.
+            if list(map(_LAYOUT, arrays)) != layouts:
+                arrays = _laid_out(arrays, layouts)
+            results = list(map(np.empty, output_shapes, output_dtypes))
+            filled = results if all_filled else [result for result in results if result.size]
+            run([*arrays, *filled, *constants])
+            return checks.passed(arrays, results, sizes=limits) if checks.any else results
+
+        return call
+
+
+def _laid_out(arrays: Sequence[Array], layouts: Sequence[tuple[object, ...]]) -> tuple[Array, ...]:
+    copies = tuple(np.asarray(array, order="C") for array in arrays)
+    if list(map(_LAYOUT, copies)) != layouts:
+        expected = [layout[1:3] for layout in layouts]
+        given = [(array.shape, array.dtype) for array in copies]
+        raise TypeError(f"A compiled program for {expected} was given {given}.")
+    return copies

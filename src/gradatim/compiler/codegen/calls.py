@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from gradatim.compiler.codegen.builder import Builder
 from gradatim.compiler.codegen.layout import Buffer, Place
+from gradatim.ir import Node
 
 
 class Kernel(Protocol):
@@ -22,6 +23,8 @@ class Call(NamedTuple):
     kernel: Kernel
     #: Numbers, and the addresses at which places start.
     args: Sequence[int | Place]
+    #: The nodes whose work it does, to which a profile charges its time.
+    nodes: Sequence[Node] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         return (arg.buffer for arg in self.args if isinstance(arg, Place))
@@ -31,7 +34,8 @@ class Call(NamedTuple):
 class Step:
     """Work on `rows` rows, in tiles, grouped in `chunks` that threads take one at a time.
 
-    The chunks depend on the program alone, so the bits of a sum don't depend on the threads.
+    The chunks depend on the sizes alone, so the bits of a sum don't depend on the threads. Any
+    number here may be a formula.
     """
 
     rows: int

@@ -1,4 +1,4 @@
-"""The native form of each primitive that has one."""
+"""The vector code of each elementwise primitive that has some."""
 
 import functools
 import math
@@ -12,10 +12,7 @@ from gradatim import primitives as p
 from gradatim.compiler.codegen.builder import Value, element_type
 from gradatim.compiler.codegen.maths import angles, exponentials, powers, steps, vector_math
 from gradatim.compiler.codegen.maths.special import SPECIAL_FUNCTIONS
-from gradatim.compiler.views import VIEWS
 from gradatim.ir import Array, DType, Node, Op, Type
-
-_DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
 
 
 class _Kept(p.Elementwise):
@@ -35,7 +32,7 @@ MINUS_PRODUCT = _Kept("minus_product", lambda a, b, c: c - a * b)
 
 class Instruction(NamedTuple):
     emit: Callable[..., Value]
-    #: Whether storing the result is cheaper than computing it a second time.
+    #: Whether it takes a division, or a dozen instructions or more.
     costly: bool = False
     kinds: str = "bif"
 
@@ -171,72 +168,12 @@ def is_costly(node: Node) -> bool:
     return node.op in INSTRUCTIONS and INSTRUCTIONS[node.op].costly
 
 
-class Combiner(NamedTuple):
-    """How a reduction takes in one more entry, and what it starts from."""
-
-    op: Op
-    neutral: float
-
-    def start(self, dtype: DType) -> Array:
-        """Return the neutral value, or the nearest that `dtype` holds."""
-        if dtype.kind == "f":
-            return np.array(self.neutral, dtype)
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return np.array(min(max(self.neutral, low), high), dtype)
+_NEUTRAL: dict[Op, float] = {p.add: 0, p.maximum: -math.inf, p.minimum: math.inf}
 
 
-COMBINERS: dict[Op, Combiner] = {
-    p.reduce_sum: Combiner(p.add, 0),
-    p.contract: Combiner(p.add, 0),
-    p.reduce_max: Combiner(p.maximum, -np.inf),
-    p.reduce_min: Combiner(p.minimum, np.inf),
-}
-
-#: Primitives that have the kernel of `kernels/gathering.py`.
-LOOKUPS = (p.gather, p.scatter_add, p.last_write, p.search_left, p.search_right)
-# A native sort compares every pair.
-_LONGEST_SORTED = 64
-# A native running sum goes over its entries once for each doubling of their number.
-_LONGEST_RUNNING_SUM = 256
-_LEAST_FOR_BLAS = 48
-_TALL = 4
-#: A longer batch of weights is not worth a call for each matrix.
-MOST_MATRICES = 256
-
-
-def _is_batch_of_large_products(node: Node) -> bool:
-    left, right = (
-        {label: size for label, size in zip(labels, arg.shape, strict=True) if size > 1}
-        for labels, arg in zip(p.contract.labels(node), node.args, strict=True)
-    )
-    summed = math.prod(size for label, size in left.items() if label is not None and label < 0)
-    own = [math.prod(a[i] for i in a.keys() - b.keys()) for a, b in ((left, right), (right, left))]
-    batch = [n for label, n in left.items() if label in right and label is not None and label >= 0]
-    least, middle, most = sorted([summed, *own])
-    # Many rows through a few matrices, as in an ensemble, are what tiles are for.
-    tall = most >= _TALL * middle and math.prod(batch) <= MOST_MATRICES
-    return bool(batch) and least >= _LEAST_FOR_BLAS and not tall
-
-
-def obstacle(node: Node) -> str | None:
-    """Return why `node` can't run natively, or `None` if it can."""
-    for value in (node, *node.args):
-        if value.dtype not in _DTYPES:
-            return f"there is no native code for {value.dtype}"
-    if node.op in INSTRUCTIONS:
-        if node.args[0].dtype.kind not in INSTRUCTIONS[node.op].kinds:
-            return f"it has no native code for {node.args[0].dtype}"
-        return None
-    if node.op in LOOKUPS:
-        return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
-    if node.op is p.argsort and node.shape[-1] > _LONGEST_SORTED:
-        return f"native code sorts at most {_LONGEST_SORTED} entries"
-    if node.op is p.contract and _is_batch_of_large_products(node):
-        return "BLAS is quicker for a batch of large matrices"
-    if node.op is p.cumulative_sum and node.shape[node.params["axis"]] > _LONGEST_RUNNING_SUM:
-        return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries"
-    if node.op in (p.position, p.argsort, p.cumulative_sum):
-        return None
-    if not node.args or node.op in COMBINERS or node.op in VIEWS or node.op in (p.concat, p.pad):
-        return None
-    return "it has no native code"
+def neutral(combine: Op, dtype: DType) -> Array:
+    """Return the value that `combine` leaves others alone with, or the nearest that `dtype` has."""
+    if dtype.kind == "f":
+        return np.array(_NEUTRAL[combine], dtype)
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return np.array(min(max(_NEUTRAL[combine], low), high), dtype)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from gradatim import primitives as p
 from gradatim.ir import DType, Node, Shape
+from gradatim.ir.sizes import certainly_at_least, derived, symbolic
 
 CACHE_LINE = 64
 #: The position, among a call's arrays, of the one that holds all temporaries.
@@ -58,7 +60,7 @@ class Place:
     def starts(self, sizes: Sequence[int], strides: Sequence[int]) -> list[Place]:
         """Return where this place starts at each position along some axes."""
         positions = itertools.product(*map(range, sizes))
-        return [self.with_strides((), sum(map(int.__mul__, at, strides))) for at in positions]
+        return [self.with_strides((), sum(map(operator.mul, at, strides))) for at in positions]
 
     def view(self, node: Node, row: int | None = None) -> Place:
         """Return the place of a view whose argument is here. `row` is its row axis in a tile."""
@@ -105,33 +107,52 @@ def collapse(shape: Shape, strides: Sequence[Sequence[int]]) -> tuple[list[int],
 
 
 def round_up(size: int, multiple: int) -> int:
+    rounded: int = derived(_round_up, size, multiple)
+    return rounded
+
+
+def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
 def allocate(uses: Sequence[Iterable[Buffer]]) -> int:
     """Give each buffer a start, sharing bytes among those never needed at once. Return the total.
 
-    `uses` has the buffers that each step touches, in the order of the steps.
+    `uses` has the buffers that each step touches, in the order of the steps. Those whose size is a
+    formula come last, so that the others have fixed starts.
     """
     steps = [list(dict.fromkeys(step)) for step in uses]
+    fixed = _allocate([[b for b in step if not symbolic(b.size)] for step in steps], 0)
+    return _allocate([[b for b in step if symbolic(b.size)] for step in steps], fixed)
+
+
+def _allocate(steps: Sequence[Sequence[Buffer]], total: int) -> int:
     last = {buffer: index for index, step in enumerate(steps) for buffer in step}
-    placed: set[Buffer] = set()
+    rooms: dict[Buffer, int] = {}
     gaps: dict[int, list[int]] = defaultdict(list)  # starts by size, the most recently freed last
-    total = 0
     for index, step in enumerate(steps):
         for buffer in step:
-            if buffer in placed:
+            if buffer in rooms:
                 continue
-            placed.add(buffer)
-            size = round_up(buffer.size, CACHE_LINE)
-            fitting = [room for room, starts in gaps.items() if starts and size <= room < 4 * size]
-            if fitting:
-                buffer.size = min(fitting)
-                buffer.start = gaps[buffer.size].pop()
+            size = buffer.size if symbolic(buffer.size) else _round_up(buffer.size, CACHE_LINE)
+            room = rooms[buffer] = _smallest_gap(gaps, size)
+            if gaps[room]:
+                buffer.start = gaps[room].pop()
             else:
-                buffer.size, buffer.start = size, total
-                total += size
+                buffer.start, total = total, total + round_up(size, CACHE_LINE)
         for buffer in step:
             if last[buffer] == index:
-                gaps[buffer.size].append(buffer.start)
+                gaps[rooms[buffer]].append(buffer.start)
     return total
+
+
+def _smallest_gap(gaps: dict[int, list[int]], size: int) -> int:
+    """Return the size of the best gap for `size`, or that itself if none suits."""
+    # The layout changes no result, so it records no guards.
+    at_least = certainly_at_least if symbolic(size) else operator.ge
+    best = None
+    for room, starts in gaps.items():
+        fits = starts and at_least(room, size) and not at_least(room, 4 * size)
+        if fits and (best is None or at_least(best, room)):
+            best = room
+    return size if best is None else best

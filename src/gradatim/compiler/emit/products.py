@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.calls import Call, Step
-from gradatim.compiler.codegen.instructions import MOST_MATRICES
 from gradatim.compiler.codegen.kernels.expressions import IDENTITY
 from gradatim.compiler.codegen.kernels.matmul import (
     Blocks,
@@ -24,10 +23,11 @@ from gradatim.compiler.codegen.kernels.matmul import (
 from gradatim.compiler.codegen.kernels.tile_loops import RUN
 from gradatim.compiler.codegen.layout import CACHE_LINE, Buffer, Place, collapse
 from gradatim.compiler.emit.arrays import Arrays
-from gradatim.ir import Shape
+from gradatim.compiler.schedule.axes import Roles
+from gradatim.compiler.schedule.cost import loop_chunks
+from gradatim.ir import Node, Shape
 
 _TALLEST_BLOCK = 6
-_PACKED_PER_CHUNK = 32768
 
 
 class Operand(NamedTuple):
@@ -64,25 +64,6 @@ def _each_matrix(
         yield [Operand(at.with_strides(place.strides), labels) for at, (place, labels) in pairs]
 
 
-class Roles(NamedTuple):
-    """The labels of a product that only one side has, that both keep, and that both sum over."""
-
-    left: list[int]
-    right: list[int]
-    batch: list[int]
-    summed: list[int]
-
-    @staticmethod
-    def of(sizes: dict[int, int], a: p.Labels, b: p.Labels) -> Roles:
-        left, right = ([i for i in x if i is not None and sizes.get(i, 1) > 1] for x in (a, b))
-        both = [label for label in left if label in right]
-        left, right = ([label for label in own if label not in both] for own in (left, right))
-        return Roles(left, right, [i for i in both if i >= 0], [i for i in both if i < 0])
-
-    def few_matrices(self, sizes: dict[int, int]) -> bool:
-        return math.prod(sizes[label] for label in self.batch) <= MOST_MATRICES
-
-
 class _Stack(NamedTuple):
     """What products must share to be one call: a matrix, and the two axes of that."""
 
@@ -103,8 +84,11 @@ class Products:
         self._copies: dict[tuple[Place, Shape], Place] = {}
         self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
+        self._nodes: dict[_Stack, list[Node]] = defaultdict(list)
 
-    def stack(self, sizes: dict[int, int], x: Operand, weights: Operand, out: Operand) -> bool:
+    def stack(
+        self, node: Node, sizes: dict[int, int], x: Operand, weights: Operand, out: Operand
+    ) -> bool:
         """Take a product of rows with weights. `sizes` has every label but that of the rows."""
         if weights.place.in_scratch:
             x, weights = weights, x
@@ -117,24 +101,30 @@ class Products:
         if not _as_one(summed, sizes, x, x) or not _as_one(columns, sizes, out, out):
             return False
         if not all(_as_one(axes, sizes, weights, weights) for axes in (summed, columns)):
-            weights = self._reordered(weights, [*batch, *summed, *columns], sizes)
+            weights = self._reordered(node, weights, [*batch, *summed, *columns], sizes)
         down, across = _as_one(summed, sizes, weights, x), _as_one(columns, sizes, weights, out)
         assert down and across
         for matrix, *ends in _each_matrix(batch, sizes, weights, x, out):
             pairs = zip(*[_starts(others, sizes, end) for end in ends], strict=True)
-            self._within_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
+            stack = _Stack(matrix.place.with_strides(()), down, across)
+            self._within_rows[stack] += pairs
+            self._nodes[stack].append(node)
         return True
 
-    def _reordered(self, weights: Operand, labels: list[int], sizes: dict[int, int]) -> Operand:
+    def _reordered(
+        self, node: Node, weights: Operand, labels: list[int], sizes: dict[int, int]
+    ) -> Operand:
         """Return a copy of `weights`, made before the region runs, with its axes in this order."""
         source = weights.place.spread(weights.labels, labels)
         shape = tuple(sizes[label] for label in labels)
         if (source, shape) not in self._copies:
             self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
-            self._arrays.loop(IDENTITY, shape, [source], [self._copies[source, shape]])
+            self._arrays.loop(IDENTITY, shape, [source], [self._copies[source, shape]], [node])
         return Operand(self._copies[source, shape], tuple(labels))
 
-    def stack_over_rows(self, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand) -> bool:
+    def stack_over_rows(
+        self, node: Node, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand
+    ) -> bool:
         """Take a product that sums over the rows, as a weight's gradient does."""
         left, right, batch, summed = roles = Roles.of(sizes, a.labels, b.labels)
         # The kernels want the sums adjacent along `across`.
@@ -146,7 +136,9 @@ class Products:
             return False
         for matrix, *ends in _each_matrix(batch, sizes, sums, a, b):
             pairs = zip(*[_starts(summed, sizes, end) for end in ends], strict=True)
-            self._over_rows[_Stack(matrix.place.with_strides(()), down, across)] += pairs
+            stack = _Stack(matrix.place.with_strides(()), down, across)
+            self._over_rows[stack] += pairs
+            self._nodes[stack].append(node)
         return True
 
     def take_calls(self) -> list[Call]:
@@ -159,10 +151,12 @@ class Products:
             each = (
                 (stack.down.size + stack.across.size) * self._filled * stack.matrix.dtype.itemsize
             )
-            most = max(1, self._target.l2_bytes // 2 // each)
+            most = int(min(len(pairs), max(1, self._target.l2_bytes // 2 // each)))
             for start in range(0, len(pairs), most):
-                calls += lower(stack, pairs[start : start + most])
+                some = lower(stack, pairs[start : start + most])
+                calls += [call._replace(nodes=self._nodes[stack]) for call in some]
         calls += [self._product_call(*item) for item in self._within_rows.items()]
+        self._nodes.clear()
         self._over_rows.clear()
         self._within_rows.clear()
         return calls
@@ -186,18 +180,19 @@ class Products:
             panels += [self._pack(stack, some), some.repeats]
         sizes = [down.size, down.second_stride, across.second_stride, len(columns)]
         kernel = Product(weights.dtype, lanes, tuple(some.size for some in blocks), width)
-        return Call(kernel, [*panels, *sizes, *itertools.chain(*columns)])
+        return Call(kernel, [*panels, *sizes, *itertools.chain(*columns)], self._nodes[stack])
 
     def _pack(self, stack: _Stack, blocks: Blocks) -> Place:
         """Copy weights, before the region runs, into the order in which the kernel reads them."""
         weights, down, across = stack
         shape, step = (blocks.repeats, down.size, blocks.size), across.first_stride
         source = weights.with_strides((), blocks.start * step)
-        packed = self._arrays.temporary(shape, weights.dtype)
+        packed = self._arrays.room(math.prod(shape), weights.dtype)
         kernel = Pack(weights.dtype, blocks.size, step == weights.dtype.itemsize)
         call = Call(kernel, [source, down.first_stride, step, down.size, packed])
-        chunks = max(1, min(math.prod(shape) // _PACKED_PER_CHUNK, blocks.repeats))
-        self._arrays.steps.append(Step(blocks.repeats, 1, chunks, [call]))
+        # Weights are in the cache, and move at twice the speed of other arrays.
+        part, chunks = loop_chunks(math.prod(shape) // 2, blocks.repeats)
+        self._arrays.add(Step(blocks.repeats, part, chunks, [call]), self._nodes[stack])
         return packed
 
     def _row_product_calls(
@@ -226,17 +221,17 @@ class Products:
         sums, down, across = stack
         vector = self._target.vector_bytes
         lanes = vector // sums.dtype.itemsize
-        groups, columns = -(-across.size // lanes), [b for _, b in self._columns(pairs)]
+        groups, columns = (across.size + lanes - 1) // lanes, [b for _, b in self._columns(pairs)]
         # The extra line keeps the groups out of each other's cache sets.
         pitch = len(columns) * lanes * vector + CACHE_LINE
         turned = Place(Buffer(groups * pitch), sums.dtype, 0, ())
         sizes = [pitch, across.size, across.second_stride, len(columns)]
         yield Call(FeaturesToLanes(sums.dtype, lanes), [turned, *sizes, *columns])
         spans = [(blocks, lanes) for blocks in even_blocks(groups, self._widest)]
-        if across.size % lanes:
+        if ragged := int(across.size % lanes):
             (start, size, repeats), _ = spans.pop()
             spans += [(Blocks(start, size, repeats - 1), lanes)] * (repeats > 1)
-            spans.append((Blocks(groups - size, size, 1), across.size % lanes))
+            spans.append((Blocks(groups - size, size, 1), ragged))
         for (n, last), m in itertools.product(spans, even_blocks(down.size, _TALLEST_BLOCK)):
             corner = sums.with_strides((), m.start * down.first_stride + n.start * vector)
             panel = turned.with_strides((), n.start * pitch)

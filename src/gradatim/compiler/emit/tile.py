@@ -1,4 +1,4 @@
-"""One tile of rows: its size, its places in the scratch, and the calls that work on them."""
+"""One tile of rows: its places in the scratch, and the calls that work on them."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from gradatim.compiler.codegen.kernels.expressions import (
     lanes_for,
 )
 from gradatim.compiler.codegen.kernels.lanes import ClearPadding
-from gradatim.compiler.codegen.kernels.tile_loops import RUN, tile_loop
-from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Stash, square_side, transfer
+from gradatim.compiler.codegen.kernels.tile_loops import tile_loop
+from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Spill, square_side, transfer
 from gradatim.compiler.codegen.layout import (
     CACHE_LINE,
     Buffer,
@@ -31,11 +31,7 @@ from gradatim.compiler.codegen.layout import (
     round_up,
     without,
 )
-from gradatim.compiler.schedule.partition import Partition, work_of
-from gradatim.compiler.target import Target
 from gradatim.ir import Array, DType, Node, Shape, Type
-
-_SMALL_TILE_VECTORS = 256
 
 
 class _Line(NamedTuple):
@@ -50,43 +46,18 @@ def _as_line(features: Shape, place: Place) -> _Line | None:
     return _Line(math.prod(sizes), sum(strides)) if len(sizes) <= 1 else None
 
 
-def _vectors_in_tile(nodes: Sequence[Node], partition: Partition, lanes: int, cache: int) -> int:
-    rows = partition.rows[nodes[0]].size
-    # Most of the scratch is what products write, and what sums read.
-    stored = [n for n in nodes if n.op is p.contract and partition.rows[n].label >= 0]
-    summed = [n.args[0] for n in nodes if isinstance(n.op, p.Reduction)]
-    stored += sorted(summed, key=lambda node: node.type.size)[-1:]
-    per_vector = sum(n.type.size // rows * n.dtype.itemsize for n in stored) * lanes
-    if per_vector > cache:
-        return 1
-    vectors = 8
-    while vectors > 2 and vectors * per_vector > cache:
-        vectors //= 2
-    # With few features, a longer tile spreads the cost of the calls.
-    everything = sum(map(work_of, nodes)) // rows
-    while 8 <= vectors < 64 and vectors * everything <= _SMALL_TILE_VECTORS:
-        vectors *= 2
-    return vectors
-
-
 class Tile:
-    """The calls for a tile of the rows of `nodes`. Like kernels, its size suits any row count."""
+    """The calls for a tile that has room for `size` rows, and takes `filled` of them."""
 
-    def __init__(self, nodes: Sequence[Node], partition: Partition, target: Target) -> None:
-        self._vector_bytes = target.vector_bytes
-        floats = [v.dtype for node in nodes for v in (node, *node.args) if v.type.inexact]
-        lanes = max(map(self.lanes, floats), default=target.vector_bytes // 4)
-        #: How many rows each place has room for.
-        self.size = lanes * _vectors_in_tile(nodes, partition, lanes, target.l2_bytes)
-        # A sum reads this many rows at a time. Integers and flags may be narrow.
-        summed = [self.lanes(node.dtype) for node in nodes if partition.rows[node].label < 0]
-        run = RUN * max([lanes, *summed])
-        # Few rows fill half of each tile, so that two threads can share them.
-        halved = partition.rows[nodes[0]].size <= self.size and self.size >= 2 * run
-        self.filled = self.size // 2 if halved else self.size
+    def __init__(self, size: int, filled: int, vector_bytes: int) -> None:
+        self.size = size
+        self.filled = filled
+        self._vector_bytes = vector_bytes
         self.body: list[Call] = []
         #: The calls for a last tile that isn't full.
         self.ragged: list[Call] = []
+        #: The nodes that the next calls work for.
+        self.nodes: Sequence[Node] = ()
 
     def lanes(self, dtype: DType) -> int:
         return lanes_for([dtype], self._vector_bytes)
@@ -107,6 +78,7 @@ class Tile:
         ]
 
     def emit(self, call: Call) -> None:
+        call = call if call.nodes else call._replace(nodes=self.nodes)
         self.body.append(call)
         self.ragged.append(call)
 
@@ -124,11 +96,11 @@ class Tile:
     def transfer(self, shape: Shape, row: int, source: Place, target: Place) -> None:
         self.emit(transfer(shape, row, source, target, self._vector_bytes))
 
-    def stash(self, features: Shape, place: Place, array: Place, outward: bool) -> None:
+    def spill(self, features: Shape, place: Place, array: Place, outward: bool) -> None:
         """Copy a whole block to or from `array`, which has room for whole vectors of rows."""
         line = _as_line(features, place)
         assert line
-        self.emit(Call(Stash(place.dtype, self.lanes(place.dtype), outward), [array, place, *line]))
+        self.emit(Call(Spill(place.dtype, self.lanes(place.dtype), outward), [array, place, *line]))
 
     def clear_padding(self, features: Shape, place: Place, value: Array) -> None:
         """Put `value` in the lanes past the last row."""
@@ -136,9 +108,11 @@ class Tile:
         kernel = ClearPadding(place.dtype, min(self.size, self.lanes(place.dtype)))
         line = math.prod(sizes[-1:]), sum(strides[-1:])
         for start in place.starts(sizes[:-1], strides[:-1]):
-            self.ragged.append(Call(kernel, [start, bits_of(value), *line, self.filled]))
+            self.ragged.append(
+                Call(kernel, [start, bits_of(value), *line, self.filled], self.nodes)
+            )
 
-    def look_up(self, work: gathering.Lookup, row: int) -> None:
+    def look_up(self, work: gathering.Access, row: int) -> None:
         features, keys = without(work.shape, row), work.keys
         line = _as_line(features, work.entries)
         one_key = keys.in_scratch and _as_line(features, keys) == (math.prod(features), 0)

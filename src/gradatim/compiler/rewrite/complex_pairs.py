@@ -11,9 +11,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.instructions import LOOKUPS, obstacle
 from gradatim.compiler.disjoint_sets import Classes
+from gradatim.compiler.lowerings import LOOKUPS, obstacle
 from gradatim.compiler.rewrite.complex_formulas import FORMULAS, FUNCTIONS, Pair, Real, product
+from gradatim.compiler.rewrite.constants import COMPUTED, is_constant
 from gradatim.compiler.views import VIEWS, source_of
 from gradatim.ir import (
     CONSTANT,
@@ -107,7 +108,7 @@ def _is_complex(node: Node) -> bool:
 
 
 def _is_constant(node: Node) -> bool:
-    return source_of(node).op is CONSTANT
+    return is_constant(source_of(node))
 
 
 def _part_type(node: Node) -> Type:
@@ -179,6 +180,14 @@ class _Forms:
         if node.op is CONSTANT:
             value = node.params["value"]
             return Pair(Real(constant(value.real)), Real(constant(value.imag)))
+        if node.op is COMPUTED:
+            whole, params = (
+                node.params["function"],
+                {**node.params, "dtype": real_dtype(node.dtype)},
+            )
+            real = COMPUTED(**params | {"function": lambda *sizes: whole(*sizes).real})
+            imag = COMPUTED(**params | {"function": lambda *sizes: whole(*sizes).imag})
+            return Pair(Real(real), Real(imag))
         if not node.args:
             return Pair(*[Real(placeholder(_part_type(node))) for _ in Pair._fields])
         if _is_constant(node):

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.compiler.rewrite.expansions import from_the_front
 from gradatim.compiler.views import source_of
-from gradatim.ir import CONSTANT, Array, Graph, Node, constant, rebuild, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, rebuild, toposort
+from gradatim.ir.sizes import symbolic
 
 
 class IndexChecks:
@@ -19,25 +21,34 @@ class IndexChecks:
     def __init__(self, graph: Graph) -> None:
         values = [*graph.inputs, *graph.outputs]
         self._results = len(graph.outputs)
-        self._checks: list[tuple[int, Callable[[Array], Array]]] = []
+        self._slots: list[int] = []
+        #: The size of the axis that each of those values indexes.
+        self.sizes: Sequence[int] = ()
         for index, size in dict.fromkeys(_limits(graph.outputs)):
-            check = p.position.evaluator(index.type, size=size)
-            if index.op is CONSTANT:
-                check(index.params["value"])
+            if index.op is CONSTANT and not symbolic(size):
+                p.position.function(index.params["value"], size)
                 continue
             if index not in values:
                 values.append(index)
-            self._checks.append((values.index(index), check))
+            self._slots.append(values.index(index))
+            self.sizes = (*self.sizes, size)
         self.graph = Graph(graph.inputs, tuple(values[len(graph.inputs) :]))
-        self.any = bool(self._checks)
+        self.any = bool(self._slots)
 
     def passed(
-        self, inputs: Sequence[Any], results: list[Any], read: Callable[[Any], Array] = np.asarray
+        self,
+        inputs: Sequence[Any],
+        results: list[Any],
+        read: Callable[[Any], Array] = np.asarray,
+        sizes: Sequence[int] | None = None,
     ) -> list[Any]:
-        """Return the results that were asked for, or raise `IndexError`."""
+        """Return the results that were asked for, or raise `IndexError`.
+
+        `sizes` are the numbers for `self.sizes`, if those are formulas.
+        """
         values = [*inputs, *results]
-        for slot, check in self._checks:
-            check(read(values[slot]))
+        for slot, size in zip(self._slots, sizes or self.sizes, strict=True):
+            p.position.function(read(values[slot]), size)
         return results[: self._results]
 
 
@@ -71,18 +82,12 @@ def harmless_indices(outputs: Sequence[Node]) -> list[Node]:
         size = _limit(node)
         if size is None:
             return p.convert(args[0], dtype=p.INDEX) if node.op is p.position else None
-        index = _from_the_front(args[-1], size)
+        index = from_the_front(args[-1], size)
         zero, end = p.full(index.type, 0), p.full(index.type, size)
         index = p.where(p.logical_and(p.less_equal(zero, index), p.less(index, end)), index, zero)
         return index if node.op is p.position else node.op.with_args(node, [*args[:-1], index])
 
     return rebuild(outputs, replace)
-
-
-def _from_the_front(index: Node, size: int) -> Node:
-    index = p.convert(index, dtype=p.INDEX)
-    wrapped = p.add(index, p.full(index.type, size))
-    return p.where(p.less(index, p.full(index.type, 0)), wrapped, index)
 
 
 def _is_within(index: Node, size: int) -> bool:
@@ -91,30 +96,3 @@ def _is_within(index: Node, size: int) -> bool:
     if index.op in (p.search_left, p.search_right):
         return index.args[0].shape[-1] < size
     return index.op is p.argsort and index.shape[-1] <= size
-
-
-def without_index_primitives(outputs: Sequence[Node]) -> list[Node]:
-    """Write `position`, less its check, and short sorts with what has kernels."""
-
-    def replace(node: Node, args: list[Node]) -> Node | None:
-        if node.op is p.position:
-            return _from_the_front(args[0], node.params["size"])
-        return _order(args[0]) if node.op is p.argsort else None
-
-    return rebuild(outputs, replace)
-
-
-def _order(x: Node) -> Node:
-    """Sort by counting the entries that come before each: all rows do the same work."""
-    *lead, size = x.shape
-    pairs = (*lead, size, size)
-    own = p.broadcast(p.reshape(x, shape=(*lead, size, 1)), shape=pairs)
-    other = p.broadcast(p.reshape(x, shape=(*lead, 1, size)), shape=pairs)
-    earlier = p.broadcast(constant(np.tri(size, k=-1, dtype=bool)), shape=pairs)
-    before = p.where(earlier, p.logical_not(_sorts_before(own, other)), _sorts_before(other, own))
-    ranks = p.reduce_sum(p.convert(before, dtype=p.INDEX), axes=(x.ndim,))
-    return p.last_write(ranks, size=size)
-
-
-def _sorts_before(a: Node, b: Node) -> Node:
-    return p.logical_or(p.less(a, b), p.logical_and(p.not_equal(b, b), p.equal(a, a)))

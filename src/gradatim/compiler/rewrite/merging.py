@@ -15,15 +15,11 @@ from typing import TypeAlias
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler.views import source_of
-from gradatim.ir import Node, Shape, constant, rebuild, toposort
+from gradatim.compiler.rewrite.constants import COMPUTED
+from gradatim.compiler.schedule import cost
+from gradatim.ir import Array, Node, Shape, rebuild, toposort
+from gradatim.ir.locks import cached_property
 
-# With more features than this for each entry of the first axis, a tile overflows the cache.
-_MANY_FEATURES = 2048
-# Up to here, that costs less than a second pass over the rows does.
-_MOST_FEATURES = 32768
-# A shorter first axis leaves too many lanes idle.
-_FEWEST_ROWS = 12
 # Fewer rows than this take no time either way.
 _FEWEST_MERGED_ROWS = 32
 # A longer line, such as a matrix for each molecule, costs too much to copy for every row.
@@ -40,12 +36,9 @@ def merge_row_axes(outputs: Sequence[Node]) -> Sequence[Node]:
             largest = max(value.type.size for value in (node, *node.args))
             features[lead] = max(features[lead], largest // p.squeezed(lead)[0])
     for lead in sorted(features, key=len, reverse=True):
-        needed = p.squeezed(lead)[0] < _FEWEST_ROWS or features[lead] > _MOST_FEATURES
-        if needed or features[lead] > _MANY_FEATURES:
-            merger = _Merger(lead)
-            merged = rebuild(outputs, merger.replace)
-            if needed or not merger.adds_a_pass(merged):
-                outputs = merged
+        merger = _Merger(lead, outputs)
+        if cost.merges_axes(p.squeezed(lead)[0], features[lead], merger.adds_a_pass):
+            outputs = merger.outputs
     return outputs
 
 
@@ -62,20 +55,26 @@ def _axes_of_a_layer(node: Node) -> Shape | None:
 class _Merger:
     """Rewrites the work on arrays whose shapes start with `lead`, between reshapes that cancel."""
 
-    def __init__(self, lead: Shape) -> None:
+    def __init__(self, lead: Shape, outputs: Sequence[Node]) -> None:
         self._lead, self._count, self._rows = lead, len(lead), math.prod(lead)
-        self._indices: dict[Shape, Node] = {}
+        self._given = outputs
+        self._indices: dict[tuple[Shape, int], Node] = {}
 
-    def replace(self, node: Node, args: list[Node]) -> Node | None:
+    @cached_property
+    def outputs(self) -> Sequence[Node]:
+        return rebuild(self._given, self._replace)
+
+    def _replace(self, node: Node, args: list[Node]) -> Node | None:
         merged = self._merged(node, args) if args else None
         return merged and p.reshape(merged, shape=node.shape)
 
-    def adds_a_pass(self, outputs: Sequence[Node]) -> bool:
+    def adds_a_pass(self) -> bool:
         """Whether some rows read a table that others were added into."""
+        nodes = toposort(self.outputs)
         indices = set(self._indices.values())
         summed: set[Node] = set()
-        for node in toposort(outputs):
-            ours = node.op in (p.gather, p.scatter_add) and source_of(node.args[1]) in indices
+        for node in nodes:
+            ours = node.op in (p.gather, p.scatter_add) and node.args[1] in indices
             if (ours and node.op is p.scatter_add) or not summed.isdisjoint(node.args):
                 if ours and node.op is p.gather:
                     return True
@@ -102,10 +101,12 @@ class _Merger:
 
     def _index(self, part: Shape, ndim: int) -> Node:
         """Return, for each row, its line in an array that has only some of the leading axes."""
-        if part not in self._indices:
-            lines = np.arange(math.prod(part), dtype=p.INDEX).reshape(part)
-            self._indices[part] = constant(np.broadcast_to(lines, self._lead).ravel())
-        return p.reshape(self._indices[part], shape=p.resized((1,) * ndim, 0, self._rows))
+        if (part, ndim) not in self._indices:
+            shape = p.resized((1,) * ndim, 0, self._rows)
+            self._indices[part, ndim] = COMPUTED(
+                function=_line_numbers, sizes=(part, self._lead), shape=shape, dtype=p.INDEX
+            )
+        return self._indices[part, ndim]
 
     def _merged(self, node: Node, args: list[Node]) -> Node | None:
         if node.op is p.contract:
@@ -175,9 +176,13 @@ class _Merger:
         return self._flat(p.broadcast(lines, shape=(*self._lead, *x.shape[count:])))
 
 
+def _line_numbers(part: Shape, lead: Shape) -> Array:
+    return np.broadcast_to(np.arange(math.prod(part)).reshape(part), lead)
+
+
 def _is_lines(rows: Labels, own: Labels, value: Node) -> bool:
     """Whether the axes that `value` has of the rows come first, with few enough features after."""
     shared = tuple(label for label in rows if label in own)
     repeated = 0 < len(shared) < len(rows)
-    long = math.prod(value.shape[len(shared) :]) > _LONGEST_REPEATED_LINE
-    return own[: len(shared)] == shared and not (repeated and long)
+    long = repeated and math.prod(value.shape[len(shared) :]) > _LONGEST_REPEATED_LINE
+    return own[: len(shared)] == shared and not long

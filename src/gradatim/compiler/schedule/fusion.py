@@ -1,46 +1,29 @@
-"""Order a region's nodes in stages, fusing the elementwise ones."""
+"""Order nodes in levels, fusing the elementwise ones."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
-from typing import NamedTuple
 
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS, is_costly
 from gradatim.compiler.disjoint_sets import Classes
+from gradatim.compiler.schedule import cost
+from gradatim.compiler.schedule.tree import Fused, Level
 from gradatim.ir import Node, toposort
 
 # A longer chain is split, since code generation takes more than linear time.
-_LONGEST_CHAIN = 120
-_COSTLY_LENGTH = 12
-# A value that is more operations than this from stored ones is stored, not recomputed.
-_DEEPEST_RECOMPUTED = 12
+_LONGEST_CHAIN, _COSTLY_LENGTH = 120, 12
 
 
-class Fused(NamedTuple):
-    """One elementwise kernel. It reads `inputs`, computes `members` and stores `outputs`."""
-
-    inputs: list[Node]
-    members: list[Node]
-    outputs: list[Node]
-
-
-class Level(NamedTuple):
-    """Work that needs earlier levels only."""
-
-    fused: list[Fused]
-    others: list[Node]
-
-
-def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]) -> list[Level]:
+def levels_of(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]) -> list[Level]:
     """Return the levels for the keys of `reads`, which are in topological order.
 
     `reads` gives, for each argument of a node, the node here that holds its data, if one does.
     Only the nodes in `needed`, and those that a kernel must read from memory, are stored. A later
-    stage recomputes the rest.
+    level recomputes the rest.
     """
-    stages = _Stages(reads, needed)
-    level, stored = stages.level, stages.stored
+    placement = _Placement(reads, needed)
+    level, stored = placement.level, placement.stored
     by_level: dict[int, list[Node]] = defaultdict(list)
     for node in reads:
         if node in stored:
@@ -54,7 +37,7 @@ def schedule(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node
     return result
 
 
-class _Stages:
+class _Placement:
     """The level of each node, and the nodes that are stored."""
 
     def __init__(
@@ -68,7 +51,7 @@ class _Stages:
         self._chain: dict[Node, int] = {}
         for node, sources in reads.items():
             self._place(node, sources)
-        self._store_what_is_dear()
+        self._store_what_is_expensive()
 
     def _place(self, node: Node, sources: Sequence[Node | None]) -> None:
         """Put `node` at the first level that has all that it reads."""
@@ -85,24 +68,18 @@ class _Stages:
             level[node], self._chain[node] = level[node] + 1, length
             self.stored.update(links)
 
-    def _dear(self) -> set[Node]:
-        """Return the nodes that cost more to recompute than to store."""
-        depth: dict[Node, int] = {}
-        for node, fusable in self._fusable.items():
-            at_hand = is_costly(node) or node in self.stored
-            depth[node] = 0 if at_hand else 1 + max([0, *[depth[s] for s in fusable]])
-        return {node for node in depth if is_costly(node) or depth[node] > _DEEPEST_RECOMPUTED}
-
-    def _store_what_is_dear(self) -> None:
-        """Store each dear node that kernels at several levels would compute."""
-        level, stored, dear = self.level, self.stored, self._dear()
+    def _store_what_is_expensive(self) -> None:
+        """Store each expensive node that kernels at several levels would compute."""
+        level, stored = self.level, self.stored
+        inlined = {node: fusable for node, fusable in self._fusable.items() if node not in stored}
+        expensive = set(cost.expensive(inlined, cost.IN_SCRATCH, is_costly))
         # Functions of one argument, such as tanh and sech², share most of their work.
         twins: dict[tuple[Node, ...], list[Node]] = defaultdict(list)
         for node in filter(is_costly, self._fusable):
             twins[node.args].append(node)
         wanted_at: dict[Node, set[int]] = defaultdict(set)
         for node, fusable in reversed(self._fusable.items()):
-            if node in dear and node not in stored:
+            if node in expensive:
                 beside = {level[twin] for twin in twins.get(node.args, ()) if twin in stored}
                 levels = wanted_at[node] | {at for at in beside if at >= level[node]}
                 if len(levels) > 1:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from gradatim.compiler.codegen.builder import Builder, Value, element_type
-from gradatim.compiler.codegen.calls import Call, Step
-from gradatim.compiler.codegen.instructions import COMBINERS, INSTRUCTIONS
+from gradatim.compiler.codegen.calls import Call
+from gradatim.compiler.codegen.instructions import INSTRUCTIONS, neutral
 from gradatim.compiler.codegen.kernels.expressions import (
-    IDENTITY,
     Expression,
     Source,
     bits_of,
@@ -21,13 +19,9 @@ from gradatim.compiler.codegen.kernels.expressions import (
     offset_of,
 )
 from gradatim.compiler.codegen.kernels.shuffles import narrowed
-from gradatim.compiler.codegen.layout import Place, collapse
-from gradatim.ir import Array, DType, Shape
+from gradatim.compiler.codegen.layout import Place
+from gradatim.ir import DType
 
-_ENTRIES_PER_CHUNK = 16384
-_MOST_CHUNKS = 256
-# Threads that share a sum over the lines of a matrix each take at least this much of every line.
-_SHORTEST_STRIP = 256
 # A sum along a line runs this many vectors side by side.
 _SUMS_AT_ONCE = 4
 
@@ -101,8 +95,8 @@ class ArrayLoop:
         """Combine the expression's values over whole vectors of the innermost axis."""
         assert self.expression.combine
         combine, dtype = INSTRUCTIONS[self.expression.combine].emit, self.outputs[0].dtype
-        neutral = next(c for c in COMBINERS.values() if c.op is self.expression.combine)
-        start = f.constant(neutral.start(dtype).item(), element_type(dtype), self.lanes)
+        first = neutral(self.expression.combine, dtype).item()
+        start = f.constant(first, element_type(dtype), self.lanes)
         with f.loop(length, self.lanes, [start]) as loop:
 
             def take(_: int, term: Value) -> None:
@@ -141,60 +135,3 @@ def array_loop(
     elif vectorised and along_line and not expression.is_costly():
         lanes *= _SUMS_AT_ONCE
     return Call(ArrayLoop(expression, len(sizes), sources, targets, lanes), args)
-
-
-def array_step(
-    expression: Expression,
-    shape: Shape,
-    inputs: Sequence[Source],
-    outputs: Sequence[Place],
-    vector_bytes: int,
-) -> Step:
-    """Return the step that evaluates `expression` over whole arrays, in parallel if large."""
-    sizes, strides = collapse(
-        shape, [x.strides for x in (*inputs, *outputs) if isinstance(x, Place)]
-    )
-    merged = iter(strides)
-    sources = [x.with_strides(next(merged) or [0]) if isinstance(x, Place) else x for x in inputs]
-    targets = [x.with_strides(next(merged) or [0]) for x in outputs]
-    return _split_loop(expression, sizes or [1], sources, targets, vector_bytes)
-
-
-def reduction_step(
-    expression: Expression,
-    start: Array,
-    sizes: Sequence[int],
-    sources: Sequence[Source],
-    target: Place,
-    vector_bytes: int,
-) -> Step:
-    """Return the step that combines values, from `start`, along the axes that `target` lacks."""
-    step = _split_loop(expression, sizes, sources, [target], vector_bytes)
-    kept = [size if stride else 1 for size, stride in zip(sizes, target.strides, strict=True)]
-    fill = array_loop(IDENTITY, kept, [start], [target], vector_bytes, _kept_axis(target))
-    step.body.insert(0, fill)
-    return step
-
-
-def _kept_axis(target: Place) -> int | None:
-    return next((axis for axis, stride in enumerate(target.strides) if stride), None)
-
-
-def _split_loop(
-    expression: Expression,
-    sizes: Sequence[int],
-    sources: Sequence[Source],
-    targets: Sequence[Place],
-    vector_bytes: int,
-) -> Step:
-    """Return the step that runs a nest of loops, with threads sharing an axis that isn't summed."""
-    split = _kept_axis(targets[0])
-    if split is None:
-        return Step(1, 1, 1, [array_loop(expression, sizes, sources, targets, vector_bytes)])
-    work = math.prod(sizes) * (4 if expression.is_costly() else 1)
-    chunks = max(1, min(work // _ENTRIES_PER_CHUNK, _MOST_CHUNKS, sizes[split]))
-    tile = -(-sizes[split] // chunks)
-    if split == len(sizes) - 1:
-        tile += -tile % (_SHORTEST_STRIP if split else vector_bytes)
-    call = array_loop(expression, sizes, sources, targets, vector_bytes, split)
-    return Step(sizes[split], tile, -(-sizes[split] // tile), [call])

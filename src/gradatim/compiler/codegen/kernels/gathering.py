@@ -5,28 +5,22 @@ In a tile, an index that all rows share moves a whole line of the scratch at a t
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from gradatim import primitives as p
 from gradatim.compiler.codegen.builder import Builder, Value, element_type
-from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.calls import Call
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS
 from gradatim.compiler.codegen.kernels.expressions import lanes_for
 from gradatim.compiler.codegen.layout import Place, collapse, without
-from gradatim.ir import Array, DType, Node, Op, Shape, constant
+from gradatim.ir import DType, Op, Shape
 
-_ENTRIES_PER_CHUNK = 16384
-_MOST_CHUNKS = 64
-_STARTS: dict[Op, int] = {p.scatter_add: 0, p.last_write: -1}
+_WRITES = (p.scatter_add, p.last_write)
 
 
-class Lookup(NamedTuple):
+class Access(NamedTuple):
     """For each entry of `shape`, a key picks one of `size` entries of `table`, `pitch` apart."""
 
     op: Op
@@ -39,60 +33,21 @@ class Lookup(NamedTuple):
     pitch: int
 
 
-def start_of(node: Node) -> Array | None:
-    """Return what the result of `node` must be filled with first, if anything."""
-    return np.array(_STARTS[node.op], node.dtype) if node.op in _STARTS else None
-
-
-def lookup(
-    node: Node, result: Place, args: Sequence[Place], place: Callable[[Node], Place]
-) -> Lookup:
-    """Describe the work of `node`. `place` gives a constant its place."""
-    axis = node.params.get("axis", node.args[0].ndim - 1)
-    keys, key_shape = args[-1], node.args[-1].shape
-    if node.op is p.last_write:
-        turns = p.broadcast(constant(np.arange(key_shape[-1]), p.INDEX), shape=key_shape)
-        table, entries, shape, size = result, place(turns), key_shape, node.shape[axis]
-    elif node.op is p.scatter_add:
-        table, entries, shape, size = result, args[0], node.args[0].shape, node.shape[axis]
-    else:
-        table, entries, shape, size = args[0], result, node.shape, node.args[0].shape[axis]
-    # A search has a table with fewer axes than its keys.
-    strides = [*table.strides[:axis], 0, *table.strides[axis + 1 :], *[0] * len(shape)]
-    repeated = [0 if n == 1 else stride for n, stride in zip(key_shape, keys.strides, strict=True)]
-    lines = table.with_strides(strides[: len(shape)])
-    return Lookup(
-        node.op, shape, lines, keys.with_strides(repeated), entries, size, table.strides[axis]
-    )
-
-
-def tile_call(work: Lookup, row: int, tile: int, vector_bytes: int) -> Call:
+def tile_call(work: Access, row: int, tile: int, vector_bytes: int) -> Call:
     """Return the call that does `work` for one tile, whose rows are axis `row`."""
     places = work.table, work.keys, work.entries
     sizes, strides = collapse(without(work.shape, row), [x.strides for x in places])
     for x, own in zip(places, strides, strict=True):
         own.append(x.dtype.itemsize if x.in_scratch else 0)
-    return _call(work, [*sizes, tile], strides, vector_bytes, split=False)
+    return lookup_call(work, [*sizes, tile], strides, vector_bytes, split=False)
 
 
-def array_step(work: Lookup, vector_bytes: int) -> Step:
-    """Return the step that does `work` on whole arrays, in parallel where no two writes meet."""
-    places = work.table, work.keys, work.entries
-    sizes, strides = collapse(work.shape, [x.strides for x in places])
-    sizes, strides = sizes or [1], [own or [0] for own in strides]
-    apart = work.op not in _STARTS or strides[0][0] != 0
-    most = min(math.prod(sizes) // _ENTRIES_PER_CHUNK, _MOST_CHUNKS, sizes[0])
-    tile = -(-sizes[0] // (max(most, 1) if apart else 1))
-    call = _call(work, sizes, strides, vector_bytes, split=True)
-    return Step(sizes[0], tile, -(-sizes[0] // tile), [call])
-
-
-def _call(
-    work: Lookup, sizes: list[int], strides: list[list[int]], vector_bytes: int, split: bool
+def lookup_call(
+    work: Access, sizes: list[int], strides: list[list[int]], vector_bytes: int, split: bool
 ) -> Call:
     places, dtype = (work.table, work.keys, work.entries), work.table.dtype
     runs = [own[-1] for own in strides] == [dtype.itemsize, 0, dtype.itemsize]
-    lanes = lanes_for([dtype], vector_bytes) if runs and work.op in (p.gather, *_STARTS) else 1
+    lanes = lanes_for([dtype], vector_bytes) if runs and work.op in (p.gather, *_WRITES) else 1
     args: list[int | Place] = [work.size, work.pitch, *sizes]
     for x, own in zip(places, strides, strict=True):
         args += [x, *own]
@@ -102,7 +57,7 @@ def _call(
 
 @dataclass(frozen=True)
 class LookupLoop:
-    """A nest of loops over a `Lookup`.
+    """A nest of loops over an `Access`.
 
     Arguments: the table's size and pitch; the sizes of the loops; the table, the keys and the
     entries, each with its strides.

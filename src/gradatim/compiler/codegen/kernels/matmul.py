@@ -24,8 +24,10 @@ class Blocks(NamedTuple):
 
 def even_blocks(features: int, largest: int) -> list[Blocks]:
     """Cover `features` with the fewest blocks, whose sizes differ by one at most."""
-    count = -(-features // largest)
-    size, longer = divmod(features, count)
+    count = (features + largest - 1) // largest
+    # The size is part of a kernel, so it must be a number.
+    size = int(features // count)
+    longer = features - size * count
     blocks = [Blocks(0, size + 1, longer), Blocks(longer * (size + 1), size, count - longer)]
     return [block for block in blocks if block.repeats]
 

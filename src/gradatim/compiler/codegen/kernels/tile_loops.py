@@ -20,6 +20,7 @@ from gradatim.compiler.codegen.kernels.expressions import (
 )
 from gradatim.compiler.codegen.layout import Buffer, Place, collapse
 from gradatim.ir import Array, DType, Shape
+from gradatim.ir.sizes import symbolic
 
 #: How many vectors of rows a sum takes at a time, unless the tile is shorter.
 RUN = 4
@@ -30,7 +31,7 @@ class _TileOperand(NamedTuple):
     #: Which of the call's addresses it is relative to. `None` for a constant.
     base: int | None
     offset: int = 0
-    strides: tuple[int, ...] = ()
+    strides: tuple[int | None, ...] = ()
     #: The value of a constant that is part of the code.
     known: float | None = None
 
@@ -42,10 +43,13 @@ def _is_doubling(constant: Array) -> bool:
 
 @dataclass(frozen=True)
 class TileLoop:
-    """For each feature, for each vector of the tile's rows. Arrays are the same for all rows."""
+    """For each feature, for each vector of the tile's rows. Arrays are the same for all rows.
+
+    A size or a stride is part of the code, unless it is `None`: then it is an argument.
+    """
 
     expression: Expression
-    sizes: tuple[int, ...]
+    sizes: tuple[int | None, ...]
     bases_in_scratch: tuple[bool, ...]
     inputs: tuple[_TileOperand, ...]
     outputs: tuple[_TileOperand, ...]
@@ -63,34 +67,39 @@ class TileLoop:
             for number, x in enumerate(self.inputs)
             if x.base is None
         }
+        sizes = [f.word() if size is None else size for size in self.sizes]
+        operands = (*self.inputs, *self.outputs)
+        strides = [[f.word() if n is None else n for n in x.strides] for x in operands]
         with ExitStack() as loops:
-            indices = [loops.enter_context(f.loop(size)).index for size in self.sizes]
+            indices = [loops.enter_context(f.loop(size)).index for size in sizes]
 
-            def start(x: _TileOperand) -> Value:
-                assert x.base is not None
-                return bases[x.base].at(offset_of(indices, x.strides))
+            def start(number: int) -> Value:
+                base = operands[number].base
+                assert base is not None
+                return bases[base].at(offset_of(indices, strides[number]))
 
             uniforms = {
-                number: f.load(start(x), element_type(x.dtype)).splat(self.lanes)
+                number: f.load(start(number), element_type(x.dtype)).splat(self.lanes)
                 for number, x in enumerate(self.inputs)
                 if x.base is not None and not self.bases_in_scratch[x.base]
             }
 
-            def address(x: _TileOperand, row: Value) -> Value:
-                return start(x).at(row * x.dtype.itemsize).at(x.offset)
+            def address(number: int, row: Value) -> Value:
+                x = operands[number]
+                return start(number).at(row * x.dtype.itemsize).at(x.offset)
 
             def read(row: Value, number: int) -> Value:
                 x = self.inputs[number]
                 known = constants.get(number) or uniforms.get(number)
-                return known or f.load(address(x, row), element_type(x.dtype), self.lanes)
+                return known or f.load(address(number, row), element_type(x.dtype), self.lanes)
 
             if self.over_rows:
                 with f.loop(f.count, RUN * self.lanes) as run:
                     total = self._over_run(run.index, read)
-                    self.expression.store(f, total, address(self.outputs[0], f.constant(0)))
+                    self.expression.store(f, total, address(len(self.inputs), f.constant(0)))
                 return
             with f.loop(f.count if self.tile > self.lanes else 1, self.lanes) as rows:
-                targets = [address(x, rows.index) for x in self.outputs]
+                targets = [address(n, rows.index) for n in range(len(self.inputs), len(operands))]
                 self.expression.emit(f, len(self.inputs), partial(read, rows.index), targets)
 
     def _over_run(self, first: Value, read: Callable[[Value, int], Value]) -> Value:
@@ -121,6 +130,13 @@ def tile_loop(
     merged = iter(strides)
     bases: list[Place] = []
     shared: dict[Buffer, int] = {}
+    formulas: list[int] = []
+
+    def in_code(numbers: Sequence[int]) -> tuple[int | None, ...]:
+        formulas.extend(filter(symbolic, numbers))
+        return tuple([None if symbolic(n) else n for n in numbers])
+
+    lengths = in_code(sizes)
 
     def describe(x: Source) -> _TileOperand:
         if not isinstance(x, Place):
@@ -128,12 +144,12 @@ def tile_loop(
         # Values in one block of the scratch are fixed distances apart, and need one address.
         base = (
             shared.setdefault(x.buffer, len(bases))
-            if x.in_scratch and not over_rows
+            if x.in_scratch and not over_rows and not symbolic(x.offset)
             else len(bases)
         )
         if base == len(bases):
             bases.append(x)
-        return _TileOperand(x.dtype, base, x.offset - bases[base].offset, tuple(next(merged)))
+        return _TileOperand(x.dtype, base, x.offset - bases[base].offset, in_code(next(merged)))
 
     sources, targets = tuple(map(describe, inputs)), tuple(map(describe, outputs))
     lanes = lanes_for([x.dtype for x in (*inputs, *outputs)], vector_bytes)
@@ -141,7 +157,7 @@ def tile_loop(
         lanes *= 2
     in_scratch = tuple(base.in_scratch for base in bases)
     kernel = TileLoop(
-        expression, tuple(sizes), in_scratch, sources, targets, tile, min(lanes, tile), over_rows
+        expression, lengths, in_scratch, sources, targets, tile, min(lanes, tile), over_rows
     )
     constants = [x for x in inputs if not isinstance(x, Place) and not _is_doubling(x)]
-    return Call(kernel, [*bases, *map(bits_of, constants)])
+    return Call(kernel, [*bases, *map(bits_of, constants), *formulas])

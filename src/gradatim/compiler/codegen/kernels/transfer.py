@@ -69,7 +69,7 @@ class Transpose:
 
 
 @dataclass(frozen=True)
-class Stash:
+class Spill:
     """Copy a tile to or from an array of [vector of rows][feature][lane], for a later pass.
 
     Arguments: the array; the tile; the number of features and their stride there.

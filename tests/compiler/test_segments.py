@@ -5,7 +5,7 @@ import pytest
 
 import gradatim as gd
 from gradatim import primitives as p
-from gradatim.backends.turns import cut_in_turns
+from gradatim.compiler.schedule.segments import cut_in_segments
 from gradatim.ir import Graph, array_type, placeholder, toposort
 
 
@@ -17,7 +17,7 @@ def is_stored(rows, width, ending):
     repeated = p.broadcast(on_host, shape=layer.shape)
     result = p.mul(p.sin(p.cos(repeated)), p.convert(ending(layer, repeated), dtype=x.dtype))
     graph = Graph((x, weights), (result,))
-    parts = cut_in_turns(graph, toposort(graph.outputs), {on_host}, recompute=True)
+    parts = cut_in_segments(graph, toposort(graph.outputs), {on_host}, recompute=True)
     return layer in parts[-1].reads
 
 

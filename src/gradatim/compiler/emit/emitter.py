@@ -1,0 +1,86 @@
+"""Walk a schedule, and emit its steps. The work on whole arrays is here, and tiles in `region`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gradatim import primitives as p
+from gradatim.compiler.codegen.calls import Step
+from gradatim.compiler.codegen.instructions import neutral
+from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression
+from gradatim.compiler.emit import moves
+from gradatim.compiler.emit.arrays import Arrays
+from gradatim.compiler.emit.loops import lookup_step, reduction_step
+from gradatim.compiler.emit.region import Region
+from gradatim.compiler.lowerings import COMBINERS, LOOKUPS
+from gradatim.compiler.schedule.axes import sizes_by_label
+from gradatim.compiler.schedule.tree import Fused, Schedule, Single, Tiles, nodes_of
+from gradatim.compiler.target import Target
+from gradatim.ir import Node
+
+
+class Emitted(NamedTuple):
+    steps: list[Step]
+    #: The nodes whose values follow the outputs among the arrays of a call.
+    constants: list[Node]
+
+
+def emit(schedule: Schedule, target: Target) -> Emitted:
+    arrays = Arrays(schedule.graph, target)
+    for statement in schedule.body:
+        if isinstance(statement, Tiles):
+            Region(statement, arrays).emit()
+        elif isinstance(statement, Fused):
+            _fused(statement, arrays)
+        elif statement.node.op in COMBINERS:
+            _combine(statement, arrays)
+        elif statement.node.op in LOOKUPS:
+            _look_up(statement.node, arrays)
+        else:
+            _join(statement.node, arrays)
+    for node, result in zip(schedule.graph.outputs, arrays.results, strict=True):
+        if arrays.places.get(node) is not result:
+            arrays.loop(IDENTITY, node.shape, [arrays.source(node)], [result], [node])
+    return Emitted(arrays.steps, arrays.constants)
+
+
+def _fused(fused: Fused, arrays: Arrays) -> None:
+    inputs, members, outputs = fused
+    sources, places = list(map(arrays.source, inputs)), list(map(arrays.create, outputs))
+    arrays.loop(Expression.of(members, inputs, outputs), outputs[0].shape, sources, places, members)
+
+
+def _combine(statement: Single, arrays: Arrays) -> None:
+    """Emit a reduction, or a product that reads each entry of its larger operand once."""
+    node, producer = statement
+    labels, args = p.primitive_of(node).labels(node), list(node.args)
+    expression = PRODUCT if node.op is p.contract else IDENTITY
+    if producer:
+        args, labels = producer.inputs, labels * len(producer.inputs)
+        expression = Expression.of(producer.members, producer.inputs, producer.outputs)
+    operands = list(zip(map(arrays.place, args), labels, strict=True))
+    sizes = sizes_by_label(node)
+    # The axes stay apart, so that no running sum grows long, and follow the order in memory.
+    widest, own = max(operands, key=lambda operand: sum(map(bool, operand[0].strides)))
+    stride = dict(zip(own, map(abs, widest.strides), strict=True))
+    order = sorted(sizes, key=lambda label: (sizes[label] > 1, -stride.get(label, 0)))
+    sources = [place.spread(own, order) for place, own in operands]
+    target = arrays.create(node).spread(tuple(range(node.ndim)), order)
+    shape, combine = [sizes[label] for label in order], COMBINERS[node.op].op
+    expression, start = expression._replace(combine=combine), neutral(combine, node.dtype)
+    step = reduction_step(expression, start, shape, sources, target, arrays.target.vector_bytes)
+    arrays.add(step, nodes_of(statement))
+
+
+def _look_up(node: Node, arrays: Arrays) -> None:
+    result = arrays.create(node)
+    if (start := moves.filling(node)) is not None:
+        arrays.loop(IDENTITY, node.shape, [start], [result], [node])
+    work = moves.access(node, result, list(map(arrays.place, node.args)), arrays.place)
+    arrays.add(lookup_step(work, arrays.target.vector_bytes), [node])
+
+
+def _join(node: Node, arrays: Arrays) -> None:
+    sources = list(map(arrays.source, node.args))
+    for shape, source, place in moves.copies(node, arrays.create(node), sources):
+        arrays.loop(IDENTITY, shape, [source], [place], [node])

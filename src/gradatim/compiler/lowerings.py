@@ -1,0 +1,125 @@
+"""How each primitive becomes native code. One that isn't in `LOWERINGS` runs on NumPy."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from gradatim import primitives as p
+from gradatim.compiler.codegen.instructions import INSTRUCTIONS, Instruction
+from gradatim.compiler.rewrite import expansions
+from gradatim.compiler.views import VIEWS
+from gradatim.ir import Node, Op
+
+#: Gives the reason why a node can't be lowered, if there is one.
+Limit: TypeAlias = Callable[[Node], str | None]
+
+_DTYPES = {np.dtype(name) for name in ("float32", "float64", "int32", "int64", "bool")}
+# A native sort compares every pair.
+_LONGEST_SORTED = 64
+# A native running sum goes over its entries once for each doubling of their number.
+_LONGEST_RUNNING_SUM = 256
+_LEAST_FOR_BLAS = 48
+_TALL = 4
+#: A longer batch of weights is not worth a call for each matrix.
+MOST_MATRICES = 256
+
+
+class View(NamedTuple):
+    """Addressing alone."""
+
+
+class Join(NamedTuple):
+    """A copy of each argument into its part of the result."""
+
+
+class Combiner(NamedTuple):
+    """A reduction or a contraction, which takes in one more term with the elementwise `op`."""
+
+    op: Op
+    limit: Limit | None = None
+
+
+class Lookup(NamedTuple):
+    """Reads or writes at places that are only known when it runs."""
+
+    #: What the result is filled with first, if only some of it is written.
+    start: int | None = None
+
+    @staticmethod
+    def limit(node: Node) -> str | None:
+        return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
+
+
+class Expansion(NamedTuple):
+    """Replaced by `expand(*args, **params)`, whose primitives have lowerings of other kinds."""
+
+    expand: Callable[..., Node]
+    limit: Limit | None = None
+
+
+def _large_batch(node: Node) -> str | None:
+    left, right = (
+        {label: size for label, size in zip(labels, arg.shape, strict=True) if size > 1}
+        for labels, arg in zip(p.contract.labels(node), node.args, strict=True)
+    )
+    batch = [n for label, n in left.items() if label in right and label is not None and label >= 0]
+    if not batch:
+        return None
+    summed = math.prod(size for label, size in left.items() if label is not None and label < 0)
+    own = [math.prod(a[i] for i in a.keys() - b.keys()) for a, b in ((left, right), (right, left))]
+    if any(size < _LEAST_FOR_BLAS for size in (summed, *own)):
+        return None
+    _, middle, most = sorted([summed, *own])
+    # Many rows through a few matrices, as in an ensemble, are what tiles are for.
+    tall = most >= _TALL * middle and math.prod(batch) <= MOST_MATRICES
+    return None if tall else "BLAS is quicker for a batch of large matrices"
+
+
+def _long_sort(node: Node) -> str | None:
+    long = node.shape[-1] > _LONGEST_SORTED
+    return f"native code sorts at most {_LONGEST_SORTED} entries" if long else None
+
+
+def _long_running_sum(node: Node) -> str | None:
+    long = node.shape[node.params["axis"]] > _LONGEST_RUNNING_SUM
+    return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries" if long else None
+
+
+LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | Expansion] = {
+    **INSTRUCTIONS,
+    **dict.fromkeys(VIEWS, View()),
+    p.concat: Join(),
+    p.pad: Join(),
+    p.reduce_sum: Combiner(p.add),
+    p.reduce_max: Combiner(p.maximum),
+    p.reduce_min: Combiner(p.minimum),
+    p.contract: Combiner(p.add, _large_batch),
+    p.gather: Lookup(),
+    p.scatter_add: Lookup(start=0),
+    p.last_write: Lookup(start=-1),
+    p.search_left: Lookup(),
+    p.search_right: Lookup(),
+    p.position: Expansion(expansions.from_the_front),
+    p.argsort: Expansion(expansions.order, _long_sort),
+    p.cumulative_sum: Expansion(expansions.running_sum, _long_running_sum),
+}
+
+COMBINERS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Combiner)}
+LOOKUPS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Lookup)}
+JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
+
+
+def obstacle(node: Node) -> str | None:
+    """Return why `node` can't run natively, or `None` if it can."""
+    for value in (node, *node.args):
+        if value.dtype not in _DTYPES:
+            return f"there is no native code for {value.dtype}"
+    lowering = LOWERINGS.get(node.op)
+    if lowering is None:
+        return "it has no native code" if node.args else None
+    if isinstance(lowering, Instruction) and node.args[0].dtype.kind not in lowering.kinds:
+        return f"it has no native code for {node.args[0].dtype}"
+    limit: Limit | None = getattr(lowering, "limit", None)
+    return limit(node) if limit else None

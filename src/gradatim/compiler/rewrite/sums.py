@@ -1,0 +1,101 @@
+"""See each tree of additions as one sum, and join the padded slices among its terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gradatim import primitives as p
+from gradatim.compiler.codegen.instructions import PRODUCT_PLUS
+from gradatim.ir import Node, array_type, consumers, rebuild, toposort
+
+_FEWEST_JOINED = 4
+
+
+class Sum(NamedTuple):
+    terms: list[Node]
+    #: The two factors of each further term that is fused with its addition.
+    products: list[Sequence[Node]]
+
+
+class SumTrees:
+    """The trees of additions whose inner results nothing else reads."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        self._readers, self._results = consumers(toposort(outputs)), set(outputs)
+
+    def is_only_added(self, node: Node) -> bool:
+        readers = self._readers[node]
+        return node not in self._results and len(readers) == 1 and node in _addends(readers[0])
+
+    def at(self, node: Node) -> Sum | None:
+        """Return the sum whose root is `node`, if it is one."""
+        if not _addends(node) or self.is_only_added(node) or not node.type.inexact:
+            return None
+        pending, found = [node], Sum([], [])
+        while pending:
+            term = pending.pop()
+            if term is node or (_addends(term) and self.is_only_added(term)):
+                pending += reversed(_addends(term))
+                if term.op is PRODUCT_PLUS:
+                    found.products.append(term.args[:2])
+            else:
+                found.terms.append(term)
+        return found
+
+
+def _addends(node: Node) -> Sequence[Node]:
+    return node.args if node.op is p.add else node.args[2:] if node.op is PRODUCT_PLUS else ()
+
+
+def join_pads(outputs: Sequence[Node]) -> Sequence[Node]:
+    """Put the gradients of many slices side by side, where padding each costs quadratically.
+
+    pad(a, 0:2) + pad(b, 2:5) + pad(c, 5:6) + …  →  concat(a, b, c, …)
+    """
+    if sum(node.op is p.pad for node in toposort(outputs)) < _FEWEST_JOINED:
+        return outputs
+    trees, known = SumTrees(outputs), dict[Node, Node]()
+
+    def join(node: Node, args: list[Node]) -> Node | None:
+        if not (found := trees.at(node)):
+            return None
+        assert not found.products
+        terms = [known[term] for term in found.terms]
+        bands = {term: band for term in terms if (band := _band(term))}
+        if len(bands) < _FEWEST_JOINED or len({band.axis for band in bands.values()}) > 1:
+            return None
+        others = [term for term in terms if term not in bands]
+        pieces: list[Node] = []
+        last, end = None, 0
+        for term in sorted(filter(bands.__contains__, terms), key=bands.__getitem__):
+            axis, start, count = band = bands[term]
+            if band == last:
+                pieces[-1] = p.add(pieces[-1], term.args[0])
+            elif start < end:
+                others.append(term)
+            else:
+                pieces += [_zeros(node, axis, start - end), term.args[0]]
+                last, end = band, start + count
+        joined = p.concat(*pieces, _zeros(node, axis, node.shape[axis] - end), axis=axis)
+        return p.total([joined, *others])
+
+    return rebuild(outputs, join, known)
+
+
+class _Band(NamedTuple):
+    axis: int
+    start: int
+    length: int
+
+
+def _band(node: Node) -> _Band | None:
+    """Return where `node` puts its argument, if it pads one unbroken range along one axis."""
+    if node.op is not p.pad:
+        return None
+    spans = list(zip(node.params["window"], p.whole(node.shape), strict=True))
+    axis, *others = [axis for axis, (span, whole) in enumerate(spans) if span != whole]
+    start, count, step = spans[axis][0]
+    return _Band(axis, start, count) if (step == 1 or count == 1) and not others else None
+
+
+def _zeros(like: Node, axis: int, size: int) -> Node:
+    return p.full(array_type(p.resized(like.shape, axis, size), like.dtype), 0)

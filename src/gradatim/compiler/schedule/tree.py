@@ -1,0 +1,127 @@
+"""A schedule: all that was decided about a graph, as a tree that can be printed and emitted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from gradatim.compiler.views import source_of
+from gradatim.ir import CONSTANT, Graph, Node
+
+_Names: TypeAlias = Callable[[Sequence[Node]], str]
+
+
+class Fused(NamedTuple):
+    """One elementwise kernel. It reads `inputs`, computes `members` and stores `outputs`."""
+
+    inputs: list[Node]
+    members: list[Node]
+    outputs: list[Node]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        yield f"{names(self.outputs)} = {operations(self.members)} of {names(self.inputs)}"
+
+
+class Single(NamedTuple):
+    """A node with kernels of its own. A reduction may compute its argument as it goes."""
+
+    node: Node
+    producer: Fused | None = None
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        args = names(self.producer.inputs if self.producer else self.node.args)
+        inner = f" of {operations(self.producer.members)}" if self.producer else ""
+        yield f"{names([self.node])} = {operations([self.node])}{inner} of {args}"
+
+
+class Level(NamedTuple):
+    """Work that needs earlier levels only. In a tile, its products share calls."""
+
+    fused: list[Fused]
+    others: list[Node]
+
+    @property
+    def stored(self) -> list[Node]:
+        return [*[node for fused in self.fused for node in fused.outputs], *self.others]
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A loop over tiles of rows, which runs all the `levels` on each, inside the cache."""
+
+    rows: int
+    #: How many rows a tile has room for, and how many it takes.
+    size: int
+    filled: int
+    #: Threads take the tiles in this many groups, each with its own accumulators.
+    chunks: int
+    levels: list[Level]
+    #: The label of the row axis of each value in the tile. Below zero, it sums over the rows.
+    labels: Mapping[Node, int]
+    #: For each argument of each node computed here, the node here that holds its data, if any.
+    reads: Mapping[Node, Sequence[Node | None]]
+    #: The sums over rows, each with the number of lanes of its accumulator.
+    accumulators: Mapping[Node, int]
+    #: Of its row-wise values, those that become whole arrays, and those kept for a later pass.
+    materialised: frozenset[Node]
+    spilled: frozenset[Node]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        yield f"for each tile of {self.filled} in {self.rows} rows, in {self.chunks} chunks:"
+        for level in self.levels:
+            items: list[Fused | Single] = [*level.fused, *map(Single, level.others)]
+            for item in items:
+                yield from (f"  {line}" for line in item.lines(names))
+            for verb, nodes in (("materialise", self.materialised), ("spill", self.spilled)):
+                if leaving := [node for node in level.stored if node in nodes]:
+                    yield f"  {verb} {names(leaving)}"
+        if self.accumulators:
+            yield f"add up the chunks of {names(list(self.accumulators))}"
+
+
+#: One statement of a schedule. Each kind has `lines`, and a case in `emit/emitter.py`.
+Statement: TypeAlias = Fused | Single | Tiles
+
+
+class Schedule(NamedTuple):
+    graph: Graph
+    body: list[Statement]
+
+    def __str__(self) -> str:
+        known = {node: f"in{index}" for index, node in enumerate(self.graph.inputs)}
+
+        def name(node: Node) -> str:
+            if node.op is CONSTANT and not node.ndim:
+                return str(node.params["value"])
+            return known.setdefault(node, f"v{len(known) - len(self.graph.inputs)}")
+
+        def names(nodes: Sequence[Node]) -> str:
+            return ", ".join(map(name, map(source_of, nodes)))
+
+        lines = [line for statement in self.body for line in statement.lines(names)]
+        return "\n".join([*lines, f"return {names(self.graph.outputs)}"])
+
+    def summary(self) -> list[str]:
+        """Return a line for each loop over tiles, and one for all the rest."""
+        lines, whole = [], set[Node]()
+        for statement in self.body:
+            if isinstance(statement, Tiles):
+                size = f"{len(statement.reads)} operations on {statement.rows} rows"
+                lines.append(f"native: {size}, in tiles of {statement.filled}")
+            else:
+                whole.update(nodes_of(statement))
+        return lines + [f"native: {len(whole)} operations on whole arrays"] * bool(whole)
+
+
+def nodes_of(statement: Fused | Single) -> list[Node]:
+    if isinstance(statement, Fused):
+        return statement.members
+    return [*(statement.producer.members if statement.producer else ()), statement.node]
+
+
+def operations(nodes: Sequence[Node]) -> str:
+    """Name the operations of `nodes`, as in `tanh, 3 mul`."""
+    counts = Counter(node.op.name.removesuffix("_p") for node in nodes)
+    return ", ".join(f"{count} " * (count > 1) + name for name, count in counts.items())
