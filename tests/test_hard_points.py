@@ -43,6 +43,10 @@ def normalised(t):
     return gd.nn.functional.layer_norm(vector(t, 1.0, 3.0), (3,), eps=1e-5)[0]
 
 
+def length(t):
+    return gd.linalg.vector_norm(vector(t, 2 * t))
+
+
 def relu(t):
     return gd.nn.functional.relu(t)
 
@@ -113,12 +117,16 @@ HARD = {
     ),
     "left out of a product": (missing_column, 1, 2, 74),
     "eigenvector beside a pair": (beside_a_pair, 0, 1, 4 / 135),
+    "squared norm": (lambda t: length(t) ** 2, 0, 2, 10),
+    "squared complex magnitude": (lambda t: abs(t * (1 + 2j)) ** 2, 0, 2, 10),
+    "never selected": (lambda t: gd.tril(matrix([[t]]), k=-1)[0, 0], 1, 1, 0),
     "scaled magnitude": (lambda t: gd.exp(-((abs(t) / 2) ** 2)), 0, 4, 3 / 4),
 }
 
 #: The whole is smooth, but a part has no derivative. NaN is honest, and no other number is.
 RIGHT_OR_NAN = {
-    "squared norm": (lambda t: gd.linalg.vector_norm(vector(t, 2 * t)) ** 2, 0, 2, 10),
+    "smooth in a norm": (lambda t: (1 + length(t)) * gd.exp(-length(t)), 0, 2, -5),
+    "squared sum of magnitudes": (lambda t: gd.linalg.norm(vector(t, 2 * t), 1) ** 2, 0, 2, 18),
     "equal eigenvalues": (
         lambda t: gd.log(gd.linalg.eigvalsh(matrix([[1 + t, t], [t, 1.0]]))).sum(),
         0,

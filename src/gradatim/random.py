@@ -9,7 +9,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import recorder
+from gradatim.core.context import in_vmap, recorder, user_line
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.foreign import module_lacks
 from gradatim.core.operator import emit, operator
@@ -97,6 +97,12 @@ def _supplied(method: Callable[[np.random.Generator, Shape], Any], type: Type) -
         return np.asarray(method(_generator, shape), type.dtype)
 
     current = recorder.get()
+    if current is None and in_vmap.get():
+        raise RuntimeError(
+            f"{user_line()}: under vmap, a new layer or an initialiser draws once, so all the "
+            "examples would get the same weights. Make a module for each outside, stack their "
+            "parameters, and map gd.func.functional_call over those."
+        )
     return current.supplied(supply, type) if current else from_array(supply())
 
 

@@ -160,3 +160,16 @@ def test_a_repeated_call_shares_its_plan_but_none_of_its_values(monkeypatch):
     assert [run(x, two, 2, False), run(x, two, 3, False), run(x, two, 2, True)] == [72, 480, 24]
     monkeypatch.delattr("gradatim.func.plans.lower")
     assert run(2 * x, three, 2, False) == 324
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gd.nn.MLP([1, 4, 1]).parameters()[0],
+        lambda: gd.nn.FourierFeatures(1, 4)(gd.ones(1)),
+        lambda: gd.nn.init.normal_(gd.nn.Parameter(np.zeros(2))),
+    ],
+)
+def test_weights_are_not_drawn_once_for_all_examples(mode, make):
+    with pytest.raises(RuntimeError, match=r"vmap.*same weights.*functional_call"):
+        mode(gd.func.vmap(lambda x: x * make()))(np.ones(3))

@@ -269,3 +269,18 @@ def test_a_function_of_python_floats_raises_instead_of_losing_the_derivative(tra
         transform(lambda x: math.sin(x) * x)(1.0)
     assert transform(lambda x: x.item() * x**2)(1.0).item() == 2
     assert float(gd.to_tensor(3.0, stop_gradient=False)) == 3
+
+
+@pytest.mark.parametrize(
+    "f", [gd.special.softmax, lambda x: x - x.mean(), lambda x: x / gd.linalg.norm(x), gd.cumsum]
+)
+def test_derivative_refuses_a_function_that_mixes_entries(mode, f):
+    with pytest.raises(ValueError, match=r"mixes the entries.*jacobian"):
+        mode(gd.func.derivative(f))(np.array([1.0, 2.0, 4.0]))
+
+
+def test_derivative_takes_a_function_that_sums_within_each_entry():
+    x = np.array([1.0, 2.0])
+    assert gd.func.derivative(lambda t: gd.sum(t * t))(x).tolist() == [2, 4]
+    share = gd.func.derivative(lambda t: gd.special.softmax(gd.stack([t, 0 * t]))[0])
+    np.testing.assert_allclose(share(x).numpy(), 0.25 / np.cosh(x / 2) ** 2)

@@ -224,3 +224,20 @@ def test_the_exponential_at_a_defective_matrix(series):
 def test_ties_share_the_derivative(series, name):
     extreme, other = getattr(gd, name), -9 if name == "max" else 9
     assert_close(series(lambda t: extreme(t * np.array([1, 5, 7]) + [1, 1, other]), 0, 1), [1, 3])
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 1e-5), ("float64", 1e-13)])
+def test_expm_of_a_badly_scaled_matrix(mode, dtype, rtol):
+    a = np.array([[-0.1, -2e9, -1e19], [1e-12, 0, 0], [0, 1e-12, 0]])
+    with mp.workdps(80):
+        value = mp.expm(mp.matrix(a.tolist()))
+        expected = [np.array(y.tolist(), float) for y in (value, mp.matrix(a.tolist()) * value)]
+
+    def f(t):
+        return gd.linalg.expm(t * a.astype(dtype))
+
+    def derivatives(t):
+        return *gd.func.jvp(f, [t], [gd.ones_like(t)]), gd.func.jacrev(f)(t)
+
+    for found, right in zip(mode(derivatives)(np.ones((), dtype)), [0, 1, 1], strict=True):
+        np.testing.assert_allclose(found.numpy(), expected[right], rtol=rtol)

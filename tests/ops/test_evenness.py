@@ -1,4 +1,4 @@
-"""Even functions of `abs(t)` are smooth at zero, and have their true derivatives there."""
+"""Even functions of `abs(t)` or of a length have their true derivatives at zero."""
 
 import math
 
@@ -22,6 +22,25 @@ def squared_by_halves(t):
     return -0.5 * r * r
 
 
+def pair(t):
+    return gd.stack([3 * t, 4 * t], axis=-1)
+
+
+def norm(t):
+    return gd.linalg.norm(pair(t), axis=-1)
+
+
+@gd.operator
+def norm_in_a_body(t):
+    r = norm(t)
+    return r * r + gd.cos(r / 5)
+
+
+def norm_squared_by_halves(t):
+    r = norm(t / 5)
+    return -0.5 * r * r
+
+
 SPELLINGS = [
     (lambda t: abs(t) ** 2, T**2),
     (lambda t: gd.square(gd.fabs(t)), T**2),
@@ -34,6 +53,18 @@ SPELLINGS = [
     (lambda t: gd.special.j0(abs(t)), sympy.besselj(0, T)),
     (squared_by_halves, -(T**2) / 2),
     (in_a_body, T**2),
+    (lambda t: gd.hypot(abs(t), 1), sympy.sqrt(T**2 + 1)),
+    (lambda t: gd.square(gd.hypot(t, 2 * t)), 5 * T**2),
+    (lambda t: gd.exp(-((gd.exp(t) * norm(t) / 5) ** 2)), sympy.exp(-sympy.exp(2 * T) * T**2)),
+    (lambda t: gd.sqrt(gd.sum(pair(t) ** 2, axis=-1)) ** 4, 625 * T**4),
+    (lambda t: gd.std(pair(t), axis=-1) ** 2, T**2 / 4),
+    (lambda t: gd.cdist(pair(t / 5)[:, None], np.zeros((1, 2)))[:, 0, 0] ** np.array(2.0), T**2),
+    (lambda t: gd.cos(norm(t)) + gd.cosh(norm(t) / 5), sympy.cos(5 * T) + sympy.cosh(T)),
+    (lambda t: gd.special.j0(norm(t)), sympy.besselj(0, 5 * T)),
+    (lambda t: gd.special.i0(norm(t) / 5), sympy.besseli(0, T)),
+    (lambda t: t * gd.sinc(norm(t) / 5), sympy.sin(sympy.pi * T) / sympy.pi),
+    (norm_in_a_body, 25 * T**2 + sympy.cos(T)),
+    (norm_squared_by_halves, -(T**2) / 2),
 ]
 
 
@@ -92,3 +123,39 @@ def test_the_hessian_of_a_squared_error_holds_at_an_exact_fit(mode):
 
     hessians = mode(gd.func.vmap(gd.func.hessian(loss)))(np.array([[0.0, 0.0], [0.0, 1.0]]))
     assert hessians.tolist() == [[[2, 0], [0, 18]]] * 2
+
+
+def test_a_length_keeps_its_own_derivatives(mode):
+    def for_the_length(x):
+        r = norm(gd.variable(x))
+        return nested(r**2 + gd.cos(r), r, 2)
+
+    r = 5 * abs(X)
+    expected = [2 * r - np.sin(r), 2 - np.cos(r)]
+    np.testing.assert_allclose(mode(for_the_length)(X).numpy()[1:], expected)
+
+
+def test_a_length_that_is_cut_later_passes_nothing_on(mode):
+    def cut(x):
+        t = gd.variable(x)
+        r = norm(t)
+        y = r**2 + t**3
+        r.stop_gradient = True
+        return nested(y, t, 2)
+
+    assert mode(cut)(X).tolist()[2] == (6 * X).tolist()
+
+
+def test_products_of_different_entries_of_a_length_are_no_squares(mode):
+    def mixed(x):
+        t = gd.variable(x)
+        r = norm(t)
+        return nested(r[::-1] * r, t, 1)
+
+    assert mode(mixed)(np.array([0.0, 1.0])).tolist() == [[0, 0], [0, 0]]
+
+
+@pytest.mark.parametrize("magnitude", [abs, lambda t: gd.hypot(t, 0)])
+def test_one_entry_of_a_large_magnitude(magnitude):
+    t = gd.variable(np.zeros(100_000))
+    assert nested(magnitude(t)[1] ** 2 * gd.ones(100_000), t, 2)[2, 1].item() == 200_000

@@ -1,7 +1,8 @@
 """Give each value that a gradient is asked for a node of its own, apart from equal values."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from gradatim import primitives as p
 from gradatim.autodiff.requests import GRADIENT, Request
@@ -9,6 +10,15 @@ from gradatim.ir import Node, consumers, decompose, rebuild, toposort
 from gradatim.ir.graph import PICK
 
 _tags = itertools.count()
+
+#: The name of the operator that gives one value by two ways, its first two arguments. The first way
+#: skips its other arguments.
+DETOUR = "detour"
+
+
+def second_way(node: Node, args: Sequence[Node], named: Set[Node]) -> Node | None:
+    """Return what stands for a detour that would skip a value in `named`."""
+    return args[1] if node.op.name == DETOUR and not named.isdisjoint(node.args[2:]) else None
 
 
 def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
@@ -26,7 +36,7 @@ def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]
             names.update(dict.fromkeys(toposort([new], names), call.op.name))
         return p.variable(new, tag=next(_tags)) if old in named else new
 
-    marked = decompose(outputs, mark)
+    marked = decompose(outputs, mark, functools.partial(second_way, named=named))
     return (_merge_variables(marked) if len(named) > 1 else marked), names
 
 

@@ -22,6 +22,8 @@ grad_enabled: ContextVar[bool] = ContextVar("grad_enabled", default=True)
 recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 #: The name of the function transform whose function is running, if there is one.
 differentiating: ContextVar[str | None] = ContextVar("differentiating", default=None)
+#: Whether a function is running under `vmap`, once for all the examples.
+in_vmap: ContextVar[bool] = ContextVar("in_vmap", default=False)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = _PACKAGE + "examples" + os.sep

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import itertools
+import zlib
+from collections.abc import Callable, Container, Hashable, Sequence
 from contextvars import ContextVar
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -11,11 +13,13 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.kinks import with_probes
 from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
-from gradatim.core.context import Setting, grad_enabled, recorder, user_line
+from gradatim.core.context import Setting, grad_enabled, recorder, user_frame, user_line
 from gradatim.core.observing import unobserved
+from gradatim.core.recorder import Recorder
 from gradatim.core.tape import (
     Cotangent,
     Masked,
@@ -36,6 +40,14 @@ _MOST_VARIANTS = 64
 _VIEWS = frozenset(("getitem", "reshape", "permute_dims", "flip"))
 _DENSE = (Kind.DENSE,)
 _MASKED = (Kind.MASKED,)
+_KINKED = frozenset(
+    (
+        *("abs", "copysign", "fabs", "l1_loss", "sign"),
+        *("clip", "fmax", "fmin", "max", "maximum", "min", "minimum"),
+        *("elu", "leaky_relu", "relu"),
+        *("cdist", "hypot", "matrix_norm", "norm", "vector_norm"),
+    )
+)
 _value_of = attrgetter("_value")
 
 #: While anomalies are being detected: a description of the work in hand, if it is a backward step.
@@ -43,15 +55,23 @@ watching: ContextVar[str | None] = ContextVar("watching", default=None)
 
 
 def detect_anomaly() -> Setting:
-    """Return a context in which the first operator to make a NaN raises `FloatingPointError`."""
+    """Return a context in which a NaN, or a derivative at a kink, raises `FloatingPointError`."""
     return Setting(watching, "")
 
 
 class Specialization(Function):
     """An operator at one signature, with all that has been generated from its graph."""
 
-    def __init__(self, name: str, graph: Graph) -> None:
+    def __init__(self, name: str, graph: Graph, used: Container[Node] = ()) -> None:
         super().__init__(name, graph)
+        #: For each argument, whether the body computed with it, if only before simplification.
+        self.uses = tuple(node in used for node in graph.inputs)
+        #: Whether it is a built-in operator that works along axes, as `softmax` does.
+        self.takes_axes = False
+        #: Whether `detect_anomaly` looks for kinks in it. Others select only to be accurate.
+        self.may_have_kinks = name in _KINKED
+        self._unprobed: Specialization | None = None
+        self._probed: dict[tuple[str, int], Specialization] = {}
         self.single = self.types[0] if len(self.types) == 1 else None
         #: The results that are followed by a mask, which hides any NaN where it is false.
         self.masked: set[int] = set()
@@ -67,6 +87,23 @@ class Specialization(Function):
         if self.name in _VIEWS or self.first_size or not any(map(_may_share, graph.outputs)):
             return run
         return lambda *values: [*map(compact, run(*values))]
+
+    @property
+    def declared(self) -> Specialization:
+        """The operator without the probes of `detect_anomaly`."""
+        return self._unprobed or self
+
+    def probed(self) -> Specialization:
+        """Return the operator with probes at its kinks, which name the user's line."""
+        key = (f"{self.name} at {user_line()}", user_frame().f_lasti)
+        if key in self._probed:
+            return self._probed[key]
+        graph = with_probes(self.graph, key[0], [zlib.crc32(ascii(key).encode())])
+        function = Specialization(self.name, graph)
+        function.uses, function.takes_axes = self.uses, self.takes_axes
+        function.may_have_kinks, function._unprobed = False, self
+        remember(self._probed, key, function)
+        return function
 
     def rule(self, tracked: tuple[bool, ...]) -> OperatorRule:
         """Return the rule for calls in which these arguments need a gradient."""
@@ -179,10 +216,14 @@ class OperatorRule(Rule):
         self.function = function
         sources = [node for node, flag in zip(graph.inputs, tracked, strict=True) if flag]
         path = set(dependents(graph.outputs, sources))
-        # Simplification drops what has no entries, but its gradient is zeros and not an error.
+        # Simplification drops what has no entries or is never selected, but its gradient is zeros
+        # and not an error.
         results = [output for output in graph.outputs if output.type.inexact]
         if results and any(0 in node.shape for node in (*sources, *results)):
             path.update(sources, results)
+        lost = set(itertools.compress(graph.inputs, function.uses)).intersection(sources) - path
+        if results and lost and (lost := lost.difference(toposort(graph.outputs))):
+            path.update(lost, results)
         self.reaches = tuple(output in path for output in graph.outputs)
         self.follows = tuple(node in path for node in graph.inputs)
         self.follows_all = self.follows == tracked
@@ -284,6 +325,8 @@ class OperatorRule(Rule):
 def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
     """Return the results of `function` for arguments of the types that it was made for."""
     current = recorder.get()
+    if function.may_have_kinks and watching.get() is not None and _needs_probes(current, args):
+        function = function.probed()
     if current is not None:
         current.count_operation()
         return current.call(function, args)
@@ -307,6 +350,12 @@ def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
             values += arrays
             rule.attach(parents, values, results)
     return results
+
+
+def _needs_probes(current: Recorder | None, args: Sequence[Tensor]) -> bool:
+    if not grad_enabled.get() or (current and not current.runs_at_once()):
+        return False
+    return any(arg._local()._step for arg in args)
 
 
 def apply_to_one(function: Specialization, x: Tensor) -> Tensor:

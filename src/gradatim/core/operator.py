@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -32,6 +33,8 @@ class _Decomposition(Recorder):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
+        #: What the body has computed with, though simplification may have dropped it since.
+        self.used: set[Node] = set()
 
     def __str__(self) -> str:
         return f"the operator {self.name}"
@@ -58,7 +61,10 @@ class _Decomposition(Recorder):
         raise self.refusal("draw random numbers", "Pass them as an argument.")
 
     def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
-        results = function.graph.apply([self.local(arg)._value for arg in args])
+        nodes = [self.local(arg)._value for arg in args]
+        results = function.graph.apply(nodes)
+        if grad_enabled.get():
+            self.used.update(itertools.compress(nodes, function.uses))
         return [self.adopt(n if grad_enabled.get() else p.stop_gradient(n)) for n in results]
 
     def require_tape(self, action: str) -> None:
@@ -75,7 +81,11 @@ def emit(primitive: p.Primitive, *args: Tensor, **params: Any) -> Tensor:
     """Apply a primitive, in the body of an operator."""
     current = recorder.get()
     assert isinstance(current, _Decomposition)
-    return current.adopt(primitive(*[current.local(arg)._value for arg in args], **params))
+    nodes = [current.local(arg)._value for arg in args]
+    result = primitive(*nodes, **params)
+    if primitive.differentiable and result.type.inexact:
+        current.used.update(nodes)
+    return current.adopt(result)
 
 
 def specialize(
@@ -91,7 +101,7 @@ def specialize(
         if any(operand._value is not node for operand, node in zip(operands, inputs, strict=True)):
             raise decomposition.refusal("write to an operand", "Return the new value.")
         outputs = tuple(decomposition.local(as_tensor(result))._value for result in results)
-    return Specialization(name, Graph(inputs, outputs))
+    return Specialization(name, Graph(inputs, outputs), decomposition.used)
 
 
 class _Entry(NamedTuple):
@@ -164,6 +174,7 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     name = body.__name__.lstrip("_")
     entries = Signatures[_Entry]()
     built_in = is_library_file(getattr(getattr(body, "__code__", None), "co_filename", ""))
+    takes_axes = built_in and not {"axis", "dim"}.isdisjoint(body.__code__.co_varnames)
 
     def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> _Entry:
         if kwargs and not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
@@ -180,6 +191,8 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
             return result
 
         function = specialize(name, flat, [operand._type for operand in operands])
+        function.takes_axes = takes_axes
+        function.may_have_kinks |= not built_in
         return _Entry(function, pack)
 
     @functools.wraps(body)

@@ -64,6 +64,10 @@ class Recorder:
         """Return the value of a local tensor for `use`, if it is the same in every run."""
         return self._constants.value_of(tensor._value)
 
+    def runs_at_once(self) -> bool:
+        """Whether the record is run eagerly and then dropped, as that of an eager `jvp` is."""
+        return False
+
     def require_tape(self, action: str) -> None:
         """Raise if `action`, which only the tape can remember, would be lost here."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from weakref import ReferenceType
 
@@ -102,6 +102,10 @@ class Notes:
         #: The user's line that made the step, if anomalies were being detected.
         self.origin = ""
 
+    def are_observed(self) -> bool:
+        """Whether a hook, a cut or a `.grad` would miss a cotangent that went round the step."""
+        return bool(self.hooks or self.frozen or self.owner)
+
     def add_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
         key = next(_hook_ids)
         self.hooks[key] = hook
@@ -139,6 +143,26 @@ class _Result(Rule):
 
 
 RESULT = _Result()
+
+
+class Detour(Rule):
+    """One value by two ways, its parents. The first skips the steps `between`."""
+
+    consumable = False
+
+    def __init__(self, between: Sequence[Step]) -> None:
+        self.between = between
+
+    def way(self, open: tuple[bool, ...], *named: Container[Step]) -> tuple[bool, ...]:
+        """Return which parent a pass goes through: the second, if it needs a skipped step."""
+        needed = any(
+            any(step in steps for steps in named) or (step.notes and step.notes.are_observed())
+            for step in self.between
+        )
+        return open[0] and not needed, open[1] and needed
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        return cotangent, cotangent
 
 
 def result_step(call: Step, index: int, type: Type) -> Step:

@@ -68,7 +68,7 @@ def as_read(array: Array, x: Tensor, path: Path) -> Tensor:
     """Do `read`, given those entries."""
     result = wrap(array, array_type(array.shape, array.dtype))
     if x._step and grad_enabled.get():
-        result._step = Step(_Read(x._type, path), (x._step,), None, result._type)
+        result._step = Step(ReadRule(x._type, path), (x._step,), None, result._type)
     return result
 
 
@@ -184,8 +184,12 @@ def takes_scattered(step: Step) -> bool:
     return isinstance(step.rule, WindowRule) and not (step.notes and step.notes.hooks)
 
 
-class _Read(WindowRule):
+class ReadRule(WindowRule):
     name = "getitem"
+
+    def of(self, x: Tensor) -> Tensor:
+        """Return the same window of another tensor."""
+        return read(x, self._path)
 
     def as_operator(self) -> Specialization:
         return specialize(self.name, lambda x: [follow(x, self._path)], [self._type])

@@ -9,8 +9,10 @@ from typing import Any
 
 from gradatim import primitives as p
 from gradatim.autodiff.requests import Request
+from gradatim.core.anomalies import rejecting_kinks
 from gradatim.core.context import grad_enabled, recorder, user_line, with_value
 from gradatim.core.conversion import make_result, taped_node
+from gradatim.core.dispatch import watching
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
@@ -78,7 +80,8 @@ def _order_of(walk: Walk) -> int:
 
 def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step], order: int) -> dict[Step, Tensor]:
     pairs = zip(plan.outputs, plan.seeds, strict=True)
-    gradients = walk.run([(output._step, seed) for output, seed in pairs if output._step], muted)
+    seeds = [(output._step, seed) for output, seed in pairs if output._step]
+    gradients = walk.run(seeds, muted) if watching.get() is None else _watched(walk, seeds, muted)
     _check_unspent(plan, walk.used)
     if not plan.retain_graph:
         release(walk.used)
@@ -86,6 +89,20 @@ def _on_the_tape(plan: Pass, walk: Walk, muted: Collection[Step], order: int) ->
         return {step: gradient.detach() for step, gradient in gradients.items()}
     sources = plan.sources()
     return {step: depending_on(gradient, sources, order) for step, gradient in gradients.items()}
+
+
+def _watched(
+    walk: Walk, seeds: Sequence[tuple[Step, Tensor]], muted: Collection[Step]
+) -> dict[Step, Tensor]:
+    targets = [step for step in reversed(walk.order) if step in walk.targets]
+
+    def run(muted: Collection[Step] = muted) -> list[Tensor]:
+        gradients = walk.run(seeds, muted)
+        return [gradients[step] for step in targets]
+
+    hooked = any(step.notes and step.notes.hooks and step not in muted for step in walk.order)
+    found = rejecting_kinks(run, (lambda: run(walk.order)) if hooked else None)
+    return dict(zip(targets, found, strict=True))
 
 
 def _check_unspent(plan: Pass, used: Sequence[Step]) -> None:

@@ -12,9 +12,13 @@ from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
 from gradatim.eager.walk import as_gradient, owner_of
+from gradatim.ir.locks import Lock
 from gradatim.ops.creation import ones
 
 Tensors = Tensor | Sequence[Tensor]
+
+# Threads may add to the `.grad` of one parameter.
+_accumulating = Lock()
 
 _NO_HISTORY = (
     "They have no history: compute them outside no_grad, and any gradient among them with "
@@ -154,11 +158,12 @@ def backward(output: Tensor, grad_tensor: Any, retain_graph: bool, inputs: Tenso
     for step, gradient in plan.run(walk).items():
         owner = owners[step]
         assert owner is not None
-        known = owner.grad
-        if known is not None:
-            with no_grad():
-                gradient = known + gradient
-        owner._set_grad(gradient)
+        with _accumulating.held:
+            known = owner.grad
+            if known is not None:
+                with no_grad():
+                    gradient = known + gradient
+            owner._set_grad(gradient)
 
 
 table.provide(backward=backward)

@@ -10,7 +10,7 @@ import numpy as np
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import operator
-from gradatim.core.tape import FREED, Cotangent, Masked, Padded, Step, unless_covered
+from gradatim.core.tape import FREED, Cotangent, Detour, Masked, Padded, Step, unless_covered
 from gradatim.core.tensor import Tensor
 from gradatim.core.windows import Scattered, takes_scattered
 from gradatim.ir import Shape, Type
@@ -58,6 +58,8 @@ class Walk:
                 step = stack.pop()
                 flags = (*map(on_path, step.parents),)
                 if True in flags:
+                    if type(step.rule) is Detour:
+                        flags = step.rule.way(flags, wanted or (), cuts)
                     order[step] = flags
             elif step in seen or step.serial < oldest:
                 continue

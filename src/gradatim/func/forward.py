@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradatim.core.context import Setting, in_vmap
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import (
     Function,
@@ -86,7 +87,7 @@ def derivative(f: Function, order: int = 1) -> Function:
 
     The new function applies it to each entry of its first argument, and passes on the others.
     An `f` that refuses a scalar, like a network of one input, may instead take the whole array
-    and treat each entry apart.
+    and treat each entry apart. One that mixes the entries of an array, like `softmax`, raises.
     """
     check_function("derivative", f)
     check_count("derivative", "order", order, 0)
@@ -94,11 +95,19 @@ def derivative(f: Function, order: int = 1) -> Function:
 
     @functools.wraps(f, updated=())
     def at_each_entry(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        def record(point: Tensor) -> Recording:
-            return Recording("derivative", lambda xs: f(*xs, *args, **kwargs), [point])
+        mapped, along_axes = in_vmap.get(), False
+
+        def record(point: Tensor, repeat: bool = False) -> Recording:
+            # The `vmap` below is not the user's: all the entries are to share a new layer.
+            with Setting(in_vmap, mapped):
+                return Recording(
+                    "derivative", lambda xs: f(*xs, *args, **kwargs), [point], repeat=repeat
+                )
 
         def at(point: Tensor) -> Tensor:
+            nonlocal along_axes
             recording = record(point)
+            along_axes = recording.works_along_one_entry()
             value = recording.returned.output(recording.returned.outputs)
             if not isinstance(value, Tensor) or value.size != 1:
                 raise TypeError(
@@ -114,7 +123,7 @@ def derivative(f: Function, order: int = 1) -> Function:
         if not x.ndim:
             return at(x)
         try:
-            return vmap(at)(x.reshape(x.size)).reshape(x.shape)
+            result = vmap(at)(x.reshape(x.size)).reshape(x.shape)
         except (TypeError, ValueError, IndexError):
             # If the whole array won't do either, the first complaint is the one to hear.
             with contextlib.suppress(TypeError, ValueError, IndexError):
@@ -122,5 +131,16 @@ def derivative(f: Function, order: int = 1) -> Function:
                 if whole.is_elementwise():
                     return whole.along([ones_like(x)], order)[-1][0]
             raise
+        # To `softmax` or `x - x.mean()` a scalar is an array of one entry, so they are constant.
+        mixes = False
+        with contextlib.suppress(TypeError, ValueError, IndexError):
+            mixes = along_axes and record(x, repeat=True).mixes_entries()
+        if mixes:
+            raise ValueError(
+                f"derivative: the function mixes the entries of its argument ({x._type}), so they "
+                "have no derivatives of their own. Use jacobian or jvp. To apply it to one entry "
+                "at a time, use vmap(derivative(f))."
+            )
+        return result
 
     return at_each_entry

@@ -8,6 +8,7 @@ import numpy as np
 import optree
 
 from gradatim import tree
+from gradatim.core.context import Setting, in_vmap
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import identified
@@ -53,7 +54,7 @@ def vmap(
         size = _common_size([x.shape[0] for x in examples.values()], axis_size)
         examples = {index: identified(x, (size, *x.shape[1:])) for index, x in examples.items()}
         trace = Subtrace("vmap", size)
-        with trace.recording(may_write=True):
+        with trace.recording(may_write=True), Setting(in_vmap, True):
             for index, leaf in enumerate(leaves):
                 if index in examples:
                     x = examples[index]

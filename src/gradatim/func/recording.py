@@ -64,6 +64,20 @@ class Recording:
             flat = self._staged.along(dict(zip(self._inputs, velocities, strict=True)), order)
         return [flat[n * count : (n + 1) * count] for n in range(order + 1)]
 
+    def works_along_one_entry(self) -> bool:
+        """Whether an operator along axes, such as `softmax`, turned one entry into one entry."""
+        outputs = [y._value for y in self.returned.outputs]
+        return any(
+            getattr(node.op, "takes_axes", False) and node.type.size == node.args[0].type.size == 1
+            for node in dependents(outputs, [input.node for input in self._inputs])
+        )
+
+    def mixes_entries(self) -> bool:
+        """Whether the one output is shaped as the one primal, and its entries read other ones."""
+        (input,), outputs = self._inputs, self.returned.outputs
+        alike = [y.shape for y in outputs] == [input.node.shape]
+        return alike and not self._staged.opaque and not self.is_elementwise()
+
     def is_elementwise(self) -> bool:
         """Whether each entry of the one output provably depends on that of the one primal alone."""
         (input,), outputs = self._inputs, self._staged.graph.outputs

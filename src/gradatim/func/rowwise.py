@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 
 from gradatim.autodiff.jacobian import Jacobian
+from gradatim.core.anomalies import rejecting_kinks
 from gradatim.core.context import grad_enabled
 from gradatim.core.dispatch import apply
 from gradatim.core.tensor import Tensor
@@ -77,7 +78,8 @@ class Rowwise:
         self, key: Hashable, make: Callable[[], Graph], index: int, extra: Sequence[Tensor]
     ) -> list[Tensor]:
         values = self._staged._values({})
-        results = apply(self._staged._plan.function(key, make), [*values.values(), *extra])
+        function = self._staged._plan.function(key, make)
+        results = rejecting_kinks(lambda: apply(function, [*values.values(), *extra]))
         # As with `gd.grad`, a derivative that has become constant still has a gradient.
         steps = [step for input in self._staged._reached[index] if (step := values[input]._step)]
         keeps = steps and grad_enabled.get()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from gradatim.autodiff.batching import batch
 from gradatim.autodiff.directional import along_a_line
+from gradatim.core.anomalies import rejecting_kinks
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import taped_node
 from gradatim.core.dispatch import Specialization, apply
@@ -59,7 +60,7 @@ class Staged:
         if not self.opaque:
             return self._apply(function, values, [])
         with no_grad():
-            results = apply(function, list(values.values()))
+            results = rejecting_kinks(lambda: apply(function, list(values.values())))
         parents = [value._step if input.step else None for input, value in values.items()]
         if grad_enabled.get() and any(parents):
             tracked = {index: results[index] for index, found in enumerate(self._reached) if found}
@@ -84,7 +85,8 @@ class Staged:
         return {input: given.get(input, input.outer)._local()._alias() for input in self.inputs}
 
     def _apply(self, function: Specialization, values: Given, extra: list[Tensor]) -> list[Tensor]:
-        results = apply(function, [*values.values(), *extra]) if self.results else []
+        args = [*values.values(), *extra]
+        results = rejecting_kinks(lambda: apply(function, args)) if self.results else []
         for index, result in enumerate(results if grad_enabled.get() else ()):
             # As with `gd.grad`, a derivative that has become constant still has a gradient.
             reached = self._reached[index % len(self.results)]

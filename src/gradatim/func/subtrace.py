@@ -176,6 +176,9 @@ class Subtrace(Trace):
         with Setting(recorder, input.outer._home):
             return input.outer._array(use)
 
+    def runs_at_once(self) -> bool:
+        return self._parent is None or self._parent.runs_at_once()
+
     def concrete(self, tensor: Tensor) -> Array:
         return self.known(tensor, "a new parameter or buffer")
 

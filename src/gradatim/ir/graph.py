@@ -111,14 +111,20 @@ def reapply(node: Node, args: Sequence[Node]) -> Node:
 
 
 def decompose(
-    outputs: Sequence[Node], mark: Callable[[Node, Node], Node] = lambda old, new: new
+    outputs: Sequence[Node],
+    mark: Callable[[Node, Node], Node] = lambda old, new: new,
+    replace: Callable[[Node, list[Node]], Node | None] = lambda node, args: None,
 ) -> list[Node]:
-    """Replace every operator by its primitives. `mark(old, new)` may wrap each replacement."""
+    """Replace every operator by its primitives. `mark(old, new)` may wrap each replacement.
+
+    `replace(node, new_args)` may give another replacement for an operator.
+    """
     bundles: dict[Node, list[Node]] = {}
 
     def inline(node: Node, args: list[Node]) -> Node:
         if isinstance(node.op, Function):
-            results = node.op.graph.apply(args)
+            other = replace(node, args)
+            results = [other] if other else node.op.graph.apply(args)
             if len(results) == 1:
                 return mark(node, results[0])
             bundles[node] = results

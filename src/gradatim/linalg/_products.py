@@ -10,6 +10,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.linalg._matrices import identity_like, matrices, stack_of
 from gradatim.linalg._systems import inv
 from gradatim.ops import diagonals, products
+from gradatim.ops.comparison import where
 from gradatim.primitives.closed_forms import whole_power
 
 __all__ = ["diagonal", "expm", "matrix_power", "outer", "trace"]
@@ -41,7 +42,8 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
         raise TypeError(f"matrix_power: the exponent must be an integer, got {n!r}.")
     n = python_operator.index(n)
     if n == 0:
-        return identity_like(x)
+        # It still depends on `x`, with a derivative of zero.
+        return where(False, x, identity_like(x))
     return whole_power(x if n > 0 else inv(x), abs(n), products.matmul)
 
 

@@ -8,7 +8,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
 from gradatim.ops.arguments import require_kinds
 from gradatim.ops.comparison import where
-from gradatim.ops.evenness import even, jointly_even, unkinked
+from gradatim.ops.evenness import even, evenly, jointly_even
 from gradatim.ops.operands import Operand, aligned, cast, floats, is_scalar
 from gradatim.primitives.closed_forms import whole_power
 
@@ -70,7 +70,7 @@ def positive(x: Tensor, /) -> Tensor:
     return x
 
 
-@even
+@even(lambda square: square)
 @unary
 def square(x: Tensor, /) -> Tensor:
     """Return `x * x`."""
@@ -125,8 +125,10 @@ _constant_power = operator(_constant_power)
 def pow(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `x1 ** x2`."""
     if isinstance(x2, int | float) and is_scalar(x2) and not is_scalar(x1):
-        return _constant_power(as_tensor(x1 if x2 % 2 else unkinked(x1)), x2)
-    return _pow(unkinked(x1, x2), x2)
+        if x2 % 2 or x2 <= 0:
+            return _constant_power(as_tensor(x1), x2)
+        return evenly(lambda x: _constant_power(x, x2), lambda s: s ** (x2 // 2), as_tensor(x1))
+    return evenly(lambda x: _pow(x, x2), lambda s: _pow(s, divide(x2, 2).astype(s.dtype)), x1, x2)
 
 
 @binary

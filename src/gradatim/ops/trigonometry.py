@@ -5,7 +5,8 @@ import math
 from gradatim import primitives as p
 from gradatim.core.tensor import Tensor
 from gradatim.ops.applying import applied, binary, unary
-from gradatim.ops.evenness import even
+from gradatim.ops.evenness import even, hypergeometric, unkinked
+from gradatim.ops.operands import Operand
 
 __all__ = [
     "acos",
@@ -34,7 +35,7 @@ def sin(x: Tensor, /) -> Tensor:
     return applied("sin", p.sin, x)
 
 
-@even
+@even(hypergeometric(1 / 2, -1 / 4))
 @unary
 def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`."""
@@ -71,7 +72,7 @@ def sinh(x: Tensor, /) -> Tensor:
     return applied("sinh", p.sinh, x)
 
 
-@even
+@even(hypergeometric(1 / 2, 1 / 4))
 @unary
 def cosh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic cosine of `x`."""
@@ -109,12 +110,16 @@ def atan2(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 
 @binary
-def hypot(x1: Tensor, x2: Tensor, /) -> Tensor:
-    """Return `sqrt(x1**2 + x2**2)`, without overflow. Its derivative at the origin is zero."""
+def _hypot(x1: Tensor, x2: Tensor, /) -> Tensor:
     return applied("hypot", p.hypot, x1, x2)
 
 
-@even
+def hypot(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow. Its derivative at the origin is zero."""
+    return _hypot(unkinked(x1), unkinked(x2))
+
+
+@even(hypergeometric(3 / 2, -(math.pi**2) / 4))
 @unary
 def sinc(x: Tensor, /) -> Tensor:
     """Return `sin(πx) / (πx)`, which is 1 at zero."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
+from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels
 from gradatim.primitives.elementwise import Bilinear, mul
 from gradatim.primitives.structural import broadcast, full, permute, reshape, unbroadcast
@@ -16,6 +17,9 @@ from gradatim.primitives.structural import broadcast, full, permute, reshape, un
 __all__ = ["Contract", "contract", "contract_as"]
 
 Axes: TypeAlias = tuple[int, ...]
+
+# A longer sum in single precision is split into blocks, whose results are added in double.
+_LONGEST_SUM, _BLOCK = 16384, 2048
 
 
 def contract_as(
@@ -55,19 +59,21 @@ class Contract(Bilinear):
         sizes = dict(zip(left + right, a.shape + b.shape, strict=True))
         first = [left.index(i) for i in batch + rows + summed]
         second = [right.index(i) for i in batch + summed + columns]
+        m, k, n = (math.prod(sizes[i] for i in group) for group in (rows, summed, columns))
+        long = k > _LONGEST_SUM and accumulator(a.dtype, k) != a.dtype
+        matmul: Callable[..., Array] = _matmul_by_blocks if long else np.matmul
         if not batch and len(rows) == len(columns) == len(summed) == 1:
             if first == second == [0, 1]:
-                return np.matmul
-            return lambda x, y: x.transpose(first) @ y.transpose(second)
+                return matmul
+            return lambda x, y: matmul(x.transpose(first), y.transpose(second))
         stack = [sizes[label] for label in batch]
-        m, k, n = (math.prod(sizes[i] for i in group) for group in (rows, summed, columns))
         labels = batch + rows + columns
         shape, order = [sizes[i] for i in labels], [labels.index(i) for i in range(len(labels))]
 
         def product(x: Array, y: Array) -> Array:
             x = x.transpose(first).reshape(*stack, m, k)
             y = y.transpose(second).reshape(*stack, k, n)
-            result: Array = (x @ y).reshape(shape).transpose(order)
+            result: Array = matmul(x, y).reshape(shape).transpose(order)
             return result
 
         return product
@@ -131,6 +137,18 @@ class Contract(Bilinear):
         """Return what `transpose` does, with `other` in place of the other argument."""
         sides = node.params["left"], node.params["right"]
         return contract_as(cotangent, range(node.ndim), other, sides[1 - index], sides[index])
+
+
+def _matmul_by_blocks(a: Array, b: Array) -> Array:
+    terms = a.shape[-1]
+    wide = accumulator(a.dtype, terms)
+    # Unlike its product of matrices, BLAS's product with a vector doesn't split the sum further.
+    inner = wide if 1 in (a.shape[-2], b.shape[-1]) else a.dtype
+    total = np.zeros((*a.shape[:-1], b.shape[-1]), wide)
+    for start in range(0, terms, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        total += np.matmul(a[..., block], b[..., block, :], dtype=inner)
+    return total.astype(a.dtype)
 
 
 def _groups(left: Axes, right: Axes) -> tuple[list[int], list[int], list[int], list[int]]:

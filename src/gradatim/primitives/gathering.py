@@ -11,6 +11,7 @@ import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
 from gradatim.ir.sizes import symbolic
+from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels, Primitive, mixing
 from gradatim.primitives.elementwise import Elementwise
 from gradatim.primitives.structural import Linear, broadcast, full, reshape, resized
@@ -53,11 +54,12 @@ def _scattered(
     combine: np.ufunc, start: int, axis: int, size: int, x: Array, index: Array
 ) -> Array:
     shape = resized(x.shape, axis, size)
-    result = np.full(math.prod(shape), start, x.dtype)
+    result = np.full(math.prod(shape), start, accumulator(x.dtype, x.shape[axis]))
+    terms = x.astype(result.dtype, copy=False).ravel()
     # NumPy's `at` is many times quicker on one axis.
     with np.errstate(all="ignore"):
-        combine.at(result, _flat(np, _from_the_front(index, size), shape, axis), x.ravel())
-    return result.reshape(shape)
+        combine.at(result, _flat(np, _from_the_front(index, size), shape, axis), terms)
+        return result.astype(x.dtype, copy=False).reshape(shape)
 
 
 def _is_a_list(shape: Shape, axis: int) -> bool:

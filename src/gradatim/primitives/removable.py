@@ -14,7 +14,7 @@ from gradatim.primitives.logic import equals, logical_and, where
 from gradatim.primitives.structural import full, uniform_value
 from gradatim.primitives.transcendental import log
 
-__all__ = ["pow_", "power_term", "sinc"]
+__all__ = ["hyp0f1_at_zero", "pow_", "power_term", "sinc"]
 
 # π to a higher power overflows.
 _HIGHEST_ORDER = 600
@@ -95,6 +95,13 @@ def _over_exponent(a: Node, b: Node, y: Node) -> Node:
 
 
 sinc: Elementwise = Family("sinc", _sinc, lambda x, y, order: sinc(x, order=order + 1))
+#: The hypergeometric function 0F1(; order / 2; z), whose value and derivatives hold at z = 0 alone.
+#: With z a multiple of r², it is cos r, sin(r) / r, J0(r) and their hyperbolic relatives.
+hyp0f1_at_zero: Elementwise = Family(
+    "hyp0f1_at_zero",
+    lambda xp, z, order: xp.ones_like(z),
+    lambda z, y, order: scale(hyp0f1_at_zero(z, order=order + 2), 2 / max(order, 1)),
+)
 power_term: Elementwise = PowerTerm(
     "power_term",
     _power_term,

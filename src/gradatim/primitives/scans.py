@@ -10,6 +10,7 @@ import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type
 from gradatim.ir.sizes import symbolic
+from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels, LinearInRest, Primitive, Tangents, mixing
 from gradatim.primitives.elementwise import mul, total
 from gradatim.primitives.structural import Linear, broadcast, full, resized
@@ -29,8 +30,13 @@ def _delayed(x: Node, axis: int, first: float) -> Node:
     return slice_(longer, window=band(longer.shape, axis, 0, x.shape[axis]))
 
 
+def _running(step: np.ufunc, x: Type, axis: int) -> Callable[..., Array]:
+    dtype, wide = x.dtype, accumulator(x.dtype, x.shape[axis])
+    return lambda value: step.accumulate(value, axis, wide).astype(dtype, copy=False)
+
+
 class Scan(Primitive):
-    """Each result takes in the entries up to its own along `axis`, in their own dtype."""
+    """Each result takes in the entries up to its own along `axis`, and has their dtype."""
 
     def result_type(self, x: Type, *, axis: int) -> Type:
         if not 0 <= axis < len(x.shape):
@@ -52,7 +58,7 @@ class CumulativeSum(Scan, Linear):
     transposes_masks = False
 
     def evaluator(self, x: Type, *, axis: int) -> Callable[..., Array]:
-        return partial(np.add.accumulate, axis=axis, dtype=x.dtype)
+        return _running(np.add, x, axis)
 
     def transpose(self, node: Node, cotangent: Node, index: int) -> Node:
         axis = node.params["axis"]
@@ -61,7 +67,7 @@ class CumulativeSum(Scan, Linear):
 
 class CumulativeProd(Scan):
     def evaluator(self, x: Type, *, axis: int) -> Callable[..., Array]:
-        return partial(np.multiply.accumulate, axis=axis, dtype=x.dtype)
+        return _running(np.multiply, x, axis)
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         (tangent,), axis = tangents, node.params["axis"]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
+from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents
 
 __all__ = [
@@ -246,7 +247,17 @@ class Sum(Reduction, Linear):
 
     def evaluator(self, x: Type, *, axes: tuple[int, ...]) -> Callable[..., Array]:
         dtype, reduce = x.dtype, np.add.reduce
-        return lambda value: reduce(value, axes, dtype)
+        wide = accumulator(dtype, math.prod(x.shape[axis] for axis in axes))
+        if wide == dtype:
+            return lambda value: reduce(value, axes, dtype)
+        trailing = axes[0] + len(axes) == len(x.shape)
+
+        def long_sum(value: Array) -> Array:
+            pairwise = trailing and value.flags.c_contiguous
+            total: Array = reduce(value, axes, dtype if pairwise else wide)
+            return total.astype(dtype, copy=False)
+
+        return long_sum
 
     def spelled(self, xp: Any, x: Any, *, axes: tuple[int, ...]) -> Any:
         return xp.sum(x, axis=axes, dtype=x.dtype)

@@ -15,7 +15,7 @@ from gradatim.ops.applying import unary
 from gradatim.ops.arguments import real_floats
 from gradatim.ops.comparison import where
 from gradatim.ops.elementary import log, log1p
-from gradatim.ops.evenness import even
+from gradatim.ops.evenness import even, hypergeometric
 from gradatim.ops.operands import Operand, cast
 
 __all__ = [
@@ -107,7 +107,7 @@ def digamma(z: Tensor, /) -> Tensor:
 psi = digamma
 
 
-@even
+@even(hypergeometric(1, 1 / 4))
 @unary
 def i0(x: Tensor, /) -> Tensor:
     """Return the modified Bessel function of the first kind, of order 0."""
@@ -120,7 +120,7 @@ def i1(x: Tensor, /) -> Tensor:
     return emit(p.bessel_i, real_floats("i1", x), order=1)
 
 
-@even
+@even(hypergeometric(1, -1 / 4))
 @unary
 def j0(x: Tensor, /) -> Tensor:
     """Return the Bessel function of the first kind, of order 0."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Container, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.support import Supports
+from gradatim.autodiff.variables import second_way
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
 from gradatim.ir.graph import BUNDLE, PICK
 
@@ -41,7 +43,8 @@ def expand(
     """
     calls = [node for node in toposort(outputs) if node.op in DERIVATIVES]
     requests = [Request.of(call) for call in calls]
-    named = {*apart, *[node for request in requests for node in (*request.inputs, *request.cuts)]}
+    asked = {node for request in requests for node in (*request.inputs, *request.cuts)}
+    named = {*apart, *asked}
     left: set[Node] = set()
 
     def mark(old: Node, new: Node) -> Node:
@@ -61,7 +64,7 @@ def expand(
             return answers[node.args[0]][index]
         return None
 
-    return rebuild(decompose(outputs, mark), answer)
+    return rebuild(decompose(outputs, mark, functools.partial(second_way, named=asked)), answer)
 
 
 def without_tangents(outputs: Sequence[Node]) -> Sequence[Node]:

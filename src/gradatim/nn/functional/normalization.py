@@ -1,5 +1,6 @@
 """Normalisation of vectors, features and batches. The statistics are differentiated too."""
 
+import math
 from collections.abc import Sequence
 
 from gradatim.core.context import no_grad
@@ -11,11 +12,12 @@ from gradatim.nn.functional.arguments import same_shape, setting
 from gradatim.ops.arguments import aligned_floats, real_floats
 from gradatim.ops.arithmetic import square
 from gradatim.ops.axes import Axes, count, normal_shape
+from gradatim.ops.comparison import where
 from gradatim.ops.elementary import sqrt
 from gradatim.ops.extrema import clip
-from gradatim.ops.norms import norm_over
+from gradatim.ops.norms import norm_over, unit
 from gradatim.ops.operands import Operand, as_scalar, floats
-from gradatim.ops.reduction import mean, sum
+from gradatim.ops.reduction import max, mean, min, sum
 
 __all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize"]
 
@@ -49,6 +51,21 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
+def _moments(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, ...]:
+    """Return `x` standardised, as two factors, and then its mean and its variance.
+
+    A wide spread is scaled down first. Its squares would overflow, and give zeros.
+    """
+    centre = mean(x, axes, keepdims=True)
+    top, bottom = (extreme(x.detach(), axes, keepdims=True) for extreme in (max, min))
+    scale = unit(top / 2 - bottom / 2 + abs(setting(eps)) ** 0.5, ()).detach()
+    shrink = 1 / scale
+    centred = (x - centre) * shrink
+    variance = mean(square(centred), axes, keepdims=True)
+    factor = 1 / sqrt(variance + setting(eps) * shrink * shrink)
+    return centred, factor, centre, variance * scale * scale
+
+
 @operator
 def layer_norm(
     input: Tensor,
@@ -62,10 +79,10 @@ def layer_norm(
     if not shape or not same_shape(x.shape[-len(shape) :], shape):
         raise ValueError(f"layer_norm: the shape {x.shape} doesn't end in {shape}.")
     _check_shapes("layer_norm", shape, weight=weight, bias=bias)
-    axes = tuple(range(-len(shape), 0))
-    centred = x - mean(x, axes, keepdims=True)
-    variance = mean(square(centred), axes, keepdims=True)
-    return _affine(centred * (1 / sqrt(variance + setting(eps))), weight, bias)
+    if 0 in shape:
+        return _affine(x, weight, bias)
+    centred, factor, _, _ = _moments(x, tuple(range(-len(shape), 0)), eps)
+    return _affine(centred * factor, weight, bias)
 
 
 @operator
@@ -87,13 +104,15 @@ def _batch_norm(
                 f"batch_norm: training needs more than one value for each channel, got the shape "
                 f"{x.shape}. Use a larger batch, or eval()."
             )
-        centre = mean(x, axes)
-        centred = x - centre.reshape(column)
-        variance, size = mean(square(centred), axes), as_scalar(entries, x.dtype)
+        centred, *columns = _moments(x, axes, eps)
+        factor, centre, variance = (y.reshape(x.shape[1]) for y in columns)
+        size = as_scalar(entries, x.dtype)
         statistics = (centre.detach(), (variance * (size / (size - 1))).detach())
     else:
-        centred, variance = x - known[0].reshape(column), known[1]
-    factor = _affine(1 / sqrt(variance + setting(eps)), weight, None).reshape(column)
+        # A running variance that has overflowed says nothing of the scale.
+        variance = where(known[1] == math.inf, math.nan, known[1])
+        centred, factor = x - known[0].reshape(column), 1 / sqrt(variance + setting(eps))
+    factor = _affine(factor, weight, None).reshape(column)
     return _affine(centred, factor, None if bias is None else bias.reshape(column)), *statistics
 
 

@@ -204,6 +204,34 @@ def _in_a_corner(xp: Any, function: Any, a: Any, directions: Sequence[Any]) -> A
     return math.prod(units, start=function(a)[..., :size, a.shape[-1] - size :])
 
 
+def _balancing(xp: Any, a: Any, rounds: int) -> Any:
+    """Return the powers of two `d[j] / d[i]` that bring each row of `a` to its column's size.
+
+    Entries in unlike units would otherwise set the number of halvings, and swamp the small ones.
+    """
+    sizes = xp.abs(a)
+    exponents, limit = xp.zeros_like(sizes[..., :1]), 511 if sizes.dtype.itemsize == 8 else 63
+    ratios = xp.ones_like(sizes)
+    for _ in range(rounds):
+        rows, columns = (
+            xp.max(x, axis=-1, keepdims=True) for x in (sizes * ratios, (sizes * ratios).mT)
+        )
+        # Both ends of an entry move at once, so each goes half of the way.
+        steps = xp.trunc((xp.log2(rows) - xp.log2(columns)) / 4)
+        steps = xp.where(xp.isfinite(steps), steps, xp.zeros_like(steps))
+        if xp is np and not steps.any():
+            break
+        exponents = xp.clip(exponents + steps, -limit, limit)
+        ratios = 2.0 ** (exponents.mT - exponents)
+    return ratios
+
+
+def _balanced(xp: Any, function: Any, a: Any, directions: Sequence[Any]) -> Any:
+    # Only NumPy can stop early.
+    ratios = _balancing(xp, a, 200 if xp is np else 16)
+    return _in_a_corner(xp, function, a * ratios, [e * ratios for e in directions]) * ratios.mT
+
+
 class Exponential(Derivatives):
     def on_numpy(self, a: Array, *directions: Array) -> Any:
         return self.by_series(np, a, *directions)
@@ -211,10 +239,10 @@ class Exponential(Derivatives):
     def by_series(self, xp: Any, a: Any, *directions: Any, loop: Any = _loop) -> Any:
         """Compute the result on NumPy or an engine. `loop` is like `jax.lax.fori_loop`."""
         degree = _DEGREE + len(directions)
-        return _in_a_corner(xp, lambda x: _exponential(xp, x, degree, loop), a, directions)
+        return _balanced(xp, lambda x: _exponential(xp, x, degree, loop), a, directions)
 
     def spelled(self, xp: Any, a: Any, *directions: Any) -> Any:
-        return _in_a_corner(xp, xp.linalg.expm, a, directions)
+        return _balanced(xp, xp.linalg.expm, a, directions)
 
 
 adjugate = Adjugate("adjugate")
