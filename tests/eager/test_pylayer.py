@@ -164,3 +164,53 @@ def test_a_gradient_is_never_dropped_silently():
             layer(lambda ctx, xs: gd.ones(3), None)(nested)
     with pytest.raises(TypeError, match=r"forward.*tensor"):
         layer(lambda ctx, x: x.numpy(), None)(leaf(X))
+
+
+def keeping(slope_of, as_attribute=False, value_of=gd.sin):
+    class Layer(gd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            if as_attribute:
+                ctx.slope = slope_of(x)
+            else:
+                ctx.save_for_backward(slope_of(x))
+            return value_of(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * (ctx.slope if as_attribute else ctx.saved_tensor()[0])
+
+    return Layer.apply
+
+
+@pytest.mark.parametrize("as_attribute", [False, True])
+def test_what_forward_computed_is_no_constant_at_higher_orders(mode, as_attribute):
+    sine, x = keeping(gd.cos, as_attribute), np.array([0.5, 2.0])
+
+    def third_orders(x):
+        t = gd.variable(x)
+        y = sine(2 * t)
+        for _ in range(3):
+            (y,) = gd.grad(y, t, create_graph=True)
+        return gd.stack([y, gd.func.derivative(lambda t: sine(2 * t), 3)(x)]).detach()
+
+    np.testing.assert_allclose(mode(third_orders)(x).numpy(), [-8 * np.cos(2 * x)] * 2)
+
+
+def test_a_constant_that_forward_computed_stays_one(mode):
+    layer = keeping(lambda x: (x > 0).astype(x.dtype) * 3)
+    assert mode(gd.func.grad(gd.func.grad(lambda t: t * layer(t))))(np.array(1.0)).item() == 6
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (keeping(lambda x: x * gd.random.uniform(0, 1, ())), "another value"),
+        (keeping(lambda x: gd.cos(x.numpy()), value_of=lambda x: gd.sin(x.numpy())), "leaves"),
+    ],
+)
+def test_a_kept_value_whose_derivative_is_lost_raises_at_the_second_order(layer, reason):
+    t = gd.variable(1.0)
+    (first,) = gd.grad(layer(t), t, create_graph=True)
+    with pytest.raises(RuntimeError, match=f"{reason}.*in backward"):
+        gd.grad(first, t)

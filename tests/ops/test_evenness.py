@@ -135,12 +135,16 @@ def test_a_length_keeps_its_own_derivatives(mode):
     np.testing.assert_allclose(mode(for_the_length)(X).numpy()[1:], expected)
 
 
-def test_a_length_that_is_cut_later_passes_nothing_on(mode):
+@pytest.mark.parametrize(("magnitude", "by_hook"), [(abs, False), (abs, True), (norm, False)])
+def test_a_magnitude_that_is_cut_later_passes_nothing_on(mode, magnitude, by_hook):
     def cut(x):
         t = gd.variable(x)
-        r = norm(t)
+        r = magnitude(t)
         y = r**2 + t**3
-        r.stop_gradient = True
+        if by_hook:
+            r.register_hook(gd.zeros_like)
+        else:
+            r.stop_gradient = True
         return nested(y, t, 2)
 
     assert mode(cut)(X).tolist()[2] == (6 * X).tolist()

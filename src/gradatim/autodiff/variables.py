@@ -1,8 +1,7 @@
 """Give each value that a gradient is asked for a node of its own, apart from equal values."""
 
-import functools
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.requests import GRADIENT, Request
@@ -11,14 +10,21 @@ from gradatim.ir.graph import PICK
 
 _tags = itertools.count()
 
-#: The name of the operator that gives one value by two ways, its first two arguments. The first way
-#: skips its other arguments.
-DETOUR = "detour"
+#: The names of the operators that give one value by two ways, their first two arguments. The first
+#: way skips the other arguments. That of a partial detour still gives them their own gradients.
+DETOUR, PARTIAL_DETOUR = "gradatim.detour", "gradatim.partial_detour"
 
 
-def second_way(node: Node, args: Sequence[Node], named: Set[Node]) -> Node | None:
-    """Return what stands for a detour that would skip a value in `named`."""
-    return args[1] if node.op.name == DETOUR and not named.isdisjoint(node.args[2:]) else None
+def second_ways(requests: Sequence[Request]) -> Callable[[Node, list[Node]], Node | None]:
+    """Return a rule for `decompose` that replaces each detour past a node that `requests` need."""
+    cuts = {node for request in requests for node in request.cuts}
+    needed = {PARTIAL_DETOUR: cuts, DETOUR: cuts.union(*[request.inputs for request in requests])}
+
+    def second_way(node: Node, args: list[Node]) -> Node | None:
+        named = needed.get(node.op.name)
+        return args[1] if named and not named.isdisjoint(node.args[2:]) else None
+
+    return second_way
 
 
 def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
@@ -36,7 +42,7 @@ def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]
             names.update(dict.fromkeys(toposort([new], names), call.op.name))
         return p.variable(new, tag=next(_tags)) if old in named else new
 
-    marked = decompose(outputs, mark, functools.partial(second_way, named=named))
+    marked = decompose(outputs, mark, second_ways(requests))
     return (_merge_variables(marked) if len(named) > 1 else marked), names
 
 

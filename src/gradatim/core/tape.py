@@ -102,10 +102,6 @@ class Notes:
         #: The user's line that made the step, if anomalies were being detected.
         self.origin = ""
 
-    def are_observed(self) -> bool:
-        """Whether a hook, a cut or a `.grad` would miss a cotangent that went round the step."""
-        return bool(self.hooks or self.frozen or self.owner)
-
     def add_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
         key = next(_hook_ids)
         self.hooks[key] = hook
@@ -150,16 +146,23 @@ class Detour(Rule):
 
     consumable = False
 
-    def __init__(self, between: Sequence[Step]) -> None:
+    def __init__(self, between: Sequence[Step], reaches: bool) -> None:
         self.between = between
+        #: Whether the first way still gives those steps their own gradients.
+        self.reaches = reaches
 
-    def way(self, open: tuple[bool, ...], *named: Container[Step]) -> tuple[bool, ...]:
-        """Return which parent a pass goes through: the second, if it needs a skipped step."""
-        needed = any(
-            any(step in steps for steps in named) or (step.notes and step.notes.are_observed())
-            for step in self.between
-        )
-        return open[0] and not needed, open[1] and needed
+    def way(
+        self, flags: tuple[bool, ...], targets: Container[Step], cuts: Container[Step]
+    ) -> tuple[bool, ...]:
+        """Leave one parent's flag set: the second's, if the pass needs a skipped step."""
+
+        def is_needed(step: Step) -> bool:
+            notes = step.notes or Notes()
+            asked = not self.reaches and (step in targets or notes.owner)
+            return bool(asked or step in cuts or notes.frozen or notes.hooks)
+
+        needed = any(map(is_needed, self.between))
+        return flags[0] and not needed, flags[1] and needed
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         return cotangent, cotangent

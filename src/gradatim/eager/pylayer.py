@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gradatim.core.dispatch import watching
 from gradatim.core.foreign import lacks
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
+from gradatim.eager.intermediates import Intermediates
 from gradatim.eager.walk import as_gradient, dense
 from gradatim.ir import Type
 from gradatim.ir.graph import BUNDLE
@@ -27,9 +28,10 @@ class PyLayerContext:
         self.needs_input_grad = needs_input_grad
         self._saved: Sequence[Any] = ()
         self._materialize = True
+        self._intermediates: Intermediates | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `backward`. Inputs and outputs keep their history; others have none."""
+        """Keep tensors for `backward`. Higher derivatives pass through them."""
         self._saved = [t._local()._alias() if isinstance(t, Tensor) else t for t in tensors]
 
     def saved_tensor(self) -> tuple[Any, ...]:
@@ -39,6 +41,11 @@ class PyLayerContext:
     def set_materialize_grads(self, flag: bool) -> None:
         """Choose whether a missing gradient reaches `backward` as zeros (the default) or `None`."""
         self._materialize = flag
+
+    def _tensors(self) -> dict[Hashable, Tensor]:
+        """Return each floating-point tensor that is kept, by its position or its attribute."""
+        kept: list[tuple[Hashable, Any]] = [*enumerate(self._saved), *vars(self).items()]
+        return {place: t._local() for place, t in kept if isinstance(t, Tensor) and t._type.inexact}
 
 
 class PyLayer:
@@ -70,6 +77,7 @@ class PyLayer:
         inputs = [arg._local() if isinstance(arg, Tensor) else None for arg in args]
         parents = [t._step if t is not None and grad_enabled.get() else None for t in inputs]
         ctx = PyLayerContext(tuple(parent is not None for parent in parents))
+        given = [arg if t is None else t._alias() for arg, t in zip(args, inputs, strict=True)]
         with no_grad():
             returned = cls.forward(ctx, *args, **kwargs)
         several = isinstance(returned, list | tuple)
@@ -83,6 +91,7 @@ class PyLayer:
                     f"got {type(returned).__name__}. Convert an array with gd.to_tensor."
                 )
             rule = _PyLayerRule(cls, inputs, made, ctx)
+            ctx._intermediates = _intermediates(cls, ctx, given, kwargs, rule.saved_outputs)
             call = Step(rule, parents, ctx, BUNDLE)
             for index, output in enumerate(outputs):
                 if output._type.inexact:
@@ -90,6 +99,29 @@ class PyLayer:
         rest = iter(outputs)
         values = [next(rest) if isinstance(value, Tensor) else value for value in values]
         return (values if isinstance(returned, list) else tuple(values)) if several else values[0]
+
+
+def _intermediates(
+    layer: type[PyLayer],
+    ctx: PyLayerContext,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    outputs: Container[Hashable],
+) -> Intermediates | None:
+    """Return the rule for the tensors in `ctx` that are neither arguments nor saved `outputs`."""
+    needs, given = ctx.needs_input_grad, {id(t._value) for t in args if isinstance(t, Tensor)}
+
+    def forward(args: list[Any]) -> tuple[dict[Hashable, Tensor], list[Tensor]]:
+        again = PyLayerContext(needs)
+        returned = layer.forward(again, *args, **kwargs)
+        return again._tensors(), list(_tensors_in([returned]))
+
+    kept = {
+        place: t._alias()
+        for place, t in ctx._tensors().items()
+        if not t._step and place not in outputs and id(t._value) not in given
+    }
+    return Intermediates(layer.__name__, forward, args, kept) if kept else None
 
 
 def _tensors_in(values: list[Any]) -> Iterator[Tensor]:
@@ -132,6 +164,10 @@ class _PyLayerRule(Rule):
             make_result(t.detach(), step, self.saved_outputs[i]) if i in self.saved_outputs else t
             for i, t in enumerate(kept._saved)
         ]
+        if kept._intermediates and grad_enabled.get():
+            found = kept._intermediates.with_history(step.parents)
+            ctx._saved = [found.get(index, t) for index, t in enumerate(ctx._saved)]
+            vars(ctx).update({name: t for name, t in found.items() if isinstance(name, str)})
         grads = [
             dense(cotangent.get(i), type)._alias() if i in cotangent or ctx._materialize else None
             for i, type in enumerate(self.outputs)

@@ -106,7 +106,7 @@ def _scaled_arguments(rule: OperatorRule) -> tuple[int, ...] | None:
 def _magnitude(step: Step | None, depth: int = _MOST_SCALINGS) -> _Magnitude | None:
     if step is None or type(step.rule) not in (OperatorRule, ReadRule) or step.saved is FREED:
         return None
-    # The added term would get past a cut or a hook.
+    # A detour would never be taken past a cut or a hook.
     if step.notes and (step.notes.frozen or step.notes.hooks):
         return None
     scaled = _scaled_arguments(step.rule) if type(step.rule) is OperatorRule else (0,)
@@ -145,7 +145,7 @@ def _signed(x: Tensor, magnitude: _Magnitude, exponent: Operand | None = None) -
     term = magnitude.scaled(where(t == 0, t, 0))
     # Elsewhere the term may be zero times infinity.
     needed = x == 0 if exponent is None else (x == 0) & _is_even(exponent)
-    return x + where(needed, term, 0)
+    return detoured(x + where(needed, term, 0), x, magnitude.steps(), reaches=True)
 
 
 @operator

@@ -5,11 +5,11 @@ a smooth function of that square, and is computed from it wherever the length is
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradatim import primitives as p
-from gradatim.autodiff.variables import DETOUR
+from gradatim.autodiff.variables import DETOUR, PARTIAL_DETOUR
 from gradatim.core.context import grad_enabled
 from gradatim.core.dispatch import OperatorRule, Specialization, apply
 from gradatim.core.operator import operator
@@ -66,28 +66,34 @@ def square_of(step: Step, beside: Tensor) -> Tensor:
     return apply(function, [wrap(*arg, beside._home) for arg in args])[0]
 
 
-def _first(smooth: Tensor, plain: Tensor, *between: Tensor) -> Tensor:
-    return smooth
+def _taking_the_first(name: str) -> Callable[..., Tensor]:
+    def first(smooth: Tensor, plain: Tensor, *between: Tensor) -> Tensor:
+        return smooth
+
+    first.__name__ = name
+    return operator(first)
 
 
-_first.__name__ = DETOUR
-_first = operator(_first)
+_DETOURS = {False: _taking_the_first(DETOUR), True: _taking_the_first(PARTIAL_DETOUR)}
 
 
-def detoured(smooth: Tensor, plain: Tensor, between: Sequence[Step]) -> Tensor:
+def detoured(
+    smooth: Tensor, plain: Tensor, between: Sequence[Step], reaches: bool = False
+) -> Tensor:
     """Return `smooth`, which equals `plain` and skips the steps `between`.
 
-    A pass that needs one of those, as an input or a cut, goes through `plain` instead.
+    A pass goes through `plain` instead if one of those has a cut or a hook. So does a pass for
+    one of them, unless `smooth` `reaches` them too.
     """
     home: Any = smooth._home
     if not grad_enabled.get() or not smooth._step:
         return plain
     if home:
         skipped = [wrap(home.nodes_of(step)[-1], step.type, step, home) for step in between]
-        result = _first(smooth, plain, *skipped)
+        result = _DETOURS[reaches](smooth, plain, *skipped)
     else:
         result = smooth._alias()
-    result._step = Step(Detour(between), (smooth._step, plain._step), None, result._type)
+    result._step = Step(Detour(between, reaches), (smooth._step, plain._step), None, result._type)
     if home:
         home.bind(result._step, result._value)
     return result

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Container, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.support import Supports
-from gradatim.autodiff.variables import second_way
+from gradatim.autodiff.variables import second_ways
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
 from gradatim.ir.graph import BUNDLE, PICK
 
@@ -43,8 +42,7 @@ def expand(
     """
     calls = [node for node in toposort(outputs) if node.op in DERIVATIVES]
     requests = [Request.of(call) for call in calls]
-    asked = {node for request in requests for node in (*request.inputs, *request.cuts)}
-    named = {*apart, *asked}
+    named = {*apart, *[node for request in requests for node in (*request.inputs, *request.cuts)]}
     left: set[Node] = set()
 
     def mark(old: Node, new: Node) -> Node:
@@ -64,7 +62,7 @@ def expand(
             return answers[node.args[0]][index]
         return None
 
-    return rebuild(decompose(outputs, mark, functools.partial(second_way, named=asked)), answer)
+    return rebuild(decompose(outputs, mark, second_ways(requests)), answer)
 
 
 def without_tangents(outputs: Sequence[Node]) -> Sequence[Node]:
