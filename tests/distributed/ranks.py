@@ -97,6 +97,25 @@ def refusals(rank):
     return messages
 
 
+def clipped(rank):
+    """The mean gradient is (3, 4), though only one rank's loss reaches `b`, and none's `c`."""
+    found = []
+    for wrap in (lambda step: step, gd.jit):
+        for clip, limit in ((gd.optim.clip_grad_norm_, 1), (gd.optim.clip_grad_value_, 3.5)):
+            a, b, c = params = [gd.nn.Parameter(value) for value in (0.0, 0.0, 1.0)]
+            sgd = gd.optim.SGD(params, lr=1, weight_decay=0.5)
+            distributed.DataParallel(sgd, rows=[1, 1, 2][rank])
+
+            def step(a=a, b=b, params=params, sgd=sgd, clip=clip, limit=limit):
+                (16 * b - 6 * a if rank == 0 else 6 * a).backward()
+                clip(params, limit)
+                sgd.step()
+
+            wrap(step)()
+            found.append([a.item(), b.item(), c.item()])
+    return found
+
+
 def in_pieces(rank):
     module = sys.modules[World.__module__]
     sizes, limit, messages = [], module._LARGEST_MESSAGE_BYTES, module._messages
@@ -129,7 +148,7 @@ def everything():
     World.all_reduce = lambda *args: exchanges.append(None) or reduce(*args)
     points = np.split(POINTS, [16, 16])[rank]
     results = {case: train(case, points, exchanges) for case in CASES}
-    results |= {job.__name__: job(rank) for job in (apart, refusals, in_pieces)}
+    results |= {job.__name__: job(rank) for job in (apart, clipped, refusals, in_pieces)}
     gd.save(results | collectives(rank), f"{rank}.safetensors")
 
 

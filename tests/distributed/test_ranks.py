@@ -68,6 +68,11 @@ def test_reductions_broadcasts_and_shards(results):
     assert [result["shards"] for result in results] == shards
 
 
+def test_clipping_acts_on_the_mean_gradient(results):
+    for result in results:
+        np.testing.assert_allclose(result["clipped"], [[-0.6, -0.8, 1], [-3, -3.5, 1]] * 2, 1e-6)
+
+
 def test_long_vectors_go_in_several_messages(results):
     x = np.arange(21.0).reshape(3, 7)
     for result in results:

@@ -74,6 +74,5 @@ def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
         raise ValueError("DataParallel: no rank has any rows.")
     if world():
         broadcast(optimizer.params)
-        share = connected(optimizer, _Share)
-        share.weight, share.params = count / everyone, optimizer.params
+        connected(optimizer, _Share, optimizer.params).weight = count / everyone
     return optimizer

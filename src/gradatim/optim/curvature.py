@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,8 +11,7 @@ import numpy as np
 from gradatim.compiler import curvature as native
 from gradatim.ir import Array
 from gradatim.optim import saved
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from gradatim.optim.memory import memory_limit
 
 
 def dot(a: Array, b: Array) -> float:
@@ -173,23 +169,12 @@ def _self_scaling(b: Any, h: Any, size: int) -> tuple[Any, Any]:
     return tau, (1 - theta) / sigma
 
 
-def _memory() -> float:
-    """Return how many bytes this process can ever have, as far as can be told."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits)
-
-
 def _check_memory(size: int, matrix_bytes: int) -> None:
     # A restart and `state_dict` each hold a second matrix for a while.
-    needed, available = 2 * matrix_bytes, _memory()
+    needed, available = 2 * matrix_bytes, memory_limit()
     if needed > available:
         raise MemoryError(
             f"SSBroyden: {size} parameters need {needed / 2**30:.1f} GiB for the matrix and a "
-            f"copy, and this machine has {available / 2**30:.1f} GiB. Use LBFGS, whose memory "
+            f"copy, and this process may have {available / 2**30:.1f} GiB. Use LBFGS, whose memory "
             "grows only in proportion to the parameters."
         )

@@ -1,5 +1,6 @@
 """How an optimiser reaches its copies in other processes."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Protocol, TypeVar
 
@@ -12,6 +13,7 @@ class Peers(Protocol):
 
     #: This process's share of all the rows.
     weight: float
+    params: Sequence[Tensor]
 
     def total(self, values: Array) -> Array:
         """Return the sum of a vector over the processes, whose parameters must be equal."""
@@ -24,6 +26,8 @@ class Peers(Protocol):
 
 
 P = TypeVar("P", bound=Peers)
+# By the id of a parameter, which the peers keep alive.
+_latest: weakref.WeakValueDictionary[int, Peers] = weakref.WeakValueDictionary()
 
 
 class HasPeers:
@@ -32,8 +36,15 @@ class HasPeers:
     _peers: Peers | None = None
 
 
-def connected(optimizer: HasPeers, kind: type[P]) -> P:
+def connected(optimizer: HasPeers, kind: type[P], params: Sequence[Tensor]) -> P:
     """Return the optimiser's peers, which are made only once, since compiled steps hold them."""
     if not isinstance(optimizer._peers, kind):
         optimizer._peers = kind()
+    optimizer._peers.params = params
+    _latest.update(dict.fromkeys(map(id, params), optimizer._peers))
     return optimizer._peers
+
+
+def peers_of(parameter: Tensor) -> Peers | None:
+    """Return the peers of the optimiser of `parameter` that was connected last."""
+    return _latest.get(id(parameter))
