@@ -230,3 +230,15 @@ def test_derivatives_need_a_guard():
     x = gd.to_tensor(1.0, stop_gradient=False)
     with pytest.raises(RuntimeError, match="program_guard"):
         gradients(x * x, x)
+
+
+@pytest.mark.parametrize("derivative", [gradients, forward_grad])
+def test_a_feed_that_was_used_before_its_history_began_is_refused(derivative):
+    with gd.static.program_guard(gd.static.Program()) as program:
+        x = data("x", [], "float64")
+        square, positive = x * x, x > 0
+        x.stop_gradient = False
+        with pytest.raises(ValueError, match="before computing from it"):
+            derivative(square + x, x)
+        found = derivative(gd.where(positive, x * x, 0), x)
+    assert run(program, found, x=3.0) == [6]

@@ -66,17 +66,28 @@ def test_a_loaded_program_can_be_differentiated_further(tmp_path, switch, transf
     assert_every_spelling_gives(program, found, expected, x=points)
 
 
-def test_a_loaded_fetch_has_no_history_where_that_needs_python(tmp_path):
+def test_a_loaded_fetch_refuses_a_derivative_that_needs_python(tmp_path):
     halved = gd.func.custom_jvp(lambda x: x)
     halved.defjvp(lambda xs, ts: (xs[0], ts[0] / 2))
     with gd.static.program_guard(gd.static.Program()) as program:
         x = variable("x", [2])
         hooked = 2 * x
         hooked.register_hook(lambda gradient: -gradient)
-        save(program, tmp_path / "program", [x, x * x, hooked + 1, halved(x) * x])
-    loaded, fetches = load(tmp_path / "program")
-    with gd.static.program_guard(loaded):
-        assert [fetch.stop_gradient for fetch in fetches] == [False, False, True, True]
+        shifted = hooked + 1
+        fetches = [x, x * x, shifted, shifted * x, halved(x) * x]
+    for _ in range(2):
+        save(program, tmp_path / "program", fetches)
+        program, fetches = load(tmp_path / "program")
+    x, square, *others = fetches
+    with gd.static.program_guard(program):
+        for other in others:
+            with pytest.raises(TypeError, match="before saving"):
+                gd.static.gradients(other + square, x)
+            with pytest.raises(TypeError, match="not saved"):
+                gd.static.forward_grad(other + square, x)
+        found = gd.static.gradients(others[0].detach() * square, x)
+        found += gd.static.gradients(others[0] ** 2, others[0])
+    assert_close(run(program, found, x=[1.0, 2.0]), [[6, 20], [6, 10]])
 
 
 def test_a_file_of_version_1_still_runs(rng):

@@ -150,7 +150,7 @@ class _Products:
 
     onnxruntime's Einsum crashes on an empty stack. It also folds a constant factor into a MatMul
     next to it, rounded to float32, which the reshapes on both sides prevent. Version 1.20 folds in
-    a Transpose too, and then has no float64 kernel, unless the reshape changes the shape.
+    a Transpose too, and then has no float64 kernel, unless each side is flattened first.
     """
 
     def __init__(self, w: Writer) -> None:
@@ -159,14 +159,14 @@ class _Products:
     def permute_dims(self, x: _Shaped, axes: Shape) -> _Shaped:
         if list(axes) == sorted(axes):
             return x
-        flat = self._w.reshape(self._w("Transpose", x.name, perm=axes), (math.prod(x.shape),))
-        return self.reshape(_Shaped(flat, ()), tuple(x.shape[i] for i in axes))
+        return _Shaped(self._w("Transpose", x.name, perm=axes), tuple(x.shape[i] for i in axes))
 
     def reshape(self, x: _Shaped, shape: Shape) -> _Shaped:
         return _Shaped(self._w.reshape(x.name, shape), shape)
 
     def matmul(self, a: _Shaped, b: _Shaped) -> _Shaped:
-        return _Shaped(self._w("MatMul", a.name, b.name), (*a.shape[:-1], b.shape[-1]))
+        sides = [self.reshape(self.reshape(x, (math.prod(x.shape),)), x.shape).name for x in (a, b)]
+        return _Shaped(self._w("MatMul", *sides), (*a.shape[:-1], b.shape[-1]))
 
 
 def _contract(w: Writer, node: Node, *args: str, **labels: Any) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gradatim.core.tensor import Tensor
 from gradatim.ir import Graph, Node
 from gradatim.static.recording import Recording
 from gradatim.static.spelling import Spelling
@@ -16,6 +17,8 @@ class Contents:
     recording: Recording = field(default_factory=Recording)
     #: It lacks what has been recorded since `spelled` was last called.
     spelling: Spelling = field(default_factory=Spelling)
+    #: The variable that `data` returned for each feed.
+    declared: dict[Node, Tensor] = field(default_factory=dict)
 
     def spelled(self) -> Spelling:
         """Return the spelling, with a form for every recorded value."""

@@ -15,7 +15,7 @@ from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
 from gradatim.eager.walk import Walk
-from gradatim.ir import Node, dependents, toposort
+from gradatim.ir import BOOL, Node, dependents, toposort
 from gradatim.ir.sizes import may_equal
 from gradatim.ops.creation import ones_like
 from gradatim.ops.manipulation import broadcast_to
@@ -45,6 +45,7 @@ def gradients(
         stops = _listed(() if no_grad_set is None else no_grad_set)
         stops = _variables(recording, "gradients: no_grad_set", stops) if stops else []
         _require_history("gradients: inputs", xs)
+        _require_whole_history("gradients: inputs", xs, ys)
         seeds = _seeds("gradients: target_gradients", target_gradients, ys, weights=True)
         pairs = zip(seeds, ys, strict=True)
         seeds = [s if s.shape == y.shape else broadcast_to(s, y.shape) for s, y in pairs]
@@ -83,6 +84,7 @@ def _linearize(
     with recording.all_or_nothing(), enable_grad():
         xs, ys = _variables(recording, of_xs, inputs), _variables(recording, of_ys, outputs)
         _require_history(of_xs, xs)
+        _require_whole_history(of_xs, xs, ys)
         cuts, read = _path(recording, caller, ys, xs)
         seeds = _transposable(recording, _seeds(of_seeds, given, xs))
         pairs = [
@@ -150,6 +152,27 @@ def _require_history(what: str, xs: Sequence[Tensor], exempt: Iterable[Node] = (
             raise ValueError(
                 f"{what}[{index}] ({x._type}) has stop_gradient=True. Set it to False before "
                 "computing from it."
+            )
+
+
+def _require_whole_history(what: str, xs: Sequence[Tensor], ys: Sequence[Tensor]) -> None:
+    """Raise if `ys` read a feed among `xs` before its history began. That part would be missed."""
+    declared = guarded(what).declared
+    leaves = {
+        x._value: x._value.args[0]
+        for x in xs
+        if x._value.op is p.stop_gradient and declared.get(x._value.args[0]) is x
+    }
+
+    def reads(node: Node) -> Sequence[Node]:
+        return () if node.type.dtype == BOOL else node.args
+
+    reached = set(toposort([y._value for y in ys], leaves, reads)) if leaves else set()
+    for index, x in enumerate(xs):
+        if leaves.get(x._value) in reached:
+            raise ValueError(
+                f"{what}[{index}] ({x._type}) was used while it had stop_gradient=True, so its "
+                "derivative would miss that part. Set it to False before computing from it."
             )
 
 

@@ -54,7 +54,7 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
     parameters = recording.parameters()
     nodes, at = writer.nodes(graph)
     listed = [fetch_list] if isinstance(fetch_list, Tensor) else list(fetch_list or ())
-    history = history_of(recording, listed)
+    history, unsaved = history_of(recording, listed)
     past, at_past = writer.nodes(Graph(graph.inputs, tuple(entry.node for entry in history)))
     description = {
         "feeds": [{"name": name, **writer.type(n.type)} for name, n in recording.feeds.items()],
@@ -69,6 +69,7 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
         "history": {
             "nodes": past,
             "variables": [[e.variable, at_past[e.node], e.parents] for e in history],
+            "unsaved": list(unsaved.items()),
         },
     }
     container.write(Path(path), description, bytes(writer.arrays))
@@ -198,7 +199,11 @@ class _Reader:
                 )
                 for i, node, parents in description["history"]["variables"]
             ]
-            restore(contents, locals_, fetches, entries)
+            unsaved = {
+                _entry(numbers, i): [_entry(numbers, k) for k in parents]
+                for i, parents in description["history"].get("unsaved", ())
+            }
+            restore(contents, locals_, fetches, entries, unsaved)
         for old, new in description["updates"]:
             local, (value,) = _entry(locals_, old - len(recording.feeds)), _values(nodes, [new])
             if value.type is not local._type:

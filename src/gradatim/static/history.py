@@ -4,13 +4,14 @@ A listing has lost its cuts and has merged equal values, so it can't be differen
 is a second graph, which keeps both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM
-from gradatim.core.tape import Step
+from gradatim.core.conversion import fresh
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
@@ -29,20 +30,38 @@ class Entry(NamedTuple):
     parents: Sequence[int]
 
 
-def history_of(recording: Recording, fetches: Sequence[Tensor]) -> list[Entry]:
-    """Return the entries for the `fetches` whose derivatives need none of the user's Python."""
+class _Unsaved(Rule):
+    """The history of a loaded fetch whose derivative needs the user's Python."""
+
+    name = "a loaded fetch whose derivative was not saved"
+    consumable = False
+    opaque = True
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        raise TypeError(
+            "This loaded fetch was computed through a hook, a PyLayer, a custom_jvp or a later "
+            "stop_gradient=True, which a file can't hold. Take its derivative before saving, or "
+            "detach() it."
+        )
+
+
+def history_of(
+    recording: Recording, fetches: Sequence[Tensor]
+) -> tuple[list[Entry], dict[int, Sequence[int]]]:
+    """Return the entries whose derivatives need none of the user's Python, and others' parents."""
     steps = [outsider.step for outsider in recording.outsiders if outsider.tensor is not None]
     numbers = {step: number for number, step in enumerate(steps) if step}
     locals_ = [recording.local(fetch) for fetch in fetches]
     for number, fetch in enumerate(locals_, len(steps)):
         if fetch._step:
             numbers.setdefault(fetch._step, number)
-    entries = []
+    entries, parents_of = [], dict[int, Sequence[int]]()
     for step in sorted(numbers, key=lambda step: step.serial):
         walk, number = Walk([step], numbers), numbers[step]
-        if number >= len(steps) and not shows_more_than_the_graph(walk, recording):
-            parents = [numbers[target] for target in walk.targets if target is not step]
-            entries.append(Entry(number, locals_[number - len(steps)]._value, parents))
+        if number >= len(steps):
+            parents = parents_of[number] = [numbers[s] for s in walk.targets if s is not step]
+            if not shows_more_than_the_graph(walk, recording):
+                entries.append(Entry(number, locals_[number - len(steps)]._value, parents))
     read = set(toposort(entry.node for entry in entries))
     versions = [
         Entry(number, node, ())
@@ -51,7 +70,12 @@ def history_of(recording: Recording, fetches: Sequence[Tensor]) -> list[Entry]:
         if node in read
     ]
     entries = _in_primitives(versions + entries)
-    return [e for e in entries if all(node.op is not CUSTOM for node in toposort([e.node]))]
+    whole = {e.variable for e in entries if all(n.op is not CUSTOM for n in toposort([e.node]))}
+    unsaved: dict[int, Sequence[int]] = {}
+    for number, sources in parents_of.items():
+        if number not in whole or any(source in unsaved for source in sources):
+            unsaved[number] = sources
+    return [e for e in entries if e.variable in whole - unsaved.keys()], unsaved
 
 
 def _in_primitives(entries: Sequence[Entry]) -> list[Entry]:
@@ -74,6 +98,7 @@ def restore(
     parameters: Sequence[Tensor],
     fetches: Sequence[Tensor],
     entries: Sequence[Entry],
+    unsaved: Mapping[int, Sequence[int]],
 ) -> None:
     """Give a loaded program's `fetches` their history. It still runs and lists as it was saved."""
     recording, spelling = contents.recording, contents.spelled()
@@ -89,4 +114,12 @@ def restore(
             variable._step = Step(TRANSFORMED if steps else None, steps, None, node.type)
         if variable._step:
             recording.bind(variable._step, node)
+    for number, parents in unsaved.items():
+        variable, steps = variables[number], [variables[parent]._step for parent in parents]
+        if number < len(parameters) or not variable._type.inexact:
+            raise ValueError(f"its history has no place for a variable of {variable._type}.")
+        node = fresh(variable._value)
+        forms[node] = forms[variable._value]
+        variable._value, variable._step = node, Step(_Unsaved(), steps, None, node.type)
+        recording.bind(variable._step, node)
     contents.spelling = replace(spelling, forms=forms).frozen()

@@ -76,7 +76,8 @@ def guarded(caller: str) -> Contents:
 
 def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
     """Declare an input that each run feeds by `name`. A size of `None` is taken from the feed."""
-    recording = guarded("data").recording
+    contents = guarded("data")
+    recording = contents.recording
     if not isinstance(name, str) or not name:
         raise TypeError(f"data: the name must be a string that isn't empty, got {name!r}.")
     if name in recording.feeds:
@@ -99,4 +100,5 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None) -> Tensor:
             )
     node = placeholder(array_type(tuple(sizes), dtypes.float_or_default(dtype)))
     recording.feeds[name] = node
-    return recording.adopt(node)
+    contents.declared[node] = recording.adopt(node)
+    return contents.declared[node]
