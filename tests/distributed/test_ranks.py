@@ -175,6 +175,7 @@ def test_without_mpi4py_one_rank_runs_and_several_name_the_install_command(tmp_p
         (lambda d, adam: d.all_reduce(1.0, "product"), ValueError, "op must be"),
         (lambda d, adam: d.broadcast(adam.params, root=1), ValueError, "root"),
         (lambda d, adam: d.broadcast([1.0]), TypeError, "can't be overwritten"),
+        (lambda d, adam: d.broadcast(np.ma.masked_less([0.0], 1)), TypeError, "no mask"),
         (lambda d, adam: d.shard(np.array(1.0)), TypeError, "with rows"),
     ],
 )

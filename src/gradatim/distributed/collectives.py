@@ -10,6 +10,7 @@ import numpy as np
 
 from gradatim.core.context import no_grad, recorder
 from gradatim.core.conversion import as_tensor
+from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.distributed.host_call import on_host
 from gradatim.distributed.world import world
@@ -105,6 +106,7 @@ def _held(params: Any) -> Iterator[Any]:
         if isinstance(leaf, Module):
             yield from live_state(leaf).values()
         elif isinstance(leaf, Tensor) or (isinstance(leaf, np.ndarray) and leaf.dtype != object):
+            check_plain(leaf)
             yield leaf
         else:
             raise TypeError(

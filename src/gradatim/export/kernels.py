@@ -143,6 +143,8 @@ def _extreme(op: str) -> Rule:
 class _Shaped(NamedTuple):
     name: str
     shape: Shape
+    #: Whether the value of that name has yet to be given this shape.
+    pending: bool = False
 
 
 class _Products:
@@ -156,23 +158,28 @@ class _Products:
     def __init__(self, w: Writer) -> None:
         self._w = w
 
+    def named(self, x: _Shaped) -> str:
+        return self._w.reshape(x.name, x.shape) if x.pending else x.name
+
     def permute_dims(self, x: _Shaped, axes: Shape) -> _Shaped:
         if list(axes) == sorted(axes):
             return x
-        return _Shaped(self._w("Transpose", x.name, perm=axes), tuple(x.shape[i] for i in axes))
+        shape = tuple(x.shape[i] for i in axes)
+        return _Shaped(self._w("Transpose", self.named(x), perm=axes), shape)
 
     def reshape(self, x: _Shaped, shape: Shape) -> _Shaped:
-        return _Shaped(self._w.reshape(x.name, shape), shape)
+        return _Shaped(x.name, shape, pending=True)
 
     def matmul(self, a: _Shaped, b: _Shaped) -> _Shaped:
-        sides = [self.reshape(self.reshape(x, (math.prod(x.shape),)), x.shape).name for x in (a, b)]
+        sides = [self._w.reshape(self._w.reshape(x.name, (-1,)), x.shape) for x in (a, b)]
         return _Shaped(self._w("MatMul", *sides), (*a.shape[:-1], b.shape[-1]))
 
 
 def _contract(w: Writer, node: Node, *args: str, **labels: Any) -> str:
     sides = [_Shaped(name, arg.shape) for name, arg in zip(args, node.args, strict=True)]
-    product: _Shaped = p.contract.spelled(_Products(w), *sides, **labels)
-    return product.name
+    products = _Products(w)
+    product: _Shaped = p.contract.spelled(products, *sides, **labels)
+    return products.named(product)
 
 
 def _gather(w: Writer, node: Node, x: str, index: str, *, axis: int) -> str:
