@@ -165,3 +165,12 @@ def test_sort_keeps_the_two_zeros_in_their_order(descending, mode, rng):
     expected = np.array([sorted(row, reverse=descending) for row in x])
     found = mode(lambda x: gd.sort(x, descending=descending))(x).numpy()
     assert found.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(("name", "axis"), [("stack", -1), ("stack", 1), ("concat", None)])
+def test_many_pieces_are_joined_in_order_and_each_has_its_gradient(name, axis):
+    pieces = np.arange(300 * 6.0).reshape(300, 2, 3)
+    xs = [gd.variable(piece) for piece in pieces]
+    joined = getattr(gd, name)(xs, axis=axis)
+    assert np.array_equal(joined.numpy(), getattr(np, name)(list(pieces), axis=axis))
+    assert np.array_equal(gd.grad((joined**2).sum(), xs), 2 * pieces)

@@ -1,10 +1,11 @@
 """Joining and splitting."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradatim import primitives as p
+from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
@@ -28,6 +29,8 @@ __all__ = [
     "vstack",
 ]
 
+_GROUP = 128
+
 
 def _common_shape(shapes: Sequence[Shape]) -> Shape | None:
     if len(set(map(len, shapes))) > 1:
@@ -45,8 +48,7 @@ def _pieces(name: str, arrays: Sequence[Operand]) -> list[Tensor]:
 
 
 @operator
-def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
-    """Return `arrays` joined along an existing axis, or flattened and joined if it is `None`."""
+def _concat(arrays: Sequence[Operand], /, axis: int | None) -> Tensor:
     pieces = _pieces("concat", arrays)
     if axis is None:
         pieces, axis = [reshape(x, -1) for x in pieces], 0
@@ -60,13 +62,32 @@ def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
 
 
 @operator
-def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
-    """Return `arrays` joined along a new axis."""
+def _stack(arrays: Sequence[Operand], /, axis: int) -> Tensor:
     pieces = _pieces("stack", arrays)
     if _common_shape([x.shape for x in pieces]) is None:
         raise ValueError(f"stack: the shapes {[x.shape for x in pieces]} must be equal.")
     axis = normal_axis("stack", axis, pieces[0].ndim + 1)
     return concat([expand_dims(x, axis) for x in pieces], axis)
+
+
+def _in_groups(join: Callable[..., Tensor], arrays: Any, axis: int | None) -> Tensor:
+    """Join many eager tensors of one type a group at a time, so that one record serves them all."""
+    many = type(arrays) in (list, tuple) and len(arrays) > _GROUP and recorder.get() is None
+    if not many or not all(isinstance(x, Tensor) and x._type is arrays[0]._type for x in arrays):
+        return join(arrays, axis)
+    return concat([join(arrays[i : i + _GROUP], axis) for i in range(0, len(arrays), _GROUP)], axis)
+
+
+@refuses_dim
+def concat(arrays: Sequence[Operand], /, axis: int | None = 0) -> Tensor:
+    """Return `arrays` joined along an existing axis, or flattened and joined if it is `None`."""
+    return _in_groups(_concat, arrays, axis)
+
+
+@refuses_dim
+def stack(arrays: Sequence[Operand], /, axis: int = 0) -> Tensor:
+    """Return `arrays` joined along a new axis."""
+    return _in_groups(_stack, arrays, axis)
 
 
 def _joined(name: str, pieces: Sequence[Operand], axis: int | None) -> Tensor:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gradatim.ir import Array, Node, Shape, Type, array_type
-from gradatim.ir.sizes import unguarded
+from gradatim.ir.sizes import symbolic, unguarded
 from gradatim.primitives.base import Labels, Tangents, mixing
 from gradatim.primitives.structural import (
     Linear,
@@ -71,6 +74,24 @@ def _window_labels(window: Window, shape: Shape) -> Labels:
     return tuple(axis if window[axis] == (0, size, 1) else None for axis, size in enumerate(shape))
 
 
+class _Edges(NamedTuple):
+    #: Where each piece of a concatenation starts, and where the last one ends.
+    starts: tuple[int, ...]
+    symbolic: bool
+
+
+# Each piece asks, so without this their gradients would take quadratic time.
+_known_edges: WeakKeyDictionary[Node, _Edges] = WeakKeyDictionary()
+
+
+def _edges(joined: Node) -> _Edges:
+    if joined not in _known_edges:
+        sizes = [piece.shape[joined.params["axis"]] for piece in joined.args]
+        starts = tuple(itertools.accumulate(sizes, initial=0))
+        _known_edges[joined] = _Edges(starts, symbolic(starts))
+    return _known_edges[joined]
+
+
 class Slice(Linear):
     def result_type(self, x: Type, *, window: Window) -> Type:
         _check_window(self.name, window, x.shape)
@@ -96,7 +117,8 @@ class Slice(Linear):
             spans = zip(window, small.shape, strict=True)
             window = tuple((0, 1, 1) if size == 1 else span for span, size in spans)
             return broadcast(self(small, window=window), shape=type.shape)
-        if unguarded((window, x.shape, *x.params.values(), *[arg.shape for arg in x.args])):
+        inner = () if x.op is concat and not _edges(x).symbolic else [a.shape for a in x.args]
+        if unguarded((window, x.shape, *x.params.values(), *inner)):
             return None
         if x.op is concat:
             return self._of_one_piece(x, window)
@@ -119,13 +141,12 @@ class Slice(Linear):
     def _of_one_piece(self, joined: Node, window: Window) -> Node | None:
         axis = joined.params["axis"]
         start, count, step = window[axis]
-        for piece in joined.args:
-            size = piece.shape[axis]
-            if 0 <= start < size and 0 <= start + (count - 1) * step < size:
-                inner = (*window[:axis], (start, count, step), *window[axis + 1 :])
-                return self(piece, window=inner)
-            start -= size
-        return None
+        starts = _edges(joined).starts
+        index = bisect.bisect_right(starts, start, hi=len(joined.args)) - 1
+        if not starts[index] <= start + (count - 1) * step < starts[index + 1]:
+            return None
+        inner = (*window[:axis], (start - starts[index], count, step), *window[axis + 1 :])
+        return self(joined.args[index], window=inner)
 
     def _of_padded(self, type: Type, padded: Node, window: Window) -> Node | None:
         spans = list(zip(window, padded.params["window"], strict=True))
@@ -227,8 +248,7 @@ class Concat(Linear):
     def window(self, node: Node, index: int) -> Window:
         """Return the part of the result that argument `index` fills."""
         axis = node.params["axis"]
-        start = sum(piece.shape[axis] for piece in node.args[:index])
-        return band(node.shape, axis, start, node.args[index].shape[axis])
+        return band(node.shape, axis, _edges(node).starts[index], node.args[index].shape[axis])
 
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         present = [(index, tangent) for index, tangent in enumerate(tangents) if tangent]
