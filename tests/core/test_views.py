@@ -136,7 +136,7 @@ def test_a_write_in_place_changes_nothing_else_that_has_the_array():
     assert [float(np.sum(array)) for array in kept] == [2, 2, 2, 0]
 
 
-@pytest.mark.parametrize("optimizer", ["SGD"])
+@pytest.mark.parametrize("optimizer", ["SGD", "LBFGS"])
 def test_a_view_of_a_parameter_follows_training(mode, optimizer):
     w = gd.nn.Parameter([[1.0, 2.0], [3.0, 4.0]])
     row = w[1]

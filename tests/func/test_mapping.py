@@ -173,3 +173,31 @@ def test_a_repeated_call_shares_its_plan_but_none_of_its_values(monkeypatch):
 def test_weights_are_not_drawn_once_for_all_examples(mode, make):
     with pytest.raises(RuntimeError, match=r"vmap.*same weights.*functional_call"):
         mode(gd.func.vmap(lambda x: x * make()))(np.ones(3))
+
+
+def test_a_write_to_an_example_changes_its_batch_as_a_loop_would(mode):
+    def step(state):
+        q, p = state[:1], state[1:]
+        state[1:] -= q**2
+        q += p
+        return q.sum()
+
+    def f(start):
+        states = start * 1
+        ends = vmap(step, in_axes=1)(states)
+        return (states[0] + states[1] + ends).sum()
+
+    # That is 2 q + 3 (p - q²), for each column (q, p).
+    assert_allclose(mode(grad(f))(np.array([[1.0, 2.0], [3.0, 4.0]])), [[-4, -10], [3, 3]])
+
+
+def test_a_write_to_examples_that_another_argument_shares_raises(mode):
+    states = gd.ones((3, 2))
+
+    def step(state, q):
+        state[0] = 0
+        return q
+
+    with pytest.raises(RuntimeError, match="index it inside"):
+        mode(vmap(step))(states, states[:, 0])
+    assert states.all()

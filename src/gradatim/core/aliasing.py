@@ -37,7 +37,7 @@ def entangled(tensors: Sequence[Tensor], written: Container[int]) -> list[list[i
         if any(
             _needs_its_base(tensors[a])
             or len(family) > _MOST_TESTED
-            or any(_overlap(tensors[a], tensors[b]) for b in family if b != a)
+            or any(overlap(tensors[a], tensors[b]) for b in family if b != a)
             for a in family
             if a in written
         )
@@ -50,9 +50,13 @@ def _needs_its_base(x: Tensor) -> bool:
     return view is not None and (not is_strided(view.path) or bool(view.base._step and not x._step))
 
 
-def _overlap(a: Tensor, b: Tensor) -> bool:
-    first, second = (layout_of(contiguous(x.shape), path) for x, path in map(views.rooted, (a, b)))
-    return a.dtype != b.dtype or first.may_overlap(second)
+def overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether a write to one of two tensors may change the other."""
+    (root, first), (other, second) = views.rooted(a), views.rooted(b)
+    if root is not other or a.dtype != b.dtype:
+        return root is other
+    whole = contiguous(root.shape)
+    return layout_of(whole, first).may_overlap(layout_of(whole, second))
 
 
 @dataclass(eq=False)
@@ -91,6 +95,9 @@ class Aliases:
     def outer(self, local: Tensor) -> Tensor | None:
         member = self._members.get(id(local))
         return None if member is None else member.outer
+
+    def outers(self) -> list[Tensor]:
+        return [member.outer for member in self._members.values()]
 
     def written(self) -> list[Tensor]:
         """Return the local tensors that the function has written to, if only for a while."""

@@ -162,7 +162,9 @@ def _accumulate(a: Any, b: Any) -> Any:
     if type(a) is Scattered or type(b) is Scattered:
         return a.plus(b) if type(a) is Scattered else b.plus(a)
     if type(a) is dict:
-        return a | {index: _accumulate(a[index], c) if index in a else c for index, c in b.items()}
+        # Only the pass has it, and a copy for each of many results would take quadratic time.
+        a.update({index: _accumulate(a[index], c) if index in a else c for index, c in b.items()})
+        return a
     if not isinstance(a, Masked):
         return add(a, dense(b, a._type))
     if not isinstance(b, Masked):

@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 
 from gradatim import tree
-from gradatim.core.context import Setting, in_vmap
+from gradatim.core.aliasing import overlap
+from gradatim.core.context import Setting, grad_enabled, in_vmap, with_value
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import rooted
 from gradatim.eager.walk import identified
 from gradatim.func.arguments import ARRAYS, NUMBERS, Function, check_count, check_function
 from gradatim.func.staged import Staged, apply_writes
@@ -54,21 +56,57 @@ def vmap(
         size = _common_size([x.shape[0] for x in examples.values()], axis_size)
         examples = {index: identified(x, (size, *x.shape[1:])) for index, x in examples.items()}
         trace = Subtrace("vmap", size)
+        given: list[_Mapped] = []
         with trace.recording(may_write=True), Setting(in_vmap, True):
             for index, leaf in enumerate(leaves):
                 if index in examples:
                     x = examples[index]
-                    leaves[index] = positive(trace.take(x, x._step is not None, batched=True)[1])
+                    local = positive(trace.take(x, x._step is not None, batched=True)[1])
+                    leaves[index] = local
+                    if isinstance(leaf, Tensor):
+                        given.append(_Mapped(x, local, local._alias()))
                 elif isinstance(leaf, np.ndarray):
                     leaves[index] = as_tensor(leaf)
             call = nest(leaves)
             returned, out_order, nest = _with_axes("out_axes", out_axes, fun(*call[0], **call[1]))
             results = [_result(leaf) for leaf in returned]
-        batches = _run(trace, results, out_order, size, chunk_size)
+        written = [x for x in given if x.local._value is not x.first._value]
+        if written or trace.writes:
+            _check_apart(trace, given, written)
+        new_values = [x.local for x in written]
+        batches = _run(
+            trace, results + new_values, out_order + [0] * len(written), size, chunk_size
+        )
+        for (batch, local, first), value in zip(written, batches[len(results) :], strict=True):
+            with_value(grad_enabled, local._step is not first._step, batch.copy_, value)
         apply_writes(trace)
-        return nest(batches)
+        return nest(batches[: len(results)])
 
     return mapped
+
+
+class _Mapped(NamedTuple):
+    """A tensor of examples, the one that stands for each, and what that was at first."""
+
+    batch: Tensor
+    local: Tensor
+    first: Tensor
+
+
+def _check_apart(trace: Subtrace, given: list[_Mapped], written: list[_Mapped]) -> None:
+    """Raise if a write would reach a mapped argument and another tensor that the function has."""
+    changed = [*[x.batch for x in written], *[outer for outer, _ in trace.writes]]
+    for tensor in changed:
+        if tensor._home:
+            tensor._home.before_write(rooted(tensor)[0])
+    tensors = [*[x.batch for x in given], *trace.aliases.outers()]
+    for place, x in enumerate(tensors[: len(given)]):
+        others = tensors[place + 1 :]
+        if any(overlap(x, y) and any(z is x or z is y for z in changed) for y in others):
+            raise RuntimeError(
+                f"vmap: the function writes to entries that a mapped argument ({x._type}) shares "
+                "with another tensor. Pass one of the two and index it inside, or pass a copy."
+            )
 
 
 def _with_axes(
