@@ -164,13 +164,16 @@ def test_one_hot_refuses_a_class_that_it_lacks(mode, number):
         mode(lambda x: F.one_hot(x, 3))(np.array([0, number]))
 
 
-@pytest.mark.parametrize(("dtype", "spread"), [("float32", 1e20), ("float64", 1e200)])
-def test_normalisation_holds_where_squares_overflow(mode, dtype, spread):
+@pytest.mark.parametrize(
+    ("dtype", "spread", "eps"),
+    [("float32", 1e20, 1e-5), ("float64", 1e200, 1e-5), ("float32", 1e-22, 0)],
+)
+def test_normalisation_holds_where_squares_are_out_of_range(mode, dtype, spread, eps):
     x = np.array([[1.0, 2.0, 6.0], [-3.0, 0.0, 1.0]])
 
     def both(x):
-        by_batch = gd.nn.functional.batch_norm(x.T, None, None, training=True)
-        return gd.stack([gd.nn.functional.layer_norm(x, 3), by_batch.T])
+        by_batch = gd.nn.functional.batch_norm(x.T, None, None, training=True, eps=eps)
+        return gd.stack([gd.nn.functional.layer_norm(x, 3, eps=eps), by_batch.T])
 
     expected = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
     found = mode(both)((x * spread).astype(dtype)).numpy()

@@ -63,6 +63,8 @@ SPELLINGS = [
     (lambda t: gd.special.j0(norm(t)), sympy.besselj(0, 5 * T)),
     (lambda t: gd.special.i0(norm(t) / 5), sympy.besseli(0, T)),
     (lambda t: t * gd.sinc(norm(t) / 5), sympy.sin(sympy.pi * T) / sympy.pi),
+    (lambda t: gd.hypot(t, t) * gd.hypot(t, t), 2 * T**2),
+    (lambda t: gd.linalg.norm(abs(pair(t / 5)), axis=-1) ** 2, T**2),
     (norm_in_a_body, 25 * T**2 + sympy.cos(T)),
     (norm_squared_by_halves, -(T**2) / 2),
 ]

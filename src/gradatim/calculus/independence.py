@@ -18,7 +18,7 @@ from gradatim.autodiff.planner import lower
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.core.conversion import from_array
 from gradatim.core.dispatch import OperatorRule
-from gradatim.core.tape import RESULT, Step
+from gradatim.core.tape import RESULT, Detour, Step
 from gradatim.core.tensor import Tensor
 from gradatim.core.windows import WindowRule
 from gradatim.eager.engine import DEPENDS_ON, Pass
@@ -149,6 +149,8 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
             (call,) = step.parents
             assert call is not None
             found = (results[call][step.saved if isinstance(call.rule, OperatorRule) else 0],)
+        elif type(rule) is Detour:
+            found = (_joined(given),)
         elif rule is DEPENDS_ON:
             # A gradient's first parent is its value. It only counts as depending on the rest.
             found = given[:1]

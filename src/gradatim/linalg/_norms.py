@@ -9,6 +9,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.linalg._factors import svdvals
 from gradatim.linalg._matrices import matrices
 from gradatim.ops.axes import Axes, kept_shape, normal_axes
+from gradatim.ops.evenness import even_by_default
 from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.norms import norm_over
 
@@ -20,6 +21,7 @@ _OF_SINGULAR_VALUES = {"nuc": 1, 2: math.inf, -2: -math.inf}
 _SUMMED_AXES = {1: -2, -1: -2, math.inf: -1, -math.inf: -1}
 
 
+@even_by_default
 @operator
 def vector_norm(
     x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
@@ -44,6 +46,7 @@ def _of_matrices(name: str, x: Tensor, order: float | str) -> Tensor:
     return norm_over(name, abs(x).sum(_SUMMED_AXES[order]), -1, math.copysign(math.inf, order))
 
 
+@even_by_default
 @operator
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
     """Return the norm of each matrix. `ord` is "fro", "nuc", ±1, ±2 or ±inf."""
@@ -51,6 +54,7 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro
     return result[..., None, None] if keepdims else result
 
 
+@even_by_default
 @operator
 def norm(
     x: Tensor, /, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False

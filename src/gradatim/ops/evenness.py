@@ -8,7 +8,7 @@ If it finds a length there instead, such as a norm, it goes through its square (
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, TypeAlias
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor, scalar
@@ -22,6 +22,7 @@ from gradatim.ops.comparison import where
 from gradatim.ops.lengths import detoured, square_of, squared, squaring
 from gradatim.ops.operands import Operand
 
+P = ParamSpec("P")
 _Unary: TypeAlias = Callable[[Operand], Tensor]
 
 _KINKED = frozenset(("abs", "fabs"))
@@ -42,7 +43,13 @@ class _Magnitude(NamedTuple):
     def shares_its_kink(self, other: "_Magnitude") -> bool:
         ours, theirs = self.kink, other.kink
         if self.is_length() or other.is_length():
-            return ours is theirs and self.is_in_place() and other.is_in_place()
+            pairs = zip(
+                (*ours.parents, *ours.saved), (*theirs.parents, *theirs.saved), strict=False
+            )
+            # The arguments come first, and the results of two calls are never one.
+            arguments = list(pairs)[: 2 * len(ours.parents)]
+            same = ours.rule is theirs.rule and all(a is b for a, b in arguments)
+            return same and self.is_in_place() and other.is_in_place()
         return ours.parents[0] is theirs.parents[0] and ours.saved[0] is theirs.saved[0]
 
     def is_length(self) -> bool:
@@ -224,6 +231,17 @@ def even(of_square: Callable[[Tensor], Tensor]) -> Callable[[_Unary], _Unary]:
         return call
 
     return declare
+
+
+def even_by_default(norm: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Declare that a norm is even in each entry of its argument, unless it is given an order."""
+
+    @functools.wraps(norm)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        plain = len(args) == 1 and kwargs.get("ord") is None
+        return norm(*([unkinked(args[0])] if plain else args), **kwargs)
+
+    return call
 
 
 def jointly_even(

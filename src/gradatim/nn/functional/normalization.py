@@ -21,6 +21,8 @@ from gradatim.ops.reduction import max, mean, min, sum
 
 __all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize"]
 
+_PER_UNIT = 2.0**-10
+
 
 def _check_shapes(name: str, shape: Shape, **named: Operand | None) -> None:
     for key, value in named.items():
@@ -58,7 +60,10 @@ def _moments(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, ...]
     """
     centre = mean(x, axes, keepdims=True)
     top, bottom = (extreme(x.detach(), axes, keepdims=True) for extreme in (max, min))
-    scale = unit(top / 2 - bottom / 2 + abs(setting(eps)) ** 0.5, ()).detach()
+    # Ordinary spreads keep a scale of one, and small ones too unless no `eps` covers them.
+    spread = top * _PER_UNIT - bottom * _PER_UNIT
+    bare = not isinstance(eps, Tensor) and eps == 0
+    scale = (unit(top / 2 - bottom / 2, ()) if bare else clip(spread, 1)).detach()
     shrink = 1 / scale
     centred = (x - centre) * shrink
     variance = mean(square(centred), axes, keepdims=True)
