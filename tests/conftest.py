@@ -26,14 +26,19 @@ def small_heap():
 
 @pytest.fixture(params=["eager", "numpy", "native"])
 def mode(request):
-    """Wraps a function so that it runs eagerly, or compiled for one backend."""
-    if request.param != "eager":
-        return lambda function: gd.jit(function, backend=request.param)
+    """Wraps a function to run eagerly, or compiled for one backend, on copies of arrays."""
+    eager = request.param == "eager"
 
-    def as_tensor(value):
-        return gd.to_tensor(value) if isinstance(value, np.ndarray) else value
+    def copied(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        return gd.to_tensor(value) if eager else value.copy(order="K")
 
-    return lambda function: lambda *args: function(*map(as_tensor, args))
+    def wrap(function):
+        function = function if eager else gd.jit(function, backend=request.param)
+        return lambda *args: function(*map(copied, args))
+
+    return wrap
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from gradatim.core.context import enable_grad as enable_grad, no_grad as no_grad
 from gradatim.core.conversion import detach as detach, to_tensor as to_tensor, variable as variable
 from gradatim.core.dispatch import detect_anomaly as detect_anomaly
 from gradatim.core.dtypes import *
-from gradatim.core.operator import operator as operator
 from gradatim.core.tensor import Tensor as Tensor
 from gradatim.eager.grad import grad as grad
 from gradatim.eager.pylayer import PyLayer as PyLayer
@@ -33,6 +32,7 @@ _HOMES = {
     "get_num_threads": "compiler.run.threads",
     "jit": "tracing.jit",
     "load": "io",
+    "operator": "tracing.operators",
     "save": "io",
     "seed": "random",
     "set_num_threads": "compiler.run.threads",
@@ -62,6 +62,7 @@ if _typing.TYPE_CHECKING:
     from gradatim.io import load as load, save as save
     from gradatim.random import seed as seed
     from gradatim.tracing.jit import jit as jit
+    from gradatim.tracing.operators import operator as operator
 else:
     # Type checkers would take a computed list for an empty one, and `__getattr__` for any name.
     __all__ = [*_exports.exported(globals()), *_HOMES, *_SUBPACKAGES]

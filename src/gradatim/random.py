@@ -9,7 +9,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import in_vmap, recorder, user_line
+from gradatim.core.context import eagerly, in_vmap, recorder, user_line
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.foreign import module_lacks
 from gradatim.core.operator import emit, operator
@@ -38,6 +38,7 @@ _REMEDIES = {
     "randn standard_normal": "Use gd.random.normal(0, 1, shape).",
 }
 _VERSION = 1
+_ARRAYS = (list, tuple, np.ndarray)
 _SOBOL_DIMENSIONS, _SOBOL_BITS = 21201, 30
 
 _generator = np.random.default_rng()
@@ -45,18 +46,27 @@ _generator = np.random.default_rng()
 
 def seed(n: int) -> None:
     """Restart the stream of random numbers, which layers' initial weights come from too."""
-    global _generator
-    _generator = np.random.default_rng(n)
+    _restart(np.random.default_rng(n).bit_generator.state)
+
+
+def _restart(state: Any) -> None:
+    """Go on from `state`, in its turn among the draws of a compiled function."""
+
+    def restart() -> None:
+        _generator.bit_generator.state = state
+
+    current = recorder.get()
+    current.perform(restart) if current else restart()
 
 
 def get_state() -> dict[str, Any]:
     """Return where the stream of random numbers has got to, in values that `gd.save` takes."""
-    return {"version": _VERSION, **_generator.bit_generator.state}
+    with eagerly():
+        return {"version": _VERSION, **_generator.bit_generator.state}
 
 
 def set_state(state: dict[str, Any]) -> None:
     """Go on from where the stream was when `get_state` returned `state`."""
-    global _generator
     bits = np.random.PCG64(0)
     try:
         entries: Any = dict(state)
@@ -70,7 +80,7 @@ def set_state(state: dict[str, Any]) -> None:
             f"set_state: this state has version {state['version']}, which is newer than this "
             f"library's {_VERSION}. Upgrade gradatim."
         )
-    _generator = np.random.Generator(bits)
+    _restart(bits.state)
 
 
 def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:
@@ -119,7 +129,7 @@ def _spread(unit: Tensor, offset: Any, scale: Any) -> Tensor:
 def uniform(low: Operand, high: Operand, shape: int | Sequence[int], dtype: Any = None) -> Tensor:
     """Return numbers drawn evenly from between `low` and `high`."""
     unit = _draw("uniform", np.random.Generator.random, shape, dtype)
-    low, high = (np.asarray(x) if isinstance(x, list | tuple) else x for x in (low, high))
+    low, high = (as_tensor(np.asarray(x)) if isinstance(x, _ARRAYS) else x for x in (low, high))
     return _spread(unit, low, high - low)
 
 

@@ -44,7 +44,7 @@ def test_to_tensor_cuts_history_and_asarray_keeps_it(mode):
     def f(x):
         x = leaf(x)
         h = 2 * x
-        new = leaf(h)
+        new = leaf(h.detach())
         assert new.is_leaf and not h.is_leaf and gd.to_tensor(h).stop_gradient
         assert gd.asarray(h) is h
         kept = gd.asarray(h, copy=True) + gd.asarray(h, dtype="float32") + gd.asarray([h, h])
@@ -199,8 +199,12 @@ def test_dim_raises_and_names_axis(call):
 
 
 def test_a_tensor_that_outlives_its_trace_raises():
-    leaked = []
-    gd.jit(lambda x: leaked.append(x * 2), backend="numpy")(X)
+    def function(x):
+        raise KeyError(x * 2)
+
+    with pytest.raises(KeyError) as caught:
+        gd.jit(function, backend="numpy")(X)
+    leaked = caught.value.args
     for use in (gd.sin, gd.sum, gd.Tensor.numpy, lambda x: x * x, lambda x: gd.stack([x, x])):
         with pytest.raises(RuntimeError, match=r"test_tensor\.py.*outside that trace"):
             use(leaked[0])

@@ -125,6 +125,7 @@ def test_a_loss_on_another_engine_stays_there_through_callbacks(method):
     ("noise", "cause"),
     [(lambda: gd.random.normal(0, 1, 3), "draws random"), (lambda: np.random.randn(3), "changes")],
 )
+@pytest.mark.filterwarnings("ignore:.*runs on every call")
 def test_a_loss_that_differs_on_each_call_is_refused(method, noise, cause):
     x = gd.nn.Parameter([1.0])
     with pytest.raises(ValueError, match=cause):

@@ -236,7 +236,7 @@ def test_needing_a_traced_value_names_the_line_and_the_remedies(use):
 
     line = rf"{re.escape(__file__)}:\d+"
     with pytest.raises(TypeError, match=line + r".*gd\.where.*static_argnums"):
-        gd.jit(function)(1.0)
+        gd.jit(function)(np.array(1.0))
 
 
 def test_bad_input_is_named_and_leaves_the_function_usable():
@@ -255,8 +255,12 @@ def test_bad_input_is_named_and_leaves_the_function_usable():
 
 
 def test_a_tensor_that_outlives_its_trace_raises():
-    leaked = []
-    gd.jit(lambda x: leaked.append(x * 2))(np.ones(2))
+    def function(x):
+        raise KeyError(x * 2)
+
+    with pytest.raises(KeyError) as caught:
+        gd.jit(function)(np.ones(2))
+    leaked = caught.value.args
     uses = [lambda t: t + 1, lambda t: t.numpy(), gd.jit(gd.sin), lambda t: gd.jit(lambda: t * 2)()]
     for use in uses:
         with pytest.raises(RuntimeError, match="outside that trace"):

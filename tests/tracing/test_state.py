@@ -4,7 +4,6 @@ import copy
 import functools
 import gc
 import pickle
-import random
 import types
 import weakref
 
@@ -16,7 +15,6 @@ import gradatim as gd
 
 jit = functools.partial(gd.jit, backend="numpy")
 scale = 2.0
-calls = 0
 
 
 def scaled(x):
@@ -55,25 +53,6 @@ def test_closures_are_followed_on_a_frozen_heap():
     results.append(function(1.0).item())
     offset = 10.0
     assert [*results, function(1.0).item()] == [3, 8, 18]
-
-
-def test_side_effects_happen_once_and_cause_no_retrace(monkeypatch):
-    monkeypatch.setitem(globals(), "calls", 0)
-    count, log, counts, box = 0, [], {"all": {"n": 0}}, types.SimpleNamespace(n=0)
-
-    @jit
-    def function(x):
-        global calls
-        nonlocal count
-        calls, count = calls + 1, count + 1
-        log.append(x.shape)
-        counts["all"]["n"] += 1
-        box.n += 1
-        return x
-
-    for rows in (1, 2, 1, 2):
-        function(np.ones(rows))
-    assert (calls, count, len(log), counts["all"]["n"], box.n) == (2,) * 5
 
 
 def test_a_sibling_closure_is_neither_watched_nor_kept():
@@ -381,38 +360,6 @@ def test_random_numbers_are_those_of_eager_mode(compiled):
     function = compiled(draw)
     gd.seed(1)
     assert_allclose([function().numpy() for _ in range(3)], expected, atol=1e-15)
-
-
-@pytest.mark.parametrize("draw", [np.random.rand, random.random])
-def test_a_global_generator_raises(draw):
-    with pytest.raises(RuntimeError, match=r"gd\.random"):
-        jit(lambda x: x + draw())(1.0)
-
-
-class Sampler:
-    def __init__(self, generator):
-        self.streams = {"noise": [generator]}
-
-    def __call__(self, x):
-        return x + self.streams["noise"][0].random()
-
-
-@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
-def test_a_generator_object_raises(make):
-    generator = make(0)
-    draw, sampler = generator.random, Sampler(generator)
-    for function in (lambda x: x + generator.random(), lambda x: x + draw(), sampler):
-        with pytest.raises(RuntimeError, match=r"gd\.random"):
-            jit(function)(1.0)
-    with pytest.raises(RuntimeError, match=r"gd\.random"):
-        jit(lambda x, source: x + source.random())(1.0, generator)
-
-
-def test_a_generator_made_inside_needs_a_seed():
-    seeded = jit(lambda x: Sampler(np.random.default_rng(3))(x))
-    assert seeded(0.0).item() == np.random.default_rng(3).random()
-    with pytest.raises(RuntimeError, match=r"gd\.random"):
-        jit(lambda x: x + np.random.default_rng().random())(1.0)
 
 
 def test_a_generator_may_make_state_on_first_use(rng):

@@ -18,6 +18,10 @@ class Constants:
     def __init__(self) -> None:
         self._values: dict[Node, Any] = {}
 
+    def assume(self, input: Node, value: Array) -> None:
+        """Take an input for a constant."""
+        self._values[input] = value
+
     def value_of(self, node: Node) -> Array | None:
         """Return the value of `node`, or `None` if it may differ between runs."""
         steps = toposort([node], self._values)

@@ -102,7 +102,12 @@ def enable_grad(function: Any = None, /) -> Any:
 
 
 def eagerly() -> Setting:
-    """Return a context in which operators run at once, even inside a trace."""
+    """Return a context in which operators run at once, even inside a trace.
+
+    It is for making state. A compiled function that uses it runs its Python on every call.
+    """
+    if current := recorder.get():
+        current.leave()
     return Setting(recorder, None)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from gradatim.core.context import grad_enabled, recorder
+from gradatim.core.observing import Hook
 
 R = TypeVar("R")
 
@@ -39,13 +40,13 @@ def undisturbed(work: Callable[[], R]) -> R:
 
 
 def keeping_modes(work: Callable[..., R], *args: Any) -> R:
-    """Call `work`. However it fails, grad mode, the trace and the profiler are as they were."""
-    grad_mode, trace, profiler = grad_enabled.get(), recorder.get(), sys.getprofile()
+    """Call `work`. However it fails, grad mode, the recorder and Python's hook are as before."""
+    grad_mode, trace, tracer = grad_enabled.get(), recorder.get(), sys.gettrace()
     try:
         return work(*args)
     except BaseException:
         grad_enabled.set(grad_mode)
         recorder.set(trace)
-        if profiler is None:
-            sys.setprofile(None)
+        if tracer is None and isinstance(getattr(sys.gettrace(), "__self__", None), Hook):
+            sys.settrace(None)
         raise

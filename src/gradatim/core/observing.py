@@ -7,20 +7,21 @@ from typing import Any, TypeVar
 R = TypeVar("R")
 
 
-class Observer:
-    """An object with a method that is Python's profile hook, and needs only the user's frames."""
+class Hook:
+    """An object with a method that is Python's trace function, and needs only the user's frames."""
+
+    #: The trace function of a debugger or of coverage, which needs them all.
+    previous: Any = None
 
 
 def unobserved(work: Callable[..., R], *args: Any) -> R:
-    """Call `work`, which runs none of the user's code, several times faster than a hook allows.
-
-    From Python 3.12, switching the hook costs more than watching one operation does.
-    """
-    hook = sys.getprofile()
-    if not isinstance(getattr(hook, "__self__", None), Observer):
+    """Call `work`, which runs none of the user's code, several times faster than a hook allows."""
+    function = sys.gettrace()
+    hook = getattr(function, "__self__", None)
+    if not isinstance(hook, Hook) or hook.previous:
         return work(*args)
     try:
-        sys.setprofile(None)
+        sys.settrace(None)
         return work(*args)
     finally:
-        sys.setprofile(hook)
+        sys.settrace(function)

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
@@ -104,7 +104,7 @@ def specialize(
     return Specialization(name, Graph(inputs, outputs), decomposition.used)
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     function: Specialization
     #: Puts the results in the form that the body gave them. `None` for a single tensor.
     pack: Callable[[list[Tensor]], Any] | None
@@ -164,7 +164,13 @@ def _substitute(value: Any, operands: Iterator[Tensor]) -> Any:
     return value
 
 
-def operator(body: Callable[P, R]) -> Callable[P, R]:
+class Records(Protocol):
+    """Keeps the records of an operator whose body may read more than its arguments."""
+
+    def find(self, body: Any, signature: Sequence[Any], record: Callable[[], Entry]) -> Entry: ...
+
+
+def operator(body: Callable[P, R], records: Records | None = None) -> Callable[P, R]:
     """Declare an operator by a function that computes it from other operators.
 
     Tensors and arrays among the arguments, alone or in lists and tuples, are its operands.
@@ -172,11 +178,11 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
     for each set of shapes and dtypes. Every derivative is generated.
     """
     name = body.__name__.lstrip("_")
-    entries = Signatures[_Entry]()
+    entries = Signatures[Entry]()
     built_in = is_library_file(getattr(getattr(body, "__code__", None), "co_filename", ""))
     takes_axes = built_in and not {"axis", "dim"}.isdisjoint(body.__code__.co_varnames)
 
-    def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> _Entry:
+    def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> Entry:
         if kwargs and not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
             check_keywords(name, kwargs, inspect.signature(body).parameters)
         pack = None
@@ -193,7 +199,7 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
         function = specialize(name, flat, [operand._type for operand in operands])
         function.takes_axes = takes_axes
         function.may_have_kinks |= not built_in
-        return _Entry(function, pack)
+        return Entry(function, pack)
 
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -212,7 +218,10 @@ def operator(body: Callable[P, R]) -> Callable[P, R]:
             ) from None
         if entry is None:
             work = functools.partial(record, args, kwargs, operands)
-            entry = entries.keep(signature, unobserved(work) if built_in else work())
+            if records:
+                entry = records.find(body, signature, work)
+            else:
+                entry = entries.keep(signature, unobserved(work))
         function, pack = entry
         if pack:
             return pack(apply(function, operands))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gradatim.core.constants import Constants
 from gradatim.ir import Array, Node, Type
@@ -28,6 +28,8 @@ class Recorder:
         self.swept: set[Step] = set()
         #: Lines for `explain`.
         self.notes: list[str] = []
+        #: The compiled functions that were called, and so have become part of this record.
+        self.inlined: list[Any] = []
         self._constants = Constants()
         self._operations = 0
 
@@ -68,6 +70,14 @@ class Recorder:
         """Whether the record is run eagerly and then dropped, as that of an eager `jvp` is."""
         return False
 
+    def look(self, tensor: Tensor, question: Callable[[Array], Any]) -> Any:
+        """Return the answer to a question about a local number, or `None` if it has no value."""
+        try:
+            value = self.known(tensor, "Python")
+        except TypeError:
+            return None
+        return None if value is None else question(value)
+
     def require_tape(self, action: str) -> None:
         """Raise if `action`, which only the tape can remember, would be lost here."""
 
@@ -103,9 +113,27 @@ class Recorder:
     def writes_grad(self, tensor: Tensor) -> None:
         """Note that `.grad` of a local tensor is about to be replaced."""
 
-    def uses(self, holder: object) -> None:
-        """Note that the code being recorded depends on the attributes of `holder`."""
+    def inline(self, compiled: Any) -> None:
+        """Note that a compiled function is about to be recorded as part of this."""
+        self.inlined.append(compiled)
+
+    def perform(self, action: Callable[[], None]) -> None:
+        """Do `action` in its turn among the draws: in every run, if this is a compiled function."""
+        action()
+
+    def leave(self) -> None:
+        """Note that some work is about to be done eagerly, where the record won't show it."""
+
+    def writes_at_once(self) -> bool:
+        """Whether a write that sets up state should go past the record, and so happen only once."""
+        return True
 
 
 class Stateful:
-    """An object whose attributes compiled functions follow: a change makes them trace again."""
+    """An object that has state of its own, and so is no mere container of its attributes."""
+
+    __slots__ = ()
+
+    def _compiled_as(self, compiled: Any) -> Any:
+        """Return what `gd.jit` gives for this object, from its compiled function."""
+        return compiled

@@ -13,14 +13,14 @@ from gradatim.autodiff.planner import lower
 from gradatim.core.conversion import as_tensor, make_leaf
 from gradatim.core.floats import TracedFloat
 from gradatim.core.tensor import Tensor
+from gradatim.guards.entry import enter
+from gradatim.guards.watcher import Watcher
 from gradatim.ir import INPUT, Node, constant, rebuild, toposort
 from gradatim.ir.sizes import Symbol, UnknownSize, symbols
 from gradatim.static.program import Program, contents_of, data, program_guard
 from gradatim.static.recording import Recording
 from gradatim.static.sizing import Sizing
 from gradatim.static.tangents import expand, without_tangents
-from gradatim.tracing.draws import Draws
-from gradatim.tracing.reach import reachable
 from gradatim.tracing.trees import flatten
 
 _NUMBERS = (Tensor, np.ndarray, np.floating, float)
@@ -48,7 +48,8 @@ def _record(
     """If `tied`, examples with as many rows share a size, and a lone row among more broadcasts."""
     leaves, structure = flatten(tuple(args))
     paths = structure.paths()
-    program, draws = Program(), Draws(reachable([fn, *leaves]))
+    program, watcher = Program(), Watcher()
+    watcher.reads.locate_call(fn, leaves, range(len(leaves)))
     names = _parameter_names(fn, len(args))
     recording = contents_of("to_onnx", program).recording
     feeds = recording.feeds
@@ -73,8 +74,8 @@ def _record(
                 variable.__class__ = TracedFloat
             leaves[index] = variable
         call: Any = structure.unflatten(leaves)
-        results = _named_results(fn(*call), feeds)
-    if draws.from_global() or draws.from_object():
+        results = _named_results(watcher.run(lambda: enter(fn, call, {})), feeds)
+    if watcher.draws:
         raise _draws()
     # The sizes were symbols, so nothing has yet checked that the examples fit together.
     Sizing(sizes)(list(results.values()))

@@ -7,7 +7,8 @@ from gradatim.autodiff.jacobian import Jacobian
 from gradatim.autodiff.planner import lower
 from gradatim.core.dispatch import Specialization, remember
 from gradatim.func.subtrace import Input
-from gradatim.ir import CONSTANT, INPUT, Graph, Node, Type, placeholder, toposort
+from gradatim.ir import INPUT, Graph, Node, Type, placeholder, toposort
+from gradatim.ir.fingerprints import fingerprint
 
 _MOST_PLANS = 128
 #: A plan keeps its graphs alive, so a long record, which is seldom repeated, is not kept.
@@ -64,17 +65,12 @@ def _fingerprint(
     outputs: Sequence[Node], inputs: Sequence[Input], tracked: Set[Input]
 ) -> Hashable | None:
     """Return what is equal for two records just when one can stand for the other."""
-    numbers = {input.node: number for number, input in enumerate(inputs)}
-    parts: list[Hashable] = [tuple((i.node.type, i.batched, i in tracked) for i in inputs)]
-    for node in toposort(outputs, numbers):
-        # A custom rule is recorded anew on each call.
-        if node.op is INPUT or len(numbers) > _MOST_NODES or node.op is CUSTOM:
-            return None
-        if node.op is CONSTANT:
-            if node.type.size > _MOST_NODES:
-                return None
-            parts.append((node.type, node.params["value"].tobytes()))
-        else:
-            parts.append((node.op, node.type, *node.params.items(), *map(numbers.get, node.args)))
-        numbers[node] = len(numbers)
-    return *parts, tuple(map(numbers.get, outputs))
+    nodes = toposort(outputs, {input.node for input in inputs})
+    # A custom rule is recorded anew on each call.
+    if len(nodes) > _MOST_NODES or any(node.op is INPUT or node.op is CUSTOM for node in nodes):
+        return None
+    structure, constants = fingerprint(outputs, [input.node for input in inputs])
+    if any(node.type.size > _MOST_NODES for node in constants):
+        return None
+    values = [node.params["value"].tobytes() for node in constants]
+    return structure, *[(input.batched, input in tracked) for input in inputs], *values

@@ -103,26 +103,22 @@ class _RuleTrace(Trace):
 
     def __init__(self, name: str, family: _Family) -> None:
         super().__init__(f"the rule of {name}")
-        self._function, self._family, self._parent = name, family, recorder.get()
-        self._captured: dict[Tensor, tuple[Tensor, Node]] = {}
-
-    def uses(self, holder: object) -> None:
-        if self._parent:
-            self._parent.uses(holder)
+        self._function, self._family = name, family
+        self._captured: dict[int, tuple[Tensor, Node, Tensor]] = {}
 
     def local(self, tensor: Tensor) -> Tensor:
         if tensor._home is self:
             return tensor
-        if tensor not in self._captured:
+        if id(tensor) not in self._captured:
             local = self._from_outside(tensor)
-            self._captured[tensor] = local, local._value
-        return self._captured[tensor][0]
+            self._captured[id(tensor)] = local, local._value, tensor
+        return self._captured[id(tensor)][0]
 
     def array(self, array: Array) -> Tensor:
         return self._from_outside(array)
 
     def reads_grad(self, tensor: Tensor) -> None:
-        if any(tensor is local for local, _ in self._captured.values()):
+        if any(tensor is local for local, _, _ in self._captured.values()):
             raise self._refusal()
 
     writes_grad = reads_grad
@@ -154,7 +150,7 @@ class _RuleTrace(Trace):
             steps = [tensor._step for tensor in tensors if tensor._step]
             results = rule(tensors[: len(types)], tensors[len(types) :])
         walk = Walk([y._step for y in results if y._step], steps)
-        writes = any(local._value is not node for local, node in self._captured.values())
+        writes = any(local._value is not node for local, node, _ in self._captured.values())
         if writes or self.suppliers or shows_more_than_the_graph(walk, self):
             raise self._refusal()
         outputs, _ = lower([taped_node(y) for y in results], final=False)

@@ -182,9 +182,16 @@ class Subtrace(Trace):
     def concrete(self, tensor: Tensor) -> Array:
         return self.known(tensor, "a new parameter or buffer")
 
-    def uses(self, holder: object) -> None:
+    def inline(self, compiled: object) -> None:
         if self._parent:
-            self._parent.uses(holder)
+            self._parent.inline(compiled)
+
+    def perform(self, action: Callable[[], None]) -> None:
+        self._parent.perform(action) if self._parent else action()
+
+    def leave(self) -> None:
+        if self._parent:
+            self._parent.leave()
 
     def reads_grad(self, tensor: Tensor) -> None:
         for outer, _, local in list(self._captured.values()):

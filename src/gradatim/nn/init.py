@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradatim.core.context import eagerly, no_grad
+from gradatim.core.context import eagerly, no_grad, recorder
 from gradatim.core.tensor import Tensor
 from gradatim.ops.arguments import check_choice
 from gradatim.random import normal, uniform
@@ -42,8 +42,14 @@ _GAINS = {
 def _filled(tensor: T, values: Callable[[], Any]) -> T:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"An initialiser fills a tensor in place, got {type(tensor).__name__}.")
-    with eagerly(), no_grad():
-        return tensor.copy_(values())
+    current = recorder.get()
+    with no_grad():
+        with eagerly():
+            drawn = values()
+            if current is None or current.writes_at_once():
+                return tensor.copy_(drawn)
+        # A compiled function makes its writes in order, after the call.
+        return tensor.copy_(drawn)
 
 
 def _require_axes(name: str, tensor: Tensor, least: int, most: float = math.inf) -> None:

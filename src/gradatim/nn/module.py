@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gradatim.core.context import eagerly, no_grad, recorder
+from gradatim.core.context import eagerly, no_grad
 from gradatim.core.conversion import as_tensor, make_leaf, to_tensor
 from gradatim.core.foreign import lacks
 from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
-from gradatim.tracing.jit import CompiledFunction
+from gradatim.guards.calls import ask
+from gradatim.guards.kinds import SCALARS
+from gradatim.nn.compiled import CompiledModule, uncompiled
 
 
 class Parameter(Tensor):
@@ -67,9 +69,10 @@ class Module(Stateful):
         raise NotImplementedError(f"{type(self).__name__} must define forward.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if current := recorder.get():
-            current.uses(self)
         return self.forward(*args, **kwargs)
+
+    def _compiled_as(self, compiled: Any) -> Any:
+        return CompiledModule(compiled)
 
     def __setattr__(self, name: str, value: Any) -> None:
         plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Parameter)
@@ -91,26 +94,25 @@ class Module(Stateful):
 
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Yield each module and parameter inside, once, with its dotted name."""
-        if current := recorder.get():
-            current.uses(self)
         seen: set[int] = set()
         pending: list[tuple[str, Any]] = [("", self)]
         while pending:
             name, value = pending.pop()
-            value = _uncompiled(value)
+            value = uncompiled(value)
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            if isinstance(value, set | frozenset) and any(
-                isinstance(x, Module | Parameter) for x in value
-            ):
+            if isinstance(value, set | frozenset):
                 raise TypeError(
                     f"{type(self).__name__}.{name} is a set, whose parameters have no names to be "
                     "saved by. Keep them in a list or a dict."
                 )
             if isinstance(value, Module | Parameter):
                 yield name, value
-            pending += reversed([(_dotted(name, key), item) for key, item in _inside(value)])
+            entries = _entries(value)
+            # A compiled function that asks this needn't be traced again as a count or a log grows.
+            keys = ask(entries, _keys_to_members)
+            pending += [(_dotted(name, key), entries[key]) for key in reversed(keys)]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Return each parameter in attributes and in the containers there, with its name, once."""
@@ -148,7 +150,7 @@ class Module(Stateful):
         """Return what a dotted name leads to, or `None`."""
         value: object = self
         for part in str(name).split("."):
-            value = _uncompiled({str(key): item for key, item in _inside(value)}.get(part))
+            value = uncompiled({str(key): item for key, item in _pairs(_entries(value))}.get(part))
         return value
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
@@ -220,19 +222,46 @@ def _dotted(prefix: str, key: object) -> str:
     return f"{prefix}.{key}" if prefix else str(key)
 
 
-def _inside(value: object) -> Iterable[tuple[object, Any]]:
+_MEMBERS = (Module, Parameter, CompiledModule)
+_DATA = SCALARS | {Tensor, np.ndarray, np.float64, np.float32}
+
+
+def _entries(value: Any) -> Any:
+    """Return a dictionary or a sequence of what lies in `value`."""
+    if isinstance(value, dict | list | tuple | deque):
+        return value
     if isinstance(value, Module | SimpleNamespace):
-        return vars(value).items()
-    if isinstance(value, dict):
-        return value.items()
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(f.name, getattr(value, f.name, None)) for f in dataclasses.fields(value)]
-    return enumerate(value) if isinstance(value, list | tuple | deque) else ()
+        return vars(value)
+    if isinstance(value, Parameter | type) or not dataclasses.is_dataclass(value):
+        return ()
+    return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
 
 
-def _uncompiled(value: object) -> object:
-    """Return the module behind `gd.jit(module)`, which keeps its parameters and their names."""
-    return value._function if isinstance(value, CompiledFunction) else value
+def _pairs(entries: Any) -> Iterable[tuple[Any, Any]]:
+    return entries.items() if isinstance(entries, dict) else enumerate(entries)
+
+
+def _keys_to_members(entries: Any) -> tuple[Any, ...]:
+    """Return the keys of the entries that are modules or parameters, or that hold any."""
+    keys = []
+    for key, item in entries.items() if isinstance(entries, dict) else enumerate(entries):
+        if type(item) not in _DATA and (isinstance(item, _MEMBERS) or _holds_members(item)):
+            keys.append(key)
+    return tuple(keys)
+
+
+def _holds_members(value: Any) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, _MEMBERS):
+            return True
+        if id(value) not in seen:
+            seen.add(id(value))
+            entries = value if isinstance(value, set | frozenset) else _entries(value)
+            entries = entries.values() if isinstance(entries, dict) else entries
+            pending += () if _DATA.issuperset(map(type, entries)) else entries
+    return False
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
-from gradatim.core.context import eagerly, grad_enabled, no_grad, recorder, with_value
+from gradatim.core.context import eagerly, grad_enabled, no_grad, with_value
 from gradatim.core.conversion import as_tensor, to_tensor
 from gradatim.core.dtypes import real_of
 from gradatim.core.interrupts import completely
@@ -173,8 +173,6 @@ class Optimizer(HasPeers, Stateful):
     @no_grad
     def _apply(self, given: Sequence[Tensor | None], loss: Tensor | None) -> Tensor | None:
         """Take a step. Return the mean loss, if there are peers."""
-        if current := recorder.get():
-            current.uses(self)
         gradients = {
             p: as_reals(g) for p, g in zip(self.params, given, strict=True) if g is not None
         }

@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradatim.backends.compiled import Compiled
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
-from gradatim.core.floats import TracedFloat
-from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor, outlived, wrap
-from gradatim.ir import Graph, Node, array_type, placeholder
-from gradatim.tracing.draws import Draws, DrawsNumbers
-from gradatim.tracing.earlier import Earlier
-from gradatim.tracing.effects import ARRAYS, SCALARS, Effects
+from gradatim.guards import stack
+from gradatim.guards.entry import enter
+from gradatim.guards.guard import Guard
+from gradatim.guards.kinds import CONTAINERS
+from gradatim.guards.places import APPENDED, CONTENTS, MISSING
+from gradatim.guards.reads import Reads, Write
+from gradatim.guards.watcher import Watcher
+from gradatim.ir import Graph, Node
+from gradatim.tracing.arguments import (
+    ARRAYS,
+    SCALARS,
+    Copies,
+    check_arrays,
+    check_containers,
+    parts_of,
+)
+from gradatim.tracing.effects import Effects
 from gradatim.tracing.executable import Executable
-from gradatim.tracing.guards import Guards
-from gradatim.tracing.reach import reachable
-from gradatim.tracing.rebinding import warn_of
-from gradatim.tracing.refusals import check_history
+from gradatim.tracing.plans import Plans
+from gradatim.tracing.recording import CallTrace
+from gradatim.tracing.refusals import Refusal, Unseen, check_history, check_hooks
 from gradatim.tracing.resident import on_device, settle
-from gradatim.tracing.search import Search
-from gradatim.tracing.trace import Outsider, Trace
-from gradatim.tracing.usage import Usage
 from gradatim.tracing.views import Sharing
 
 
@@ -39,153 +46,221 @@ def state_of(tensor: Tensor) -> Hashable:
     return tensor._type, step.rule is None, *(step.notes.hooks if step.notes else ())
 
 
+class Obstacle(NamedTuple):
+    """Why a trace serves one call only, or makes itself out of date."""
+
+    line: str
+    deed: str
+    remedy: str
+    #: Whether later calls may well be free of it, as when state is made on first use.
+    may_pass: bool
+
+
 class TracedCall:
-    """The trace of `function(leaves)`, for all calls whose leaves are like these."""
+    """The trace of `function`, for all calls in which it would read what it read in this one.
+
+    `nest` makes the arguments from their leaves. The function's writes to Python's objects are
+    taken back once it has returned, and `run` makes them, as it does those to tensors.
+    """
+
+    #: `None` if the trace serves this one call only.
+    guard: Guard | None
+    obstacle: Obstacle | None
 
     def __init__(
         self,
         name: str,
-        function: Callable[[list[Any]], Any],
+        function: Callable[..., Any],
         leaves: Sequence[Any],
-        roots: Sequence[Any],
+        nest: Callable[[Sequence[Any]], Any],
         compile: Callable[[Graph], Compiled],
+        plans: Plans,
     ) -> None:
-        self._trace = trace = Trace(name)
-        self._array_inputs: list[tuple[int, Node]] = []
-        self._positions: dict[Outsider, int] = {}
-        self._effects, self._guards = self._record(function, leaves, roots)
-        self._sharing = Sharing(trace, self._effects.outsiders, self._positions, state_of)
-        trace.forget_arguments()
+        self._name = name
+        trace, watcher = CallTrace(name), Watcher()
+        reads = watcher.reads
+        reads.locate_call(function, leaves, [at for at, x in enumerate(leaves) if _is_object(x)])
+        try:
+            with Setting(recorder, trace):
+                self._effects, copies, writes = self._record(trace, watcher, function, leaves, nest)
+            self._prepare(trace, watcher, copies, compile, plans)
+        except BaseException as error:
+            reads.undo()
+            trace.release()
+            if isinstance(error, Refusal) and watcher.unguardable:
+                raise _no_way(error, watcher.unguardable) from None
+            raise
+        if self.guard and type(changed := self.guard(function, leaves)) is str:
+            # It wrote to something in a way that can't be repeated, or another thread did.
+            self.guard = None
+            remedy = "Keep that in a tensor, and update it with += or copy_."
+            self.obstacle = Obstacle(watcher.last_line, f"changes {changed}", remedy, True)
+        elif self.obstacle and not self.obstacle.may_pass:
+            self.obstacle = self.obstacle._replace(may_pass=any(map(_initialises, writes)))
+        #: The line that writes to each place which the function also reads, by its label.
+        self.advances = {w.label: w.line for w in writes if w.key is not APPENDED}
 
-        outsiders, positions = self._effects.outsiders, self._positions
-        self._captured = [o.tensor for o in outsiders if o.tensor is not None]
-        self._argument_positions = [
-            positions[o] for o in outsiders if o in positions and not o.captured
-        ]
-        self._tracked = {slot: o.step for slot, o in enumerate(outsiders) if o.step}
+    def _record(
+        self,
+        trace: CallTrace,
+        watcher: Watcher,
+        function: Callable[..., Any],
+        leaves: Sequence[Any],
+        nest: Callable[[Sequence[Any]], Any],
+    ) -> tuple[Effects, Copies, list[Write]]:
+        stand_ins = [trace.stand_in(position, leaf) for position, leaf in enumerate(leaves)]
+        copies, default_dtype = (
+            Copies(nest(stand_ins), stand_ins, leaves),
+            dtypes.get_default_dtype(),
+        )
+
+        def work() -> Any:
+            if not watcher.sees:
+                raise Unseen(self._name, stack.READABLE)
+            return enter(function, *copies.tree)
+
+        try:
+            returned = watcher.run(work)
+        except ValueError:
+            # An input looks unused when the path to it lies outside the trace.
+            reached = [(o.step, o.tensor._step) for o in trace.outsiders if o.tensor is not None]
+            check_history(self._name, [(b, a in trace.asked, a in trace.swept) for a, b in reached])
+            raise
+        if dtypes.get_default_dtype() != default_dtype:
+            watcher.give_up("sets the default dtype")
+        writes = watcher.reads.undo()
+        check_hooks(trace)
+        effects = Effects(trace, watcher, returned, [*writes, *copies.writes()], copies)
+        return effects, copies, writes
+
+    def _prepare(
+        self,
+        trace: CallTrace,
+        watcher: Watcher,
+        copies: Copies,
+        compile: Callable[[Graph], Compiled],
+        plans: Plans,
+    ) -> None:
+        """Lay out the inputs of the compiled code, and write the guard."""
+        effects, reads = self._effects, watcher.reads
+        outsiders = effects.outsiders
+        self._sharing = Sharing(trace, outsiders, state_of)
+        self._count = sum(outsider.captured for outsider in outsiders)
+        self._tracked = [slot for slot, o in enumerate(outsiders) if o.step]
         self._grad_inputs = {s: o.grad_input for s, o in enumerate(outsiders) if o.grad_input}
-        self._array_dtypes = [(position, node.dtype) for position, node in self._array_inputs]
-        self._arrays = list(trace.arrays)
-        self._suppliers = list(trace.suppliers.values())
-        inputs = [
+        self._arguments = [(position, node.dtype) for position, node in trace.arguments]
+
+        self.obstacle = _obstacle(watcher, effects)
+        reusable = watcher.is_sure() and not self.obstacle
+        refilled = [h for h in trace.arrays if reusable and reads.is_refillable(h.array)]
+        if not all(held.unchanged() for held in refilled):
+            reusable, refilled = False, []
+        live = set(refilled)
+        fixed = [held for held in trace.arrays if held not in live]
+        self._fixed = [held.snapshot for held in fixed]
+        self._suppliers = [
+            trace.drawn[node].copy if node in trace.drawn else supply
+            for node, supply in trace.suppliers.items()
+        ]
+        #: The objects that this call has found, as the guard gives them for a later one.
+        self.found = effects.found
+        self._refilled = [(len(self.found) + i, h.input.dtype) for i, h in enumerate(refilled)]
+        self.found += [held.array for held in refilled]
+
+        inputs: list[Node] = [
             *[outsider.input for outsider in outsiders],
-            *[node for _, node in self._array_inputs],
-            *[held.input for held in self._arrays],
+            *[node for _, node in trace.arguments],
+            *[held.input for held in (*refilled, *fixed)],
             *self._grad_inputs.values(),
             *trace.suppliers,
         ]
-        results, leaf_steps = list(self._effects.results), list(self._tracked.values())
-        self.executable = Executable(trace, inputs, results, leaf_steps, compile)
-
-        self._had_grads = {s: o.had_grad for s, o in enumerate(outsiders) if o.had_grad is not None}
-        self._captured_states = list(map(state_of, self._captured))
-        self._remember_steps()
-        self._captured_at = {id(o.tensor): positions.get(o) for o in outsiders if o.captured}
-        self._pinned = [(i, o.tensor) for o, i in positions.items() if o.captured]
-        steps = [tensor._step for tensor in self._tensors(leaves)]
-        #: Whether a gradient that the function takes may run through history from before the call.
-        self._may_leave = bool(trace.asked) and any(step.rule for step in steps if step)
-        #: Whether `check` can raise.
-        self.may_refuse = self._may_leave
-
-    def _record(
-        self, function: Callable[[list[Any]], Any], leaves: Sequence[Any], roots: Sequence[Any]
-    ) -> tuple[Effects, Guards]:
-        trace, objects = self._trace, reachable(roots)
-        draws, earlier, usage = Draws(objects), Earlier(objects), Usage()
-        with Setting(recorder, trace):
-            local = [self._admit(position, leaf) for position, leaf in enumerate(leaves)]
-            try:
-                with usage.recording():
-                    returned = function(local)
-            except ValueError:
-                # An input looks unused when the path to it lies outside the trace.
-                reached = [(o.step, o.tensor) for o in trace.outsiders]
-                check_history(trace, {step: x._step for step, x in reached if x is not None})
-                raise
-            effects = Effects(trace, returned, self._positions)
-        if draws.from_global():
-            raise RuntimeError(
-                str(DrawsNumbers(trace.name, "NumPy's or Python's global generator"))
-            )
-        if draws.from_object() or usage.took_entropy:
-            raise DrawsNumbers(trace.name, "a random generator of NumPy's or Python's")
-        search = Search(usage, [*roots, *trace.holders], earlier)
-        warn_of(trace.name, search.rebindings, [outsider.tensor for outsider in trace.outsiders])
-        return effects, Guards(search, trace.settle_arrays())
-
-    def _admit(self, position: int, leaf: Any) -> Any:
-        if isinstance(leaf, Tensor):
-            outsider = self._trace.admit(leaf)
-            self._positions.setdefault(outsider, position)
-            return outsider.local
-        if not isinstance(leaf, (*ARRAYS, *SCALARS)):
-            return leaf
-        array = np.asarray(leaf)
-        tensor = self._trace.adopt(
-            placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
+        leaf_steps = [o.step for o in outsiders if o.step]
+        self.executable = Executable(
+            trace, inputs, effects.results, leaf_steps, compile, plans=plans
         )
-        self._array_inputs.append((position, tensor._value))
-        if not isinstance(leaf, ARRAYS):
-            tensor.__class__ = TracedFloat
-        return tensor
 
-    def _remember_steps(self) -> None:
-        """Prepare the quick check, which holds while captured tensors are leaves without hooks."""
-        steps = [tensor._step for tensor in self._captured]
-        self._hooks = [step.noted().hooks for step in steps if step and not step.rule]
-        plain = not any(self._hooks) and not any(step.rule for step in steps if step)
-        self._steps = steps if plain else None
+        steps = [(o.step, o.tensor._step) for o in outsiders if o.tensor is not None]
+        #: For each tensor, whether the function asks for its gradient, and whether by `backward`.
+        self._asked = [(local in trace.asked, local in trace.swept) for local, _ in steps]
+        self._may_leave = bool(trace.asked) and any(step.rule for _, step in steps if step)
+        self._may_alias = copies.has_containers and bool(effects.holders)
+        self._others = len(self.found)
+        if self._may_alias or effects.array_writes:
+            self.found += [
+                x for x in reads.objects if issubclass(type(x), (*CONTAINERS, np.ndarray))
+            ]
+        #: Whether `check` can raise.
+        self.may_refuse = self._may_leave or self._may_alias or bool(effects.array_writes)
+        self._unguardable = watcher.unguardable
+        self._condition = trace.condition()
+        #: Whether it holds copies of arrays, so that few like it should be kept.
+        self.bulky = bool(fixed) or reads.holds_arrays()
+        self.guard = self._write_guard(reads, copies) if reusable else None
+        effects.forget()
+        if not self.executable.differentiable:
+            trace.release()
+        elif self.executable.runs_python:
+            trace.forget_arrays()
+        else:
+            trace.forget()
 
-    def _reached(self, leaves: Sequence[Any]) -> list[Tensor]:
-        """Return the tensors that the function itself reaches, in their slots."""
-        tensors = self._captured.copy()
-        for position in self._argument_positions:
-            tensors.append(leaves[position])
-        return tensors
+    def _write_guard(self, reads: Reads, copies: Copies) -> Guard:
+        for outsider in self._effects.outsiders[: self._count]:
+            tensor: Any = outsider.tensor
+            step = tensor._step
+            if step is None:
+                state = "{0}._step is None is {0}._home"
+            elif step.rule is None and not step.noted().hooks:
+                state = "(t := {0}._step).rule is None and not t.notes.hooks"
+            else:
+                state = "{1}({0}) == {2}"
+            label = "stop_gradient or the hooks of a tensor that it reaches"
+            reads.require(tensor, state, label, state_of, state_of(tensor))
+            if outsider.had_grad is not None:
+                condition = "({0}._grad is not None) is {1}"
+                reads.require(tensor, condition, "whether a tensor has a .grad", outsider.had_grad)
+            if self._sharing.writes and not self._sharing.may_change:
+                reads.require(tensor, "{0}._view is None", _VIEWS)
+        if self.executable.runs_python:
+            # A later backward pass runs code that has closed over these very objects.
+            reads.pin_all(but=[x for x in copies.parts if isinstance(x, Tensor)])
+        return reads.guard(self.found, self._effects.holders)
 
-    def _tensors(self, leaves: Sequence[Any]) -> list[Tensor]:
+    def match(self, function: Any, leaves: Sequence[Any]) -> list[Any] | str:
+        """Return the objects that a call with these leaves needs, or else what has changed."""
+        found: list[Any] | str = self.guard(function, leaves)  # type: ignore[misc]
+        if type(found) is list:
+            if self._condition and not self._condition(leaves):
+                return "a float argument that Python looks at"
+            if self._sharing.may_change and not self._sharing.holds(found[: self._count]):
+                return _VIEWS
+        return found
+
+    def _tensors(self, found: list[Any]) -> list[Tensor]:
         """Return the tensor in each slot."""
-        tensors = self._reached(leaves)
+        tensors = found[: self._count]
         return self._sharing.with_bases(tensors) if self._sharing.links else tensors
 
-    def changed(self, leaves: Sequence[Any]) -> str | None:
-        """Return what makes this trace wrong for a call with these leaves, if anything does."""
-        if self._captured:
-            if [tensor._step for tensor in self._captured] != self._steps or any(self._hooks):
-                if list(map(state_of, self._captured)) != self._captured_states:
-                    return "stop_gradient or the hooks of a tensor that it reaches"
-                self._remember_steps()
-            if self._positions and not self._shares_as_traced(leaves):
-                return "which arguments are tensors that it also reaches otherwise"
-        if self._sharing.may_change and not self._sharing.holds(self._reached(leaves)):
-            return "which of its tensors are views, and of what"
-        if self._had_grads:
-            tensors = self._tensors(leaves)
-            for slot, had_grad in self._had_grads.items():
-                if (tensors[slot]._grad is not None) != had_grad:
-                    return "whether a tensor has a .grad"
-        for held in self._arrays:
-            if not held.keeps_its_type():
-                return "the shape of an array that it reaches"
-        return self._guards.changed()
-
-    def _shares_as_traced(self, leaves: Sequence[Any]) -> bool:
-        for position in self._positions.values():
-            if self._captured_at.get(id(leaves[position]), position) != position:
-                return False
-        return not self._pinned or all(leaves[i] is tensor for i, tensor in self._pinned)
-
-    def check(self, leaves: Sequence[Any]) -> None:
+    def check(self, found: list[Any], leaves: Sequence[Any], arguments: Any) -> None:
         """Raise `Refusal` if this call needs more than the trace has."""
-        tensors = self._tensors(leaves)
-        if self._may_leave:
-            outer = {step: tensors[slot]._step for slot, step in self._tracked.items()}
-            check_history(self._trace, outer)
+        effects, others = self._effects, found[self._others :]
+        try:
+            if self._may_leave:
+                pairs = zip(self._tensors(found), self._asked, strict=True)
+                check_history(self._name, [(tensor._step, *asked) for tensor, asked in pairs])
+            if self._may_alias:
+                parts = parts_of(arguments)
+                own = [part for part in parts if not any(part is leaf for leaf in leaves)]
+                check_containers(self._name, effects.written(found, parts), [*own, *others])
+            check_arrays(self._name, effects.array_writes, [*leaves, *others])
+        except Refusal as refusal:
+            if self._unguardable:
+                raise _no_way(refusal, self._unguardable) from None
+            raise
 
-    def run(self, leaves: Sequence[Any]) -> Any:
-        """Return what the function returns for these leaves, and apply its updates."""
-        executable, effects, tensors = self.executable, self._effects, self._tensors(leaves)
+    def run(self, found: list[Any], leaves: Sequence[Any], arguments: Any) -> Any:
+        """Return what the function returns for these arguments, and make its writes."""
+        executable, effects, tensors = self.executable, self._effects, self._tensors(found)
         resident = executable.compiled.resident
         if resident:
             values: list[Any] = [on_device(tensor, resident.hold) for tensor in tensors]
@@ -194,10 +269,11 @@ class TracedCall:
         taped = executable.differentiable and grad_enabled.get()
         # What is saved for a backward step must not change with the user's arrays.
         convert: Any = np.array if taped else np.asarray
-        for position, dtype in self._array_dtypes:
+        for position, dtype in self._arguments:
             values.append(convert(leaves[position], dtype))
-        for held in self._arrays:
-            values.append(convert(held.array, held.input.type.dtype))
+        for position, dtype in self._refilled:
+            values.append(convert(found[position], dtype))
+        values += self._fixed
         for slot in self._grad_inputs:
             grad: Any = tensors[slot]._grad
             values.append(on_device(grad, resident.hold) if resident else grad._value)
@@ -205,7 +281,8 @@ class TracedCall:
             values.append(supply())
         arrays = executable.start(values)
 
-        parents = [tensors[slot]._step for slot in self._tracked] if taped else None
+        tracks = executable.has_history and grad_enabled.get()
+        parents = [tensors[slot]._step for slot in self._tracked] if tracks else None
         results = {}
         for index in effects.wrapped:
             array = arrays[index]
@@ -215,6 +292,32 @@ class TracedCall:
                 results[index] = wrap(array, executable.types[index])
             if resident:
                 settle(results[index], array)
-        if effects.writes:
-            completely(effects.write, tensors, arrays, results, bool(resident))
-        return effects.returned(tensors, results)
+        return effects.finish(results, tensors, found, leaves, arguments, arrays, bool(resident))
+
+
+_VIEWS = "which of its tensors are views, and of what"
+
+
+def _is_object(leaf: Any) -> bool:
+    """Whether the guard must look at this leaf of the arguments, as the signature doesn't."""
+    return not isinstance(leaf, (*ARRAYS, *SCALARS)) and type(leaf) not in (int, bool, str)
+
+
+def _obstacle(watcher: Watcher, effects: Effects) -> Obstacle | None:
+    if watcher.unguardable:
+        remedy = "Do that outside and pass the result as an argument, or draw with gd.random."
+        return Obstacle(*watcher.unguardable, remedy, False)
+    if effects.unrepeatable:
+        remedy = "Use lists, tuples, dicts or dataclasses, each in one place."
+        return Obstacle(*effects.unrepeatable, remedy, True)
+    return None
+
+
+def _initialises(write: Write) -> bool:
+    empty = write.before is MISSING or write.before is None or write.before is False
+    return empty or (write.key is CONTENTS and not write.before)
+
+
+def _no_way(refusal: Refusal, unguardable: tuple[str, str]) -> RuntimeError:
+    line, deed = unguardable
+    return RuntimeError(f"{refusal} It can't be run again without compiling: at {line} it {deed}.")

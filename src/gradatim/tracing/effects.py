@@ -1,4 +1,4 @@
-"""What a traced function returns, and what it does to the tensors outside."""
+"""What a traced function returns, and what it does to the tensors and other objects outside."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ import numpy as np
 
 from gradatim.core.context import grad_enabled, with_value
 from gradatim.core.conversion import as_tensor
+from gradatim.core.floats import TracedNumber
+from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import outdate, rejoin, set_value
+from gradatim.guards.places import APPENDED, CONTENTS, put
+from gradatim.guards.reads import Write
+from gradatim.guards.watcher import Watcher
+from gradatim.tracing.arguments import ARRAYS, SCALARS, Copies, parts_of
 from gradatim.tracing.resident import settle
+from gradatim.tracing.templates import PARTS, Templates
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.views import ReturnedViews
-
-ARRAYS = (np.ndarray, np.inexact)
-SCALARS = (float, complex)
 
 
 class Effects:
@@ -26,31 +30,33 @@ class Effects:
     A tensor from outside is known by its slot among `outsiders`, and a result by its index.
     """
 
-    def __init__(self, trace: Trace, returned: Any, arguments: Mapping[Outsider, int]) -> None:
-        #: The index of each tensor that the compiled code must compute.
-        self.results: dict[Tensor, int] = {}
-        self._leaves, self._structure = flatten(returned)
-        numbers = {
-            position: as_tensor(leaf)._local()
-            for position, leaf in enumerate(self._leaves)
-            if isinstance(leaf, (Tensor, *ARRAYS, *SCALARS))
-        }
-        # Captured tensors come first, so that a call need only put its arguments after them.
-        # Last come those that are only the bases of views.
-        self.outsiders = sorted(
-            trace.outsiders, key=lambda o: (not o.captured, o not in arguments and not o.captured)
-        )
+    def __init__(
+        self, trace: Trace, watcher: Watcher, returned: Any, writes: Sequence[Write], copies: Copies
+    ) -> None:
+        #: The tensors that the compiled code must compute, and the index of each by its id.
+        self.results: list[Tensor] = []
+        self._indices: dict[int, int] = {}
+        leaves, structure = flatten(returned)
+        leaves = [_local(x) if isinstance(x, (Tensor, *ARRAYS, *SCALARS)) else x for x in leaves]
+        # Last come the tensors that are only the bases of views.
+        self.outsiders = sorted(trace.outsiders, key=lambda outsider: not outsider.captured)
         slots = {outsider: slot for slot, outsider in enumerate(self.outsiders)}
-        self._computed: list[tuple[int, int]] = []
-        self._passed: list[tuple[int, int]] = []
-        for position, tensor in numbers.items():
-            self._leaves[position] = None
-            if outsider := trace.outsider_of(tensor):
-                self._passed.append((position, slots[outsider]))
-            else:
-                self._computed.append((position, self._index(tensor)))
 
-        self._views = ReturnedViews(trace, numbers.values(), slots, self._index)
+        templates = Templates(trace, watcher, copies.parts, slots, self._index)
+        self._returned = templates.of_result(structure.unflatten(leaves))
+        self._stored = templates.of_writes(writes)
+        self.holders = [write.holder for write in writes]
+        self._stores: list[Any] = [(templates.hole_for(w.holder), w.key) for w in writes]
+        self._needs_parts = self._returned.needs_parts or self._stored.needs_parts
+        self._needs_parts |= any(hole.table == PARTS for hole, _ in self._stores)
+        #: Traced tensors that outlive the trace, and take their values once it has run.
+        self._revived = [(tensor, self._index(tensor._alias())) for tensor in templates.buried()]
+        self.found, self.unrepeatable = templates.found, templates.unrepeatable
+        self._views = ReturnedViews(trace, list(self.results), slots, self._index)
+        #: The results that become tensors of their own. The others are only new values.
+        self.wrapped = set(range(len(self.results)))
+        self.array_writes = {at: self._index(x) for at, x in copies.written_arrays().items()}
+        self.wrapped.update(self.array_writes.values())
 
         self._value_writes: list[tuple[int, int]] = []
         self._writes_with_history: list[tuple[int, int]] = []
@@ -60,19 +66,22 @@ class Effects:
         self._grad_writes: list[tuple[int, int | None]] = []
         for outsider, slot in slots.items():
             self._plan_writes(outsider, slot)
-        self.writes = bool(
-            self._value_writes
-            or self._writes_with_history
-            or self._flag_writes
-            or self._grad_writes
+        self._writes = any(
+            (self._value_writes, self._writes_with_history, self._flag_writes, self._grad_writes)
         )
-        #: The results that become tensors of their own. The others are only new values.
-        self.wrapped = {entry[1] for entry in (*self._computed, *self._writes_with_history)}
-        self.wrapped.update(self._views.needed)
+        self._stores_any = bool(self._stores or self._revived or self.array_writes)
+        self.wrapped.update(index for _, index in self._writes_with_history)
         self.wrapped.update(index for _, index in self._grad_writes if index is not None)
 
     def _index(self, tensor: Tensor) -> int:
-        return self.results.setdefault(tensor, len(self.results))
+        if id(tensor) not in self._indices:
+            self._indices[id(tensor)] = len(self.results)
+            self.results.append(tensor)
+        return self._indices[id(tensor)]
+
+    def forget(self) -> None:
+        """Let go of all that belongs to the traced call alone."""
+        del self.results, self.outsiders, self.holders, self.found
 
     def _plan_writes(self, outsider: Outsider, slot: int) -> None:
         local = outsider.local
@@ -90,18 +99,51 @@ class Effects:
         if outsider.wrote_grad or (grad is not None and grad._value is not outsider.grad_input):
             self._grad_writes.append((slot, None if grad is None else self._index(grad)))
 
-    def returned(self, tensors: Sequence[Tensor], results: dict[int, Tensor]) -> Any:
-        """Return what the function returns, in a call on the outside `tensors`."""
-        if self._views.views:
-            self._views.attach(tensors, results)
-        leaves = self._leaves.copy()
-        for position, index in self._computed:
-            leaves[position] = results[index]
-        for position, slot in self._passed:
-            leaves[position] = tensors[slot]
-        return self._structure.unflatten(leaves)
+    def written(self, found: Sequence[Any], parts: Sequence[Any]) -> list[Any]:
+        """Return the objects that a call stores to."""
+        return [
+            (parts if hole.table == PARTS else found)[hole.position] for hole, _ in self._stores
+        ]
 
-    def write(
+    def finish(
+        self,
+        results: dict[int, Tensor],
+        tensors: Sequence[Tensor],
+        found: Sequence[Any],
+        leaves: Sequence[Any],
+        arguments: Any,
+        arrays: Sequence[Any],
+        on_device: bool,
+    ) -> Any:
+        """Make the function's writes, and return what it returns."""
+        tables = results, tensors, found, parts_of(arguments) if self._needs_parts else ()
+        if self._stores_any:
+            completely(self._write_all, tables, leaves, arrays, on_device)
+        else:
+            if self._writes:
+                completely(self._write, tensors, arrays, results, on_device)
+            if self._views.views:
+                self._views.attach(tensors, results)
+        return self._returned.filled(tables)
+
+    def _write_all(
+        self, tables: Any, leaves: Sequence[Any], arrays: Sequence[Any], on_device: bool
+    ) -> None:
+        results, tensors, found, parts = tables
+        self._write(tensors, arrays, results, on_device)
+        self._views.attach(tensors, results)
+        for position, index in self.array_writes.items():
+            np.copyto(leaves[position], results[index]._value)
+        for tensor, index in self._revived:
+            tensor.__class__, tensor._home, tensor._view, tensor._views = Tensor, None, None, None
+            tensor._value, tensor._step = results[index]._value, results[index]._step
+        stores = zip(
+            self.written(found, parts), self._stores, self._stored.filled(tables), strict=True
+        )
+        for holder, (_, key), new in stores:
+            put(holder, key, tuple(new) if key is CONTENTS or key is APPENDED else new[0])
+
+    def _write(
         self,
         tensors: Sequence[Tensor],
         arrays: Sequence[Any],
@@ -128,6 +170,11 @@ class Effects:
             tensors[slot].requires_grad = required
         for slot, grad in self._grad_writes:
             tensors[slot]._grad = None if grad is None else results[grad]
+
+
+def _local(number: Any) -> Tensor:
+    tensor = as_tensor(number)._local()
+    return tensor._alias() if isinstance(tensor, TracedNumber) else tensor
 
 
 def _replace(tensor: Tensor, value: Any, on_device: bool) -> None:

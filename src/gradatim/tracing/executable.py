@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gradatim import primitives as p
-from gradatim.autodiff.planner import lower
-from gradatim.autodiff.requests import reversed_since
+import numpy as np
+
 from gradatim.backends.compiled import Compiled
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import make_leaf
-from gradatim.core.dispatch import picker
-from gradatim.core.tape import Masked, Rule, Step
+from gradatim.core.tape import FREED, Masked, Rule, Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
+from gradatim.eager.opacity import runs_python
 from gradatim.eager.walk import Walk, dense
-from gradatim.ir import BOOL, INPUT, Array, Graph, Node, array_type, placeholder, rebuild, toposort
-from gradatim.ir.collector import uncollected
+from gradatim.guards.guard import Guard
+from gradatim.guards.watcher import Watcher
+from gradatim.ir import BOOL, Array, Graph, Node, array_type, placeholder
 from gradatim.ir.locks import Lock, cached_property
 from gradatim.ops.comparison import where
-from gradatim.tracing.earlier import Earlier
-from gradatim.tracing.guards import Guards
-from gradatim.tracing.search import Search
+from gradatim.tracing.plans import Plan, Plans
 from gradatim.tracing.trace import Trace
-from gradatim.tracing.usage import Usage
 
 # Differentiating through a trace adds to it, which one thread at a time may do.
 _reopening = Lock()
@@ -34,10 +32,20 @@ class _Backward(NamedTuple):
     function: Executable
     #: The leaves that it gives gradients for.
     reached: list[Step]
-    #: On what its hooks and `PyLayer`s read.
-    guards: Guards
+    #: On what its hooks and `PyLayer`s read. Without one, it is traced for each pass.
+    guard: Guard | None
     #: For the inputs that the forward call doesn't have, which those may have reached.
     suppliers: list[Callable[[], Array]]
+
+
+class _Tape:
+    """Holds a trace for as long as a backward step may be traced from it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    def __del__(self) -> None:
+        self.trace.release()
 
 
 class Executable(Rule):
@@ -45,7 +53,7 @@ class Executable(Rule):
 
     It is given a value for each of `inputs`. `leaves` are the local steps that stand for tensors
     outside. A backward step is traced from the same tape and compiled in turn, so hooks and
-    `PyLayer`s inside keep their meaning. Such a step names its `seed`.
+    `PyLayer`s inside keep their meaning. Such a step names its `seed` and its `tape`.
     """
 
     def __init__(
@@ -56,55 +64,55 @@ class Executable(Rule):
         leaves: Sequence[Step],
         compile: Callable[[Graph], Compiled],
         seed: Node | None = None,
+        plans: Plans | None = None,
+        tape: _Tape | None = None,
     ) -> None:
         self.name = f"the compiled function {trace.name}"
-        self._trace = trace
-        self._inputs = inputs
-        self._results = [result._alias() for result in results]
-        self._leaves = leaves
-        self._compile = compile
         self.types = [result._type for result in results]
-        self._backwards: dict[Any, _Backward] = {}
         outputs = [result._value for result in results]
-        if trace.overwritten:
-            outputs = rebuild(outputs, known=dict(trace.overwritten))
-        outputs, notes = lower(reversed_since(outputs, seed) if seed else outputs)
-        #: For each gradient that is zero outside a mask, the place of the mask among the outputs.
-        self.masks: dict[int, int] = {}
-        #: The gradients that are symbolic zeros: any other would be computed from the seed.
-        self.zeros = {
-            i for i, output in enumerate(outputs) if seed and p.uniform_value(output) == 0
-        }
-        for index, output in enumerate(list(outputs) if seed else ()):
-            if output.op is p.where and p.uniform_value(output.args[2]) == 0:
-                self.masks[index] = len(outputs)
-                outputs.append(output.args[0])
-        self.notes = [*trace.notes, *notes]
-        used = sorted((n for n in toposort(outputs) if n.op is INPUT), key=lambda n: n.serial)
-        self.graph = Graph(tuple(used), tuple(outputs))
-        positions = {node: index for index, node in enumerate(inputs)}
-        self._used = picker([positions[node] for node in used])
-        self._reached = [self._leaves_behind(result) for result in results]
-        self.differentiable = any(self._reached)
+        self._plan, self._constants = (
+            plans.get(outputs, inputs, compile)
+            if plans
+            else (Plan(outputs, inputs, compile, seed), [])
+        )
+        self.graph, self.masks, self.zeros = self._plan.graph, self._plan.masks, self._plan.zeros
+        self.notes = [*trace.notes, *self._plan.notes]
+        self._used = self._plan.used
 
-    def _leaves_behind(self, result: Tensor) -> list[bool]:
-        """Return a flag for each leaf, or none if `result` depends on none."""
-        if result._step is None or not self._leaves:
-            return []
-        targets = Walk([result._step], self._leaves).targets
-        return [leaf in targets for leaf in self._leaves] if targets else []
+        walks = [Walk([y._step] if y._step and leaves else [], leaves) for y in results]
+        #: For each result, a flag for each leaf, or none if it depends on none.
+        self._reached = [
+            [x in walk.targets for x in leaves] if walk.targets else [] for walk in walks
+        ]
+        #: Whether every pass from it would meet values that the function's own pass has freed.
+        self._freed = [not seed and _is_spent(walk, trace) for walk in walks]
+        self._spent = Rule()
+        self._spent.name = self.name
+        live = [
+            walk
+            for walk, freed in zip(walks, self._freed, strict=True)
+            if walk.targets and not freed
+        ]
+        self.has_history, self.differentiable = any(self._reached), bool(live)
+        self.runs_python = any(runs_python(walk, trace, leaves) for walk in live)
+        if live:
+            self._tape, self._inputs, self._leaves = tape or _Tape(trace), inputs, leaves
+            self._results = [result._alias() for result in results]
+            self._compile = compile
+            self._backwards: dict[Any, _Backward] = {}
 
     @cached_property
     def compiled(self) -> Compiled:
-        return uncollected(lambda: self._compile(self.graph))
+        return self._plan.compiled
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """Return the value of each result."""
-        return self.compiled.run(*self._used(values))
+        return self.compiled.run(*self._used([*values, *self._constants]))
 
     def start(self, values: Sequence[Any]) -> Sequence[Any]:
         """Return the value of each result, which stays on the backend's device if it has one."""
         run, _, resident = self.compiled
+        values = [*values, *self._constants] if self._constants else values
         return (resident.start if resident else run)(*self._used(values))
 
     def result(
@@ -118,6 +126,8 @@ class Executable(Rule):
         type, reached = self.types[index], self._reached[index]
         if reached and parents:
             behind = [step if hit else None for hit, step in zip(reached, parents, strict=True)]
+            if self._freed[index] and any(behind):
+                return wrap(array, type, Step(self._spent, behind, FREED, type))
             if any(behind):
                 return wrap(array, type, Step(self, behind, (index, values), type))
         return wrap(array, type)
@@ -133,7 +143,7 @@ class Executable(Rule):
         key = (index, wanted, bool(masks))
         with _reopening.held:
             backward = self._backwards.get(key)
-            if backward is None or backward.guards.changed():
+            if backward is None or not backward.guard or type(backward.guard(None, ())) is str:
                 backward = self._backwards[key] = self._trace_backward(*key)
         seed, function = dense(cotangent, step.type), backward.function
         values = [*saved, seed._value, *masks, *[supply() for supply in backward.suppliers]]
@@ -152,20 +162,26 @@ class Executable(Rule):
         return [gradients.get(leaf) for leaf in self._leaves]
 
     def _trace_backward(self, index: int, wanted: tuple[bool, ...], masked: bool) -> _Backward:
-        trace, usage = self._trace, Usage()
+        trace, watcher = self._tape.trace, Watcher(adopts=True)
         result, seed_input = self._results[index], placeholder(self.types[index])
         masks = [placeholder(array_type(result.shape, BOOL))] if masked else []
         targets = [leaf for leaf, want in zip(self._leaves, wanted, strict=True) if want]
-        with Setting(recorder, trace), enable_grad(), trace.without_writes(), usage.recording():
+        trace.forget_arrays()
+        with Setting(recorder, trace), enable_grad(), trace.without_writes():
             seed = trace.adopt(seed_input)
             make_leaf(seed)
             assert seed._step is not None
             if masked:
                 result = where(trace.adopt(masks[0]), result, 0)
             plan = Pass([result], [seed], targets, (), True, True, muted=self._leaves, repeat=True)
-            gradients = plan.run(plan.walk())
-        guards = Guards(Search(usage, (), Earlier()), trace.settle_arrays())
-        late = trace.present_values(set(self._inputs))
+            gradients = watcher.run(lambda: plan.run(plan.walk()))
+        reads, late = watcher.reads, trace.present_values(set(self._inputs))
+        for held in trace.arrays:
+            array = held.array if reads.is_refillable(held.array) else held.snapshot
+            late[held.input] = functools.partial(np.array, array, held.input.dtype)
+        # The values that it reads on each pass are those of these very objects.
+        reads.pin_all()
+        guard = reads.guard(()) if watcher.is_sure() and not reads.writes() else None
         function = Executable(
             trace,
             [*self._inputs, seed_input, *masks, *late],
@@ -173,5 +189,11 @@ class Executable(Rule):
             [*self._leaves, seed._step],
             self._compile,
             seed_input,
+            tape=self._tape,
         )
-        return _Backward(function, list(gradients), guards, list(late.values()))
+        return _Backward(function, list(gradients), guard, list(late.values()))
+
+
+def _is_spent(walk: Walk, trace: Trace) -> bool:
+    spent = [step for step, wanted in walk.order.items() if wanted and step in trace.spent]
+    return bool(spent) and len(Walk(spent, walk.targets).targets) == len(walk.targets)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import inspect
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
@@ -15,54 +13,68 @@ import numpy as np
 
 from gradatim.backends.choice import compiler_for
 from gradatim.core import dtypes
-from gradatim.core.context import grad_enabled, recorder
-from gradatim.core.conversion import as_tensor
+from gradatim.core.context import grad_enabled, recorder, warn_user
 from gradatim.core.dispatch import remember, watching
 from gradatim.core.interrupts import keeping_modes
+from gradatim.core.recorder import Stateful
+from gradatim.core.subclasses import check_elementwise, check_plain
 from gradatim.core.tensor import Tensor
+from gradatim.guards.kinds import is_value
+from gradatim.guards.watcher import current_watcher
 from gradatim.ir import Program
 from gradatim.ir.locks import Lock
-from gradatim.tracing.call import TracedCall, state_of
-from gradatim.tracing.draws import DrawsNumbers
-from gradatim.tracing.effects import ARRAYS, SCALARS
-from gradatim.tracing.refusals import Refusal
+from gradatim.tracing.arguments import ARRAYS, SCALARS
+from gradatim.tracing.call import Obstacle, TracedCall, state_of
+from gradatim.tracing.plans import Plans
+from gradatim.tracing.refusals import Aliased, Refusal
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
+from gradatim.tracing.uncompiled import as_tensors, run_uncompiled
 
 _TRACES_BEFORE_WARNING = 8
+#: A flag or a layer that is made on first use may spoil a trace or two, and no more.
+_SPOILED_BEFORE_WARNING = 3
 _MOST_SIGNATURES = 64
-_MOST_VERSIONS = 4
+_MOST_VERSIONS = 64
+_MOST_BULKY_VERSIONS = 4
 
 
-class _Static:
-    """An argument named in `static_argnums`: one leaf, whatever is inside."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
+class _Static(tuple[Any]):
+    """Holds an argument named in `static_argnums`: one leaf, whatever is inside."""
 
 
 def _is_foreign_array(leaf: Any) -> bool:
     """Whether it is another library's array, which would otherwise be taken for a constant."""
-    return hasattr(type(leaf), "__dlpack__") and not isinstance(leaf, Tensor | np.ndarray)
+    return hasattr(type(leaf), "__dlpack__") and not isinstance(
+        leaf, Tensor | np.ndarray | np.generic
+    )
 
 
 def _constant_key(value: Any) -> Any:
     if type(value) is _Static:
-        leaves, structure = flatten(value.value)
+        leaves, structure = flatten(value[0])
+        hash(tuple(leaves))
         return structure, *map(_constant_key, leaves)
-    return type(value), repr(value) if isinstance(value, SCALARS) else value
+    if isinstance(value, SCALARS):
+        return type(value), repr(value)
+    # Any other object is known by what the function reads of it, and isn't kept alive.
+    return type(value), value if is_value(value) else None
 
 
 def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ...]:
     key: list[Any] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
-    first: dict[int, int] = {}
-    for position, leaf in enumerate(leaves):
+    for leaf in leaves:
         if isinstance(leaf, Tensor):
-            key.append((state_of(leaf), first.setdefault(id(leaf), position)))
-        elif isinstance(leaf, ARRAYS):
+            key.append(state_of(leaf))
+        elif isinstance(leaf, np.ndarray):
             key.append((leaf.dtype, leaf.shape))
         else:
-            key.append(type(leaf) if isinstance(leaf, SCALARS) else _constant_key(leaf))
+            key.append(type(leaf) if isinstance(leaf, (*ARRAYS, *SCALARS)) else _constant_key(leaf))
     return tuple(key)
+
+
+def _nested(structure: Structure, leaves: Sequence[Any]) -> Any:
+    """Return the arguments and the keywords that have these leaves."""
+    return structure.unflatten(x[0] if type(x) is _Static else x for x in leaves)
 
 
 class CompiledFunction:
@@ -89,7 +101,10 @@ class CompiledFunction:
         )
         self._static_names = _parameter_names(function, self._static)
         self._versions: dict[Hashable, list[TracedCall]] = {}
+        self._plans = Plans()
         self._causes: Counter[str] = Counter()
+        #: How many traces in a row could serve no second call, and whether the user has been told.
+        self._spoiled, self._warned = 0, False
         self._tracing = Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -107,27 +122,28 @@ class CompiledFunction:
         return CompiledFunction, (self._function, *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if recorder.get() is not None or watching.get() is not None:
+        if recorder.get() is not None or watching.get() is not None or current_watcher.get():
             # An outer trace takes it in whole, and anomalies are found operator by operator.
+            if current := recorder.get():
+                current.inline(self)
             return self._uncompiled(args, kwargs)
         try:
-            call, leaves = self._version(args, kwargs)
-        except Refusal as problem:
-            if self._strict:
+            call, found, leaves = self._version(args, kwargs)
+        except Refusal as refusal:
+            if refusal.is_slow and self._strict:
                 raise
-            warnings.warn(f"{problem} It runs without compiling.", stacklevel=2)
+            if refusal.is_slow:
+                warn_user(f"{refusal} It runs without compiling.")
+            aliased = isinstance(refusal, Aliased)
         else:
-            return call.run(leaves)
-        return self._uncompiled(args, kwargs)
+            return call.run(found, leaves, (args, kwargs))
+        run = self._function if aliased else lambda *a, **k: self._uncompiled(a, k)
+        return as_tensors(run(*args, **kwargs))
 
     def _uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if current := recorder.get():
-            current.uses(self._function)
         leaves, structure = self._flatten(args, kwargs)
-        if not any(isinstance(leaf, ARRAYS) for leaf in leaves):
-            return self._function(*args, **kwargs)
-        tensors = [as_tensor(leaf) if isinstance(leaf, ARRAYS) else leaf for leaf in leaves]
-        return self._apply(structure, tensors)
+        nest = functools.partial(_nested, structure)
+        return run_uncompiled(self._function, leaves, nest, (args, kwargs))
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the final program for a call with these arguments, without running it."""
@@ -136,72 +152,108 @@ class CompiledFunction:
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Say which mode each derivative takes, what runs natively, and what doesn't and why."""
         try:
-            executable = self._version(args, kwargs)[0].executable
-        except Refusal as problem:
-            return f"{problem} It runs without compiling."
-        return "\n".join([*executable.notes, *executable.compiled.report])
+            call = self._version(args, kwargs)[0]
+        except Refusal as refusal:
+            return f"{refusal} It runs without compiling."
+        lines = [*call.executable.notes, *call.executable.compiled.report]
+        return "\n".join(lines + ([self._slowness(call.obstacle)] if call.obstacle else []))
 
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
         if self._static:
             static = {
                 index % len(args) for index in self._static if -len(args) <= index < len(args)
             }
-            args = [_Static(arg) if index in static else arg for index, arg in enumerate(args)]
-            kwargs = {k: _Static(v) if k in self._static_names else v for k, v in kwargs.items()}
+            args = [_Static([arg]) if index in static else arg for index, arg in enumerate(args)]
+            kwargs = {k: _Static([v]) if k in self._static_names else v for k, v in kwargs.items()}
         leaves, structure = flatten((args, kwargs))
         if not PLAIN_LEAVES.issuperset(map(type, leaves)):
+            for leaf in leaves:
+                if isinstance(leaf, np.ndarray):
+                    check_plain(leaf)
+                    check_elementwise(leaf)
             leaves = [np.asarray(leaf) if _is_foreign_array(leaf) else leaf for leaf in leaves]
         return leaves, structure
 
-    def _apply(self, structure: Structure, leaves: Sequence[Any]) -> Any:
-        call: Any = structure.unflatten(x.value if type(x) is _Static else x for x in leaves)
-        return self._function(*call[0], **call[1])
-
     def _version(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[TracedCall, Sequence[Any]]:
+    ) -> tuple[TracedCall, list[Any], Sequence[Any]]:
+        """Return the version for a call, the objects from outside that it needs, and the leaves."""
         # Most calls nest nothing, and are spared building and hashing a structure.
         if not kwargs and not self._static and PLAIN_LEAVES.issuperset(map(type, args)):
             leaves, structure = args, None
         else:
             leaves, structure = self._flatten(args, kwargs)
-        key = _signature(leaves, structure)
         try:
+            key = _signature(leaves, structure)
             versions = self._versions.get(key, ())
         except TypeError as error:
             raise TypeError(
-                f"{self._name}: an argument that is static, or is no tensor, array or float, must "
-                f"be hashable ({error}). Put arrays in lists, tuples, dicts or dataclasses."
+                f"{self._name}: an argument that is static must be hashable ({error}). Leave "
+                "arrays out of static_argnums."
             ) from None
         cause = None
         for version in versions:
-            change = version.changed(leaves)
-            if change is None:
+            found = version.match(self._function, leaves)
+            if type(found) is list:
+                if cause:
+                    self._versions[key] = [version, *[v for v in versions if v is not version]]
                 break
-            cause = cause or change
+            cause = cause or found
         else:
             with self._tracing.held:
-                structure = self._flatten(args, kwargs)[1]
-                self._count_trace(cause or self._difference(key, structure))
-                version = self._trace(leaves, structure)
-                self._versions.pop(key, None)
-                kept = [version, *versions][:_MOST_VERSIONS]
-                remember(self._versions, key, kept, _MOST_SIGNATURES)
+                version = self._trace(key, versions, cause, leaves, self._flatten(args, kwargs)[1])
+            found = vars(version).pop("found")
         if version.may_refuse:
-            version.check(leaves)
-        return version, leaves
+            version.check(found, leaves, (args, kwargs))
+        return version, found, leaves
 
-    def _trace(self, leaves: Sequence[Any], structure: Structure) -> TracedCall:
-        roots = [self._function, *[x.value if type(x) is _Static else x for x in leaves]]
-        roots = [root for root in roots if not isinstance(root, ARRAYS)]
-        apply = functools.partial(self._apply, structure)
-        trace = functools.partial(
-            keeping_modes, TracedCall, self._name, apply, leaves, roots, self._compile
+    def _trace(
+        self,
+        key: tuple[Hashable, ...],
+        versions: Sequence[TracedCall],
+        cause: Any,
+        leaves: Sequence[Any],
+        structure: Structure,
+    ) -> TracedCall:
+        self._plans.unsettled = len(versions) > 1 or self._spoiled > 0
+        nest = functools.partial(_nested, structure)
+        how = (self._name, self._function, leaves, nest, self._compile, self._plans)
+        version = keeping_modes(TracedCall, *how)
+        obstacle = version.obstacle
+        if (
+            not obstacle
+            and versions
+            and cause in versions[0].advances
+            and cause in version.advances
+        ):
+            remedy = "Keep that in a tensor and update it with +=, or advance it outside."
+            obstacle = Obstacle(version.advances[cause], f"reads and changes {cause}", remedy, True)
+            self._spoiled = self._spoiled or 1
+        self._spoiled = self._spoiled + 1 if obstacle else 0
+        if obstacle and (self._spoiled >= _SPOILED_BEFORE_WARNING or not obstacle.may_pass):
+            if self._strict:
+                raise RuntimeError(self._slowness(obstacle))
+            self._warn(self._slowness(obstacle))
+        elif version.guard:
+            self._count_trace(cause or self._difference(key, structure))
+        if version.guard:
+            kept = [version, *versions]
+            surplus = [v for v in kept if v.bulky][_MOST_BULKY_VERSIONS:]
+            kept = [v for v in kept if v not in surplus][:_MOST_VERSIONS]
+            self._versions.pop(key, None)
+            remember(self._versions, key, kept, _MOST_SIGNATURES)
+        return version
+
+    def _slowness(self, obstacle: Obstacle) -> str:
+        return (
+            f"{obstacle.line}: {self._name} {obstacle.deed}, so its Python runs on every call, "
+            f"which is slow. {obstacle.remedy}"
         )
-        # A draw that isn't repeated only made some state, such as a layer on its first use.
-        with contextlib.suppress(DrawsNumbers):
-            return trace()
-        return trace()
+
+    def _warn(self, message: str) -> None:
+        if not self._warned:
+            warn_user(message)
+            self._warned = True
 
     def _difference(self, key: tuple[Hashable, ...], structure: Structure) -> str:
         """Say how a call differs from the last one that was traced."""
@@ -211,7 +263,7 @@ class CompiledFunction:
         for path, old, new in zip(structure.paths(), last[3:], key[3:], strict=True):
             if old != new:
                 where = "".join(f"[{part!r}]" for part in path[2:])
-                constant = isinstance(new, tuple) and isinstance(new[0], type | Structure)
+                constant = type(new) is tuple and isinstance(new[0], type | Structure)
                 return (
                     f"the {'value' if constant else 'shape or dtype'} of argument {path[1]}{where}"
                 )
@@ -220,11 +272,10 @@ class CompiledFunction:
     def _count_trace(self, cause: str) -> None:
         self._causes[cause] += 1
         if self._causes.total() == _TRACES_BEFORE_WARNING:
-            warnings.warn(
+            self._warn(
                 f"{self._name} has been traced {_TRACES_BEFORE_WARNING} times, which is slow. What "
                 f"keeps changing is {self._causes.most_common(1)[0][0]}. Pass changing numbers as "
-                "floats or arrays, and keep shapes fixed.",
-                stacklevel=4,
+                "floats or arrays, and keep shapes fixed."
             )
 
 
@@ -279,8 +330,9 @@ def jit(
 
     `backend` is "native" or "numpy", or "jax" or "torch", which run on that library's `device`.
     The arguments at `static_argnums` are constants. With `strict`, work on rows that can't run in
-    native code raises, with the reason.
+    native code raises, with the reason, and so does Python that must run on every call.
     """
     if fn is None:
-        return lambda function: CompiledFunction(function, backend, device, static_argnums, strict)
-    return CompiledFunction(fn, backend, device, static_argnums, strict)
+        return lambda function: jit(function, backend, device, static_argnums, strict)
+    compiled = CompiledFunction(fn, backend, device, static_argnums, strict)
+    return fn._compiled_as(compiled) if isinstance(fn, Stateful) else compiled

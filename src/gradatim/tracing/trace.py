@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType
-from typing import Any
 
 import numpy as np
 
@@ -17,27 +14,26 @@ from gradatim.autodiff.planner import lower
 from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
 from gradatim.core.aliasing import MADE_OUTSIDE, Aliases
-from gradatim.core.context import grad_enabled, user_frame, user_line
+from gradatim.core.context import grad_enabled, user_line
 from gradatim.core.conversion import fresh, make_leaf
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, outlived, wrap
-from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, constant, placeholder, toposort
+from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, placeholder, toposort
 from gradatim.tracing.broadcasts import warn_of_outer_broadcast
-from gradatim.tracing.usage import owner_of
 
 
 @dataclass(eq=False)
 class Outsider:
     """A tensor that was not made in the trace, and the local one that stands for it."""
 
-    tensor: Tensor | None  # None once it is known only as an argument
+    tensor: Tensor | None  # None once the call that was traced is over
     local: Tensor
     input: Node
     first_value: Node
     step: Step | None
-    #: Whether the function reached it other than through its arguments.
+    #: Whether the function reached it other than as the base of a view.
     captured: bool = False
     #: Whether its `.grad` was there, if the function read that before setting it.
     had_grad: bool | None = None
@@ -52,20 +48,14 @@ class HeldArray:
     """A NumPy array that the function reached."""
 
     array: Array
-    #: What it held then, until the function has returned.
-    snapshot: Array | None
+    #: What it held then.
+    snapshot: Array
     input: Node
 
-    def keeps_its_type(self) -> bool:
-        return self.array.shape == self.input.shape and (
-            self.array.dtype == self.input.dtype
-            or dtypes.as_dtype(self.array.dtype) == self.input.dtype
-        )
-
     def unchanged(self) -> bool:
-        if self.snapshot is None or not self.keeps_its_type():
-            return False
-        return self.array.tobytes() == self.snapshot.tobytes()
+        array, snapshot = self.array, self.snapshot
+        same_type = array.shape == snapshot.shape and array.dtype == snapshot.dtype
+        return same_type and array.tobytes() == snapshot.tobytes()
 
 
 class Trace(Recorder):
@@ -83,13 +73,9 @@ class Trace(Recorder):
         self.outsiders: list[Outsider] = []
         self.arrays: list[HeldArray] = []
         self.suppliers: dict[Node, Callable[[], Array]] = {}
-        self.holders: list[object] = []
         self.aliases = Aliases()
         #: The local tensors whose strides outside decided whether a reshape is a copy.
         self.strided: set[Tensor] = set()
-        #: Constants for the arrays that the function itself wrote to after using them.
-        self.overwritten: dict[Node, Node] = {}
-        self._array_sites: dict[int, set[Any]] = defaultdict(set)
         self._keepers: list[Tensor] = []
         self._by_id: dict[int, Outsider] = {}
         self._arrays_by_id: dict[int, HeldArray] = {}
@@ -141,13 +127,20 @@ class Trace(Recorder):
     def before_write(self, tensor: Tensor) -> None:
         self.aliases.write(tensor, self._base_of)
 
-    def forget_arguments(self) -> None:
-        """Let go of the tensors that only this one call was given."""
+    def forget(self) -> None:
+        """Let go of the tensors and arrays from outside. The tape stays."""
+        self.forget_arrays()
         self.aliases = Aliases()
         for outsider in self.outsiders:
-            if not outsider.captured:
-                del self._by_id[id(outsider.tensor)]
-                outsider.tensor = None
+            self._by_id.pop(id(outsider.tensor), None)
+            outsider.tensor = None
+
+    def forget_arrays(self) -> None:
+        self.arrays, self._arrays_by_id = [], {}
+
+    def release(self) -> None:
+        """Let go of everything, and so break the cycles between a trace and its tensors."""
+        self.__dict__ = {"name": self.name}
 
     def outsider_of(self, local: Tensor) -> Outsider | None:
         return self._by_id.get(id(local))
@@ -160,10 +153,6 @@ class Trace(Recorder):
         return outsider.local
 
     def array(self, array: Array) -> Tensor:
-        frame = user_frame()
-        # By its place in the source, which the read and the write of `x[index] += y` share.
-        site = frame.f_code, _source_spans(frame.f_code)[frame.f_lasti // 2]
-        self._array_sites[id(owner_of(array))].add(site)
         held = self._arrays_by_id.get(id(array))
         if held is None or not held.unchanged():
             input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
@@ -171,29 +160,12 @@ class Trace(Recorder):
             self.arrays.append(held)
         return self.adopt(held.input)
 
-    def settle_arrays(self) -> dict[int, int]:
-        """Decide which arrays are read on every call, once the user's code has returned.
-
-        Return how many places gave each to an operator, by the id of its owner.
-        """
-        for held in self.arrays:
-            if held.snapshot is not None and not held.unchanged():
-                self.overwritten[held.input] = constant(held.snapshot, held.input.dtype)
-            held.snapshot = None
-        self.arrays = [held for held in self.arrays if held.input not in self.overwritten]
-        self._arrays_by_id.clear()
-        owners = {id(owner_of(held.array)) for held in self.arrays}
-        sites, self._array_sites = self._array_sites, defaultdict(set)
-        return {owner: len(places) for owner, places in sites.items() if owner in owners}
-
     def present_values(self, known: Container[Node]) -> dict[Node, Callable[[], Array]]:
-        """Return a way to read each input from outside that is not among `known`."""
+        """Return a way to read each tensor and draw from outside that is not among `known`."""
         readers = dict(self.suppliers)
         for outsider in self.outsiders:
             if outsider.tensor is not None:
                 readers[outsider.input] = functools.partial(getattr, outsider.tensor, "_value")
-        for held in self.arrays:
-            readers[held.input] = functools.partial(np.array, held.array, held.input.dtype)
         return {node: read for node, read in readers.items() if node not in known}
 
     @contextmanager
@@ -215,15 +187,19 @@ class Trace(Recorder):
         self.suppliers[input] = supply
         return self.adopt(input)
 
-    def concrete(self, tensor: Tensor) -> Array:
+    def _present(self) -> dict[Node, Array]:
+        """Return the inputs whose values are known now."""
         known = {o.input: o.tensor._value for o in self.outsiders if o.tensor is not None}
-        known |= {h.input: h.array if h.snapshot is None else h.snapshot for h in self.arrays}
+        return known | {held.input: held.snapshot for held in self.arrays}
+
+    def concrete(self, tensor: Tensor) -> Array:
+        known = self._present()
         outputs, _ = lower([tensor._value])
         inputs = [node for node in toposort(outputs) if node.op is INPUT]
         if not all(node in known or node in self.suppliers for node in inputs):
             raise TypeError(
-                f"{user_line()}: a parameter or buffer is made once, so it can't start from an "
-                "argument of a compiled function. Make it outside, or from a shape alone."
+                f"{user_line()}: a parameter or buffer is made once, so it can't start from "
+                "a feed. Make it outside, or from a shape alone."
             )
         values = [known[node] if node in known else self.suppliers[node]() for node in inputs]
         return to_python(Graph(tuple(inputs), tuple(outputs)))(*values)[0]
@@ -275,11 +251,3 @@ class Trace(Recorder):
     def writes_grad(self, tensor: Tensor) -> None:
         if outsider := self.outsider_of(tensor):
             outsider.wrote_grad = True
-
-    def uses(self, holder: object) -> None:
-        self.holders.append(holder)
-
-
-@functools.lru_cache(maxsize=64)
-def _source_spans(code: CodeType) -> list[Any]:
-    return list(code.co_positions())

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,17 +22,19 @@ _keeping_order = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
 _keeping_order.__enter__()
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     """Return the leaves of `tree`, and its structure."""
-    while True:
-        leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
-        if PLAIN_LEAVES.issuperset(map(type, leaves)):
-            return leaves, structure
+    leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+    while not PLAIN_LEAVES.issuperset(map(type, leaves)):
         new = [kind for kind in set(map(type, leaves)) if _is_record(kind)]
         if not new:
-            return leaves, structure
+            break
         for kind in new:
             _register(kind)
+        leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+    return (
+        optree.tree_flatten(tree, is_leaf, namespace=_NAMESPACE) if is_leaf else (leaves, structure)
+    )
 
 
 def _is_record(kind: type) -> bool:

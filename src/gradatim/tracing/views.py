@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim.core.aliasing import entangled
@@ -33,7 +33,6 @@ class Sharing:
         self,
         trace: Trace,
         outsiders: Sequence[Outsider],
-        arguments: Collection[Outsider],
         state_of: Callable[[Tensor], Hashable],
     ) -> None:
         slots = {id(outsider.local): slot for slot, outsider in enumerate(outsiders)}
@@ -45,17 +44,18 @@ class Sharing:
             if (view := outsider.local._view) is not None:
                 follows = _follows(outsider.tensor)
                 self.links.append(_Link(slot, slots[id(view.base)], view.path, follows))
-            if outsider.view and not outsider.captured and outsider not in arguments:
+            if outsider.view and not outsider.captured:
                 self._bases.append((slots[id(outsider.view.local)], state_of(outsider.tensor)))
         self._state_of = state_of
         self._linked = {link.view for link in self.links}
         self._written = {slots[id(local)] for local in trace.aliases.written()}
         self._written.update(link.base for link in self.links)
-        strided = [o for o in arguments if o.local in trace.strided]
+        strided = [o for o in outsiders if o.captured and o.local in trace.strided]
         self._strides = [(slots[id(o.local)], _strides(o.tensor)) for o in strided]
-        # Among captured tensors, which is a view of which never changes.
+        self.writes = bool(self._written)
+        #: Whether `holds` must be asked. If not, it is enough that no tensor is a view.
         has_views = any(o.tensor is not None and o.tensor._view for o in outsiders)
-        self.may_change = bool(self._strides or (self._written and (arguments or has_views)))
+        self.may_change = bool(strided or (self.writes and has_views))
 
     def with_bases(self, tensors: list[Tensor]) -> list[Tensor]:
         """Add the last slots to `tensors`."""

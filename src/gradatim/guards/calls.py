@@ -1,0 +1,194 @@
+"""What a call reads, where its code is native or the library's, and so isn't followed."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+import types
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gradatim.core.context import recorder, with_value
+from gradatim.core.floats import TracedNumber
+from gradatim.guards import kinds, stack
+from gradatim.guards.accesses import REFLECTION, Accesses
+from gradatim.guards.kinds import (
+    LIBRARY,
+    METHODS,
+    MODEL,
+    NUMERICAL,
+    STANDARD,
+    UNBOUND,
+    USER,
+    name_of,
+    native_base,
+    role_of,
+)
+from gradatim.guards.places import CELL, CONTENTS
+
+R = TypeVar("R")
+
+#: Calls whose results nothing depends on. They happen while tracing only.
+_OUTPUT = {
+    "builtins.print",
+    "builtins.breakpoint",
+    *(f"logging.{level}" for level in ("debug", "info", "warning", "error", "critical")),
+    *("logging.exception", "logging.log", "logging.getLogger"),
+}
+OUTPUT_MODULES = ("warnings", "_warnings", "_py_warnings", "pdb", "bdb", "importlib._bootstrap")
+#: Native functions that look at no more than the types of their arguments.
+_MOVES: tuple[Any, ...] = (
+    isinstance,
+    issubclass,
+    type,
+    callable,
+    super,
+    functools.partial,
+    types.SimpleNamespace,
+)
+_MOVES += (globals,)
+_ABC = ("_abc_instancecheck", "_abc_subclasscheck")
+#: Those that take a container apart, and don't look into its entries.
+_UNPACKS = (iter, next, zip, enumerate, reversed, list, tuple)
+_READERS = ("keys", "values", "items", "copy", "__iter__", "__reversed__", "__new__")
+_MUTATORS = ("append", "appendleft", "extend", "insert", "pop", "popleft", "setdefault", "clear")
+_TYPE_QUESTIONS = (isinstance, type, hasattr, np.isscalar)
+#: Each with whether it stores.
+_ATTRIBUTE_CALLS = {
+    **dict.fromkeys(("getattr", "hasattr", "__getattribute__"), False),
+    **dict.fromkeys(("setattr", "delattr", "__setattr__", "__delattr__"), True),
+}
+
+
+def ask(holder: Any, question: Callable[[Any], R]) -> R:
+    """Return `question(holder)`. A guard asks it again, in place of checking all that it reads."""
+    return question(holder)
+
+
+class Calls(Accesses):
+    #: The frame and the instruction that are about to run.
+    _frame: FrameType
+    _look: stack.Look
+
+    def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        kind, state = type(callee), self._state
+        if kind is types.MethodType:
+            return self._call(callee.__func__, [callee.__self__, *args], kwargs)
+        if kind is functools.partial:
+            self.unpack(callee.keywords)
+            return self._call(callee.func, [*callee.args, *args], callee.keywords | kwargs)
+        if kinds.is_followed(method := kinds.lookup(kind, "__call__")):
+            return self._call(method, [callee, *args], kwargs)
+        module, name, receiver = name_of(callee)
+        args = [*receiver, *args]
+        if module in OUTPUT_MODULES or f"{module}.{name}" in _OUTPUT:
+            state.muted = True
+        elif kinds.is_followed(callee) or (
+            issubclass(kind, type)
+            and native_base(callee) in (object, tuple)
+            and role_of(module) in (USER, MODEL, STANDARD)
+            and callee is not tuple
+        ):
+            state.to_python = True
+        elif callee is ask:
+            self.reads.ask(*args)
+            state.muted = True
+        elif role_of(module) is LIBRARY:
+            self.hand([callee, *args, *kwargs.values()])
+        elif not self._call_builtin(callee, name, args, kwargs):
+            state.foreign = role_of(module) is NUMERICAL
+            reflects = (
+                state.foreign or name in REFLECTION or name.startswith(("__reduce", "__gets"))
+            )
+            writes = role_of(module) is STANDARD and module != "builtins"  # as heapq's functions do
+            if writes and args and issubclass(type(args[0]), kinds.CONTAINERS):
+                self.reads.store(args[0], CONTENTS, self.line)
+            # SciPy may both compute with an array and give it to an operator.
+            lend = not (module.startswith("scipy") and kind is types.FunctionType)
+            self.hand([callee, *args, *kwargs.values()], reflects, lend)
+
+    def _call_builtin(
+        self, callee: Any, name: str, args: list[Any], kwargs: dict[str, Any]
+    ) -> bool:
+        """Note a call that reads less than all of its arguments, or say that this is none."""
+        reads = self.reads
+        first: Any = args[0] if args else None
+        kind, base = type(first), native_base(type(first))
+        is_method = type(callee) in METHODS and not kinds.is_constant(callee)
+        is_method |= type(callee) in UNBOUND
+        if issubclass(kind, TracedNumber) and any(callee is f for f in _TYPE_QUESTIONS):
+            if self._state.role is not MODEL:
+                stack.replace(self._frame, self._look.places, first, first.example())
+        elif any(callee is f for f in _MOVES) or name in _ABC or (callee is dict and not args):
+            pass
+        elif any(callee is f for f in _UNPACKS):
+            self.unpack(*args)
+        elif callee is len or callee is bool:
+            self.measure(first) if base is not np.ndarray or callee is bool else None
+        elif callee is id:
+            reads.pin(first) if self._state.role is not MODEL else None
+        elif callee is threading.get_ident:
+            reads.locate_constant(callee, "the thread")
+            reads.ask(callee, operator.call)
+        elif callee is vars and args:
+            self._attribute(first, "__dict__")
+        elif any(callee is f for f in (eval, exec, locals, vars)):
+            # They copy the frame's variables. Any code that they run is followed.
+            for cell in stack.function_of(self._frame).__closure__ or ():
+                reads.read(cell, CELL)
+        elif name in _ATTRIBUTE_CALLS and len(args) > 1 and type(args[1]) is str:
+            self._attribute(first, args[1], store=_ATTRIBUTE_CALLS[name])
+        elif native_base(type(callee)) in kinds.GETTERS:
+            return self._ask(callee, "__call__", args, kwargs)
+        elif callee is np.asarray and len(args) == 1 and not kwargs and kind is np.ndarray:
+            pass
+        elif not is_method:
+            return False
+        elif kinds.GETTERS.get(base) == name:
+            return self._ask(first, name, args[1:], kwargs)
+        elif base.__module__ == "_random":
+            # A generator that the function has made and seeded gives the same numbers each time.
+            return reads.slot_of(first) is None and (name != "seed" or args[1] is not None)
+        elif base is np.ndarray:
+            return not kwargs and self._view(first, name, *args[1:])
+        elif issubclass(base, kinds.CONTAINERS):
+            return self._call_on_container(name, args, kwargs)
+        else:
+            return False
+        return True
+
+    def _call_on_container(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> bool:
+        container, *rest = args
+        is_dict = issubclass(type(container), dict)
+        if name in ("get", "__getitem__", "__setitem__") and rest:
+            self._entry(container, rest[0], store=name == "__setitem__")
+        elif is_dict and name in ("pop", "setdefault") and rest:
+            self._entry(container, rest[0], store=True)
+        elif issubclass(type(container), list) and name == "append":
+            self.reads.append(container, rest, self.line)
+        elif name in _READERS:
+            self.unpack(*args)
+        else:
+            self.reads.store(container, CONTENTS, self.line)
+            if name == "extend" or (name == "update" and {dict}.issuperset(map(type, rest))):
+                self.unpack(*rest)
+            else:
+                return name in _MUTATORS
+        return True
+
+    def _ask(self, holder: Any, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        if self.reads.slot_of(holder) is None:
+            return self._state.role is MODEL
+        given = (*args, *kwargs.values())
+        if not all(kinds.is_value(x) or kinds.is_constant(x) for x in given):
+            return False
+        # A cache must be filled with real tensors.
+        question = functools.partial(
+            with_value, recorder, None, operator.methodcaller(method, *args, **kwargs)
+        )
+        self.reads.ask(holder, question)
+        return True

@@ -1,0 +1,93 @@
+"""From a trace to a compiled program. Traces that record the same operations share one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from gradatim import primitives as p
+from gradatim.autodiff.planner import lower
+from gradatim.autodiff.requests import reversed_since
+from gradatim.backends.compiled import Compiled
+from gradatim.core.dispatch import picker, remember
+from gradatim.ir import INPUT, Array, Graph, Node, placeholder, rebuild, toposort
+from gradatim.ir.collector import uncollected
+from gradatim.ir.fingerprints import fingerprint
+from gradatim.ir.locks import cached_property
+
+_MOST_PLANS = 16
+
+
+class Plan:
+    """`outputs` in primitives, with their gradients worked out. A backward step has a `seed`."""
+
+    def __init__(
+        self,
+        outputs: Sequence[Node],
+        inputs: Sequence[Node],
+        compile: Callable[[Graph], Compiled],
+        seed: Node | None = None,
+    ) -> None:
+        self._compile = compile
+        lowered, self.notes = lower(reversed_since(outputs, seed) if seed else outputs)
+        #: For each gradient that is zero outside a mask, the place of the mask among the outputs.
+        self.masks: dict[int, int] = {}
+        #: The gradients that are symbolic zeros: any other would be computed from the seed.
+        self.zeros = {i for i, y in enumerate(lowered) if seed and p.uniform_value(y) == 0}
+        for index, output in enumerate(list(lowered) if seed else ()):
+            if output.op is p.where and p.uniform_value(output.args[2]) == 0:
+                self.masks[index] = len(lowered)
+                lowered.append(output.args[0])
+        used = sorted((n for n in toposort(lowered) if n.op is INPUT), key=lambda n: n.serial)
+        self.graph = Graph(tuple(used), tuple(lowered))
+        positions = {node: index for index, node in enumerate(inputs)}
+        #: From a value for each of `inputs` to those that the graph takes.
+        self.used = picker([positions[node] for node in used])
+
+    @cached_property
+    def compiled(self) -> Compiled:
+        return uncollected(lambda: self._compile(self.graph))
+
+
+class _Known(NamedTuple):
+    plan: Plan
+    #: The bytes of each constant, or `None` where it has become an input.
+    constants: list[bytes | None]
+
+
+class Plans:
+    """The plans of one function."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Known] = {}
+        #: Whether the function keeps being traced, so that constants which differ become inputs.
+        self.unsettled = False
+
+    def get(
+        self, outputs: Sequence[Node], inputs: Sequence[Node], compile: Callable[[Graph], Compiled]
+    ) -> tuple[Plan, list[Array]]:
+        """Return a plan, and the values that it takes after those of `inputs`."""
+        structure, constants = fingerprint(outputs, inputs)
+        values: list[bytes | None] = [node.params["value"].tobytes() for node in constants]
+        known = self._known.get(structure)
+        if known and self.unsettled:
+            # The derivatives of x ** 2 at 0 need to know the exponent.
+            powers = [node for node in toposort(outputs) if node.op.name == "pow"]
+            exponents = {_source(exponent) for node in powers for exponent in node.args[1:]}
+            values = [
+                new if new == old or node in exponents else None
+                for new, old, node in zip(values, known.constants, constants, strict=True)
+            ]
+        lifted = [node for node, value in zip(constants, values, strict=True) if value is None]
+        if known is None or known.constants != values:
+            added = {node: placeholder(node.type) for node in lifted}
+            outputs = rebuild(outputs, known=dict(added)) if added else outputs
+            known = _Known(Plan(outputs, [*inputs, *added.values()], compile), values)
+            remember(self._known, structure, known, _MOST_PLANS)
+        return known.plan, [node.params["value"] for node in lifted]
+
+
+def _source(node: Node) -> Node:
+    while node.op is p.stop_gradient:
+        node = node.args[0]
+    return node
