@@ -1,5 +1,7 @@
 """Each elementwise primitive at every combination of edge values, for other engines to match."""
 
+import inspect
+
 import numpy as np
 
 import gradatim as gd
@@ -9,7 +11,6 @@ from gradatim.core.operator import emit, operator
 _BINARY = """add at_least at_most bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift
     bitwise_xor complex equal floor_divide less less_equal logical_and logical_or maximum minimum
     mul not_equal sub""".split()  # noqa: SIM905
-_ORDERED = "bessel_i bessel_j erf erfcx gelu ndtr over_power polygamma power_term silu sinc"
 _OTHERWISE_TESTED = "convert position power_of_two stop_gradient variable where"
 #: NumPy's own choice between the zeros varies with the processor.
 _EITHER_ZERO = "at_least at_most erfinv maximum minimum over_hypot power_term sign"
@@ -36,7 +37,8 @@ def _calls(dtype, lacking):
         name = op.name.removesuffix("_p")
         if dtype.kind in op.kinds and name not in f"{lacking} {_OTHERWISE_TESTED}".split():
             count = 2 if name in _BINARY else len(op.partials) or 1
-            for params in [{"order": 0}, {"order": 2}] if name in _ORDERED.split() else [{}]:
+            ordered = "order" in inspect.signature(op.result_type).parameters
+            for params in [{"order": 0}, {"order": 2}] if ordered else [{}]:
                 yield name, op, count, params
 
 
