@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-# There is a worker for each core, so the libraries' own thread pools would only fight.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
+# There is a worker for each core, so the libraries' own thread pools would only fight. Ours has
+# two threads, so that every test runs its chunks side by side.
+PYTEST := GRADATIM_NUM_THREADS=2 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-full test-lowest api fuzz docs lint

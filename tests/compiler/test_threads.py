@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gradatim as gd
+from gradatim.compiler.run import cores, threads
 
 
 @gd.jit
@@ -24,8 +25,8 @@ def set_threads():
 def test_any_number_of_threads_gives_the_same_bits(set_threads, rng):
     x, w = rng.normal(size=(30_001, 9)).astype("f4"), rng.normal(size=(9, 11)).astype("f4")
     results = set()
-    for threads in (1, 2, 5, 2):
-        set_threads(threads)
+    for count in (1, 2, 5, 2):
+        set_threads(count)
         results.add(gram(x, w).numpy().tobytes())
     assert len(results) == 1
     np.testing.assert_allclose(gram(x, w), np.tanh(x @ w).T @ x.astype("f8"), atol=0.02)
@@ -57,3 +58,65 @@ if child:
     assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=120)
+
+
+@pytest.fixture
+def default_with(monkeypatch):
+    def default(**variables):
+        for name in ("GRADATIM_NUM_THREADS", "OMP_NUM_THREADS"):
+            monkeypatch.setenv(name, variables.get(name, ""))
+        threads._default_threads.cache_clear()
+        return gd.get_num_threads()
+
+    monkeypatch.setattr(threads, "_requested", None)
+    yield default
+    threads._default_threads.cache_clear()
+
+
+def test_the_environment_sets_the_default(default_with):
+    assert default_with(GRADATIM_NUM_THREADS=" 7", OMP_NUM_THREADS="3") == 7
+    assert default_with(OMP_NUM_THREADS="5,2") == 5
+    assert default_with(OMP_NUM_THREADS="many") == default_with() == cores.usable_cores()
+    gd.set_num_threads(2)
+    assert default_with(GRADATIM_NUM_THREADS="7") == 2
+
+
+@pytest.mark.parametrize("text", ["0", "-2", "1.5", "many", "1000"])
+def test_an_impossible_default_is_refused(text, default_with):
+    with pytest.raises(ValueError, match=r"GRADATIM_NUM_THREADS.*from 1 to"):
+        default_with(GRADATIM_NUM_THREADS=text)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, 16),
+        ("0::/", {"cpu.max": "450000 100000"}, 4),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/pod/job", {"pod/cpu.max": "300000 100000", "pod/job/cpu.max": "max 100000"}, 3),
+        ("3:cpu:/docker/a", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(membership, files, expected, tmp_path, monkeypatch):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cores, "_HIERARCHY", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    assert cores.usable_cores() == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="there is no affinity")
+def test_a_forked_child_counts_its_own_cores():
+    script = """
+import os, gradatim as gd
+gd.get_num_threads()
+if not os.fork():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os._exit(gd.get_num_threads())
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 1
+"""
+    unset = os.environ | {"GRADATIM_NUM_THREADS": "", "OMP_NUM_THREADS": ""}
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, env=unset)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gradatim as gd
+from gradatim.compiler.run.cores import usable_cores
 
 SCRIPT = Path(__file__).with_name("ranks.py")
 RANKS = runpy.run_path(str(SCRIPT))
@@ -21,7 +22,8 @@ def launch(folder, *ranks, options=(), hosts="localhost", **variables):
     """Run one rank for each list of Python's arguments."""
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     parts = [word for args in ranks for word in (":", "-n", "1", sys.executable, *args)]
-    environment = os.environ | LOCAL_TRANSPORTS | {"MPIEXEC_TIMEOUT": "60"} | variables
+    unset = {"GRADATIM_NUM_THREADS": "", "OMP_NUM_THREADS": ""}
+    environment = os.environ | LOCAL_TRANSPORTS | {"MPIEXEC_TIMEOUT": "60"} | unset | variables
     done = subprocess.run(
         [mpiexec, *LOOPBACK, "-hosts", hosts, *options, *parts[1:]],
         cwd=folder,
@@ -86,8 +88,7 @@ def test_ranks_that_disagree_all_raise(results):
 
 
 def test_ranks_on_one_host_share_its_cores(results):
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    assert [result["threads"] for result in results] == [max(1, cores // 3)] * 3
+    assert [result["threads"] for result in results] == [max(1, usable_cores() // 3)] * 3
 
 
 @pytest.mark.parametrize("backend", ["jax", "torch"])

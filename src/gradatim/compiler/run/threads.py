@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.compiler.run.cores import usable_cores
 from gradatim.compiler.run.machine import Source, modules_for
 from gradatim.compiler.target import host
 
@@ -25,13 +26,27 @@ _sharing = 1
 
 
 @functools.cache
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _default_threads() -> int:
+    if named := os.environ.get("GRADATIM_NUM_THREADS", "").strip():
+        if not named.isdecimal() or not 1 <= int(named) <= _MOST_THREADS:
+            raise ValueError(
+                f"GRADATIM_NUM_THREADS is {named!r}. Set it to a number from 1 to {_MOST_THREADS}, "
+                "or unset it."
+            )
+        return int(named)
+    # OpenMP takes a number for each level of nesting, and ignores what it can't read.
+    shared = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    count = int(shared) if shared.isdecimal() else 0
+    return min(count or usable_cores() // _sharing or 1, _MOST_THREADS)
 
 
 def get_num_threads() -> int:
-    """Return how many threads compiled code may use."""
-    return _requested or min(_usable_cores() // _sharing or 1, _MOST_THREADS)
+    """Return how many threads compiled code may use.
+
+    By default that is `GRADATIM_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the cores that
+    the process may use, within its container's quota.
+    """
+    return _requested or _default_threads()
 
 
 def set_num_threads(n: int) -> None:
@@ -46,6 +61,7 @@ def share_cores(processes: int) -> None:
     """Use by default only this process's share of its cores, which `processes` run on in all."""
     global _sharing
     _sharing = processes
+    _default_threads.cache_clear()
 
 
 def _immortal(value: Any) -> Any:
@@ -119,5 +135,6 @@ def pool() -> Pool:
 
 
 if hasattr(os, "register_at_fork"):
-    # A child has none of its parent's threads.
+    # A child has none of its parent's threads, and may be given other cores.
+    os.register_at_fork(after_in_child=_default_threads.cache_clear)
     os.register_at_fork(after_in_child=pool.cache_clear)
