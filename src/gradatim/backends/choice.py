@@ -9,6 +9,7 @@ from gradatim.backends.binding import compile_with
 from gradatim.backends.compiled import Compiled, NumpyProgram
 from gradatim.backends.engine import Engine
 from gradatim.backends.native import native_program
+from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.ir import Graph
 
 
@@ -35,4 +36,4 @@ def compiler_for(backend: str, device: Any, strict: bool) -> Callable[[Graph], C
 
 
 def _numpy_program(graph: Graph) -> NumpyProgram:
-    return NumpyProgram(graph, "Everything runs on NumPy, as asked.")
+    return NumpyProgram(split_written_arrays(graph), "Everything runs on NumPy, as asked.")

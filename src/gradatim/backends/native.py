@@ -12,6 +12,7 @@ from gradatim.backends.numpy import Runner
 from gradatim.compiler.lowerings import obstacle
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
+from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
 from gradatim.ir import Graph, Node, toposort
@@ -21,7 +22,9 @@ from gradatim.ir.size_guards import Values
 def native_program(graph: Graph, strict: bool = False) -> SegmentedProgram | NumpyProgram:
     """Compile `graph`. With `strict`, work on rows that has no native code raises."""
     if not may_run_generated_code():
-        return NumpyProgram(graph, "Everything runs on NumPy: executable memory is denied.")
+        return NumpyProgram(
+            split_written_arrays(graph), "Everything runs on NumPy: executable memory is denied."
+        )
     return SegmentedProgram(graph, strict)
 
 
@@ -29,7 +32,7 @@ class SegmentedProgram:
     """Native programs, with calls of NumPy between them. Printing it gives the whole schedule."""
 
     def __init__(self, graph: Graph, strict: bool = False) -> None:
-        self.paired = in_pairs(graph, everywhere=strict)
+        self.paired = in_pairs(split_written_arrays(graph), everywhere=strict)
         graph = self.paired.graph
         nodes = toposort(graph.outputs)
         obstacles = {node: why for node in nodes if node.args and (why := _obstacle(node))}
