@@ -279,3 +279,25 @@ def test_a_running_sum_keeps_what_is_not_finite_from_earlier_entries():
     with np.errstate(invalid="ignore"):
         want = np.cumsum(x, 1)
     np.testing.assert_array_equal(gd.jit(lambda x: gd.cumsum(x, 1), strict=True)(x).numpy(), want)
+
+
+def lorenz(xp, state):
+    for _ in range(40):
+        x, y, z = state[:, 0], state[:, 1], state[:, 2]
+        state = state + 0.01 * xp.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z], axis=1)
+    return state
+
+
+def test_many_steps_on_the_columns_of_a_state_run_in_tiles_with_no_sum(rng):
+    state = rng.uniform(-1, 1, (4099, 3))
+    compiled = gd.jit(lambda state: lorenz(gd, state))
+    np.testing.assert_allclose(compiled(state), lorenz(np, state), rtol=1e-10)
+    assert "on 4099 rows, in tiles" in compiled.explain(state)
+    assert "in tiles" not in gd.jit(lambda state: state[:, 0] * state[:, 1]).explain(state)
+
+
+@pytest.mark.parametrize("features", [(), (21,)])
+def test_many_float32_terms_added_into_one_place_keep_their_digits(features):
+    terms, places = np.full((100_000, *features), 0.1, "f4"), np.zeros(100_000, int)
+    add = gd.jit(lambda x, at: gd.index_add(gd.zeros((3, *features), "float32"), 0, at, x))
+    np.testing.assert_allclose(add(terms, places)[0], 100_000 * float(terms.flat[0]), rtol=1e-7)

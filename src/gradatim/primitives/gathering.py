@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import symbolic, unguarded
 from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels, Primitive, mixing
 from gradatim.primitives.elementwise import Elementwise
@@ -36,8 +36,11 @@ def _from_the_front(index: Array, size: int) -> Array:
     return np.where(index < 0, index + size, index) if low < 0 else index
 
 
-def _all_known(type: Type, args: Sequence[Node], *sizes: int) -> bool:
-    return all(arg.op is CONSTANT for arg in args) and not symbolic((type.shape, sizes))
+def _is_known(index: Node, size: int) -> bool:
+    """Whether `index` is a constant, whose positions are the same whatever `size` stands for."""
+    if index.op is not CONSTANT or unguarded(size):
+        return False
+    return not symbolic(size) or not (index.params["value"] < 0).any()
 
 
 def _flat(xp: Any, index: Any, shape: Shape, axis: int) -> Any:
@@ -69,7 +72,7 @@ def _is_a_list(shape: Shape, axis: int) -> bool:
 
 def _evenly_spaced(index: Node, shape: Shape, axis: int) -> Window | None:
     """Return the window that a constant index takes, if it is one."""
-    if index.op is not CONSTANT or not _is_a_list(index.shape, axis) or symbolic(shape[axis]):
+    if not _is_known(index, shape[axis]) or not _is_a_list(index.shape, axis):
         return None
     entries = _from_the_front(index.params["value"].ravel(), shape[axis])
     step = int(entries[1] - entries[0]) if entries.size > 1 else 1
@@ -88,10 +91,10 @@ class Position(Elementwise):
         return array_type(super().result_type(index).shape, INDEX)
 
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
-        return False
+        return True
 
     def simplify(self, type: Type, index: Node, *, size: int) -> Node | None:
-        if _all_known(type, [index], size):
+        if _is_known(index, size):
             return constant(_from_the_front(index.params["value"], size))
         if index.op is self and index.params["size"] == size:
             return index
@@ -115,9 +118,6 @@ class _Indexed(Linear):
         fits = all(b in (1, a) for other, (a, b) in pairs if other != axis)
         if not fits or not 0 <= axis < len(x.shape) == len(index.shape):
             raise ValueError(f"{self.name}: {index} is no index along axis {axis} of {x}.")
-
-    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
-        return _all_known(type, args) and super()._folds(type, args)
 
     def labels(self, node: Node) -> list[Labels]:
         axis = node.params["axis"]
@@ -212,7 +212,7 @@ class LastWrite(Primitive):
         return array_type((*index.shape[:-1], size), INDEX)
 
     def _folds(self, type: Type, args: Sequence[Node]) -> bool:
-        return _all_known(type, args)
+        return True
 
     def evaluator(self, index: Type, *, size: int) -> Callable[..., Array]:
         turns = np.broadcast_to(np.arange(index.shape[-1]), index.shape)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gradatim import primitives as p
 from gradatim.compiler.codegen.calls import Step
 from gradatim.compiler.codegen.instructions import neutral
@@ -17,6 +19,9 @@ from gradatim.compiler.schedule.axes import sizes_by_label
 from gradatim.compiler.schedule.tree import Fused, Schedule, Single, Tiles, nodes_of
 from gradatim.compiler.target import Target
 from gradatim.ir import Node
+
+# This many equal terms, added in turn, lose 1e-5 of their sum. A million lose 1%.
+_MOST_IN_SINGLE_PRECISION = 1024
 
 
 class Emitted(NamedTuple):
@@ -73,11 +78,24 @@ def _combine(statement: Single, arrays: Arrays) -> None:
 
 
 def _look_up(node: Node, arrays: Arrays) -> None:
-    result = arrays.create(node)
+    result = table = arrays.create(node)
+    if _is_long_sum(node):
+        table = arrays.temporary(node.shape, np.dtype(np.float64))
     if (start := moves.filling(node)) is not None:
-        arrays.loop(IDENTITY, node.shape, [start], [result], [node])
-    work = moves.access(node, result, list(map(arrays.place, node.args)), arrays.place)
+        arrays.loop(IDENTITY, node.shape, [start.astype(table.dtype)], [table], [node])
+    work = moves.access(node, table, list(map(arrays.place, node.args)), arrays.place)
     arrays.add(lookup_step(work, arrays.target.vector_bytes), [node])
+    if table is not result:
+        narrow = Expression(((p.convert, (0,), (("dtype", node.dtype),)),), (1,))
+        arrays.loop(narrow, node.shape, [table], [result], [node])
+
+
+def _is_long_sum(node: Node) -> bool:
+    """Whether so many float32 terms may go into one place that they need a wider accumulator."""
+    if node.op is not p.scatter_add or node.dtype != np.float32:
+        return False
+    terms: int = node.args[0].shape[node.params["axis"]]
+    return terms > _MOST_IN_SINGLE_PRECISION
 
 
 def _join(node: Node, arrays: Arrays) -> None:

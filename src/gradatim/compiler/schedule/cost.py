@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import is_costly
+from gradatim.compiler.lowerings import LOOKUPS
 from gradatim.compiler.schedule.axes import sizes_by_label
 from gradatim.compiler.target import Target
 from gradatim.compiler.views import VIEWS
@@ -19,6 +20,8 @@ from gradatim.ir.sizes import derived
 
 #: An elementwise operation on one entry: an addition or the like, and a division or a function.
 CHEAP, COSTLY = 2, 40
+#: An entry that is looked up, which goes through a transposition.
+LOOKUP = 32
 #: Storing one entry and reading it back: in a tile's scratch; in memory, in the order of the
 #: tiles; and in a whole array, which transposes it on the way out of a tile and on the way in.
 IN_SCRATCH, IN_MEMORY, IN_ARRAY = 24, 40, 80
@@ -43,11 +46,15 @@ _ENTRIES_PER_CHUNK, _MOST_LOOP_CHUNKS = 16384, 256
 
 def per_entry(node: Node) -> int:
     """Return the cost of one entry of `node`, or of one term if it reduces."""
-    return 1 if node.op is p.contract else COSTLY if is_costly(node) else CHEAP
+    if node.op is p.contract:
+        return 1
+    return LOOKUP if node.op in LOOKUPS else COSTLY if is_costly(node) else CHEAP
 
 
 def cost_of(node: Node) -> int:
     """Return the cost of computing `node` once."""
+    if node.op is p.scatter_add:
+        return per_entry(node) * node.args[0].type.size
     return 0 if node.op in VIEWS else per_entry(node) * math.prod(sizes_by_label(node).values())
 
 

@@ -46,13 +46,14 @@ def lookup_call(
     work: Access, sizes: list[int], strides: list[list[int]], vector_bytes: int, split: bool
 ) -> Call:
     places, dtype = (work.table, work.keys, work.entries), work.table.dtype
-    runs = [own[-1] for own in strides] == [dtype.itemsize, 0, dtype.itemsize]
+    runs = [own[-1] for own in strides] == [dtype.itemsize, 0, work.entries.dtype.itemsize]
     lanes = lanes_for([dtype], vector_bytes) if runs and work.op in (p.gather, *_WRITES) else 1
     args: list[int | Place] = [work.size, work.pitch, *sizes]
     for x, own in zip(places, strides, strict=True):
         args += [x, *own]
     in_scratch = tuple(x.in_scratch for x in places)
-    return Call(LookupLoop(work.op, dtype, len(sizes), in_scratch, lanes, split), args)
+    kernel = LookupLoop(work.op, dtype, work.entries.dtype, len(sizes), in_scratch, lanes, split)
+    return Call(kernel, args)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class LookupLoop:
     """
 
     op: Op
+    #: Of the table, and of the entries. A sum may go into a table that is wider than its terms.
     dtype: DType
+    entry_dtype: DType
     depth: int
     in_scratch: tuple[bool, ...]
     #: More than one if one key serves the whole innermost loop, whose entries are adjacent.
@@ -103,8 +106,10 @@ class LookupLoop:
 
     def _move(self, f: Builder, place: Value, entry: Value, lanes: int) -> None:
         source, target = (place, entry) if self.op is p.gather else (entry, place)
-        value = f.load(source, element_type(self.dtype), lanes)
+        value = f.load(source, element_type(self.entry_dtype), lanes)
         if self.op is p.scatter_add:
+            if self.dtype != self.entry_dtype:
+                value = INSTRUCTIONS[p.convert].emit(value, dtype=self.dtype)
             value = INSTRUCTIONS[p.add].emit(f.load(target, value.element, lanes), value)
         f.store(value, target)
 
@@ -112,8 +117,9 @@ class LookupLoop:
         whole = count & -self.lanes
         for first, length, lanes in ((f.constant(0), whole, self.lanes), (whole, count - whole, 1)):
             with f.when(length > 0), f.loop(length, lanes) as loop:
-                offset = (first + loop.index) * self.dtype.itemsize
-                self._move(f, place.at(offset), entry.at(offset), lanes)
+                index = first + loop.index
+                in_table = place.at(index * self.dtype.itemsize)
+                self._move(f, in_table, entry.at(index * self.entry_dtype.itemsize), lanes)
 
     def _search(self, f: Builder, table: Value, key: Value, size: Value, pitch: Value) -> Value:
         """Count the entries that come before the key, by halving, with no branch on the data."""
