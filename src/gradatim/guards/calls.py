@@ -98,7 +98,8 @@ class Calls(Accesses):
             self.reads.ask(*args)
             state.muted = True
         elif role_of(module) is LIBRARY:
-            self.hand([callee, *args, *kwargs.values()])
+            wrapper = [] if kinds.is_constant(callee) else [callee]
+            self.hand([*wrapper, *args, *kwargs.values()])
         elif not self._call_builtin(callee, name, args, kwargs):
             state.foreign = role_of(module) is NUMERICAL
             reflects = (

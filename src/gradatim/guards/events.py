@@ -76,13 +76,15 @@ else:
             self.previous: Any = sys.gettrace()
 
         def on_call(self, frame: FrameType, event: str, arg: object) -> Any:
-            theirs = None
+            theirs, module = None, frame.f_globals.get("__name__")
+            if not self.previous and role_of(module) is LIBRARY:
+                return None
             if self.previous:
                 theirs = self.previous(frame, event, arg)
                 # Coverage installs itself again, and a debugger may have finished.
                 self.previous = sys.gettrace() and self.previous
                 sys.settrace(self.on_call)
-            if frame.f_globals.get("__name__") == "bdb":
+            if module == "bdb":
                 # A debugger takes over, and would complain of events that it doesn't know.
                 caller = frame.f_back
                 while caller:

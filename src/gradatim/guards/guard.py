@@ -38,13 +38,12 @@ class GuardWriter:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._constants: dict[str, Any] = {}
+        #: By id, so that each is a global of the guard only once.
+        self._constants: dict[int, tuple[str, Any]] = {}
 
     def constant(self, value: Any) -> str:
         """Return a name for `value`."""
-        name = f"c{len(self._constants)}"
-        self._constants[name] = value
-        return name
+        return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
 
     def require(self, condition: str, label: str) -> None:
         self._lines.append(f"if not ({condition}): return {self.constant(label)}")
@@ -55,7 +54,7 @@ class GuardWriter:
             f"def guard(function, arguments):\n try:\n  {body}\n"
             " except Exception: return 'a variable or an entry that is gone'"
         )
-        scope = _HELPERS | self._constants
+        scope = _HELPERS | dict(self._constants.values())
         exec(source, scope)
         guard: Guard = scope.pop("guard")
         return guard

@@ -152,6 +152,8 @@ def is_constant(x: Any) -> bool:
     """Whether `x` is known by its identity, as code is."""
     kind = type(x)
     if kind is types.FunctionType:
+        if x.__module__ == "gradatim.core.methods":  # a tensor's, which holds every operator
+            return True
         home = sys.modules.get(str(x.__module__)) if not is_followed(x) else None
         published = getattr(home, "__dict__", {}).get(x.__name__) is x
         return published and role_of(x.__module__) is not USER

@@ -16,6 +16,7 @@ import numpy as np
 from gradatim.core.context import with_value
 from gradatim.core.floats import TracedNumber
 from gradatim.core.tensor import Tensor
+from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds, stack
 from gradatim.guards.accesses import FrameState
 from gradatim.guards.calls import OUTPUT_MODULES, Calls
@@ -38,6 +39,7 @@ current_watcher: ContextVar[Watcher | None] = ContextVar("current_watcher", defa
 
 #: Python functions through which NumPy and SciPy reach the system's or their own random state.
 _ENTROPY = ("SystemRandom.getrandbits", "check_random_state")
+_INERT = kinds.SCALARS | {Tensor}
 
 
 class Watcher(Calls):
@@ -199,6 +201,8 @@ class Watcher(Calls):
         self.reads.keep_apart(a, b)
 
     def operate(self, *operands: Any) -> None:
+        if _INERT.issuperset(map(type, operands)):
+            return
         instruction, first = self._look.instruction, operands[0]
         in_place = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
         if in_place and issubclass(type(first), kinds.CONTAINERS):
