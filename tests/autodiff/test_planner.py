@@ -19,7 +19,7 @@ U = sum(v * sympy.tanh(a * X + b * T) for (a, b), (v,) in zip(W.T, V, strict=Tru
 
 
 def leaf(value):
-    return gd.to_tensor(value, stop_gradient=False)
+    return gd.variable(value)
 
 
 def net(x):

@@ -146,6 +146,6 @@ def test_tails_and_removable_points_match_mpmath(name, mode):
 
 
 @pytest.mark.parametrize("length", [lambda t: gd.hypot(t, 2 * t), lambda t: abs(t * (1 + 2j))])
-def test_the_square_of_a_length_is_visibly_undefined_at_the_origin(length, mode):
+def test_the_square_of_a_length_is_smooth_at_the_origin(length, mode):
     second = mode(lambda x: in_reverse(lambda t: length(t) ** 2, x, 2)[1].detach())
-    assert np.isnan(second(np.zeros(1)).item())
+    assert second(np.zeros(1)).item() == 10
