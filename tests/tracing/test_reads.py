@@ -368,6 +368,18 @@ def a_formula_in_text():
     return function, lambda: (scope["gains"].insert(0, 2.0), offset.insert(0, 1.0))
 
 
+def a_function_that_only_native_code_knows():
+    gains = [1.0]
+    gain = np.frompyfunc(lambda k: gains[k], 1, 1)
+    return lambda x: x * gain(0), lambda: gains.insert(0, 2.0)
+
+
+def a_table_with_weak_keys():
+    first, second = Settings, type("Other", (), {})
+    table, keys = weakref.WeakKeyDictionary({first: 1.0, second: 2.0}), [first, second]
+    return lambda x: x * table[keys[0]], keys.reverse
+
+
 def a_pylayer():
     class Scale(gd.PyLayer):
         gain = 1.0

@@ -121,8 +121,10 @@ class Accesses:
             elif name == "__dict__":
                 self._attributes_of(holder)
         elif base is np.ndarray and type(found) in DESCRIPTORS and found.__objclass__ is base:
-            if store or (name not in _ARRAY_TYPE and not self._view(holder, name)):
+            if store or name not in (*_ARRAY_TYPE, *_ARRAY_VIEWS, "flat"):
                 self._use_unseen(holder)
+            elif name not in _ARRAY_TYPE and not self._view(holder, name):
+                self.hand([holder], lend=False)
         elif not (kinds.is_transparent(kind) or kinds.is_constant(holder) or callable(found)):
             self._use_unseen(holder)
         elif type(found) in DESCRIPTORS:

@@ -140,8 +140,10 @@ class Reads:
             writer.require(condition, f"the shape or dtype of {label}")
         elif base in kinds.VIEWS:
             self.ask(value, lambda view: gc.get_referents(view)[0])
-        elif issubclass(base, tuple):
+        elif issubclass(base, tuple | frozenset):
             self.whole(value)
+        elif base is weakref.ref:
+            self.ask(value, weakref.ref.__call__)
         elif role_of(kind.__module__) is LIBRARY and not (callable(value) or base is not object):
             if not issubclass(kind, Tensor):
                 # What the library reads of it isn't seen.

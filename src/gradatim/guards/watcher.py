@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +53,8 @@ class Watcher(Calls):
         #: Whether events arrive. They don't at a debugger's prompt.
         self.sees = self.lost = False
         self._adopts = adopts
+        #: By id, the code of the functions that the followed frames can make.
+        self._nested: dict[int, CodeType] = {}
         self._frames: dict[FrameType, FrameState] = {}
 
     def run(self, work: Callable[[], R]) -> R:
@@ -62,6 +64,8 @@ class Watcher(Calls):
             enter(int, (), {})
             return work()
 
+        if outer := current_watcher.get():
+            outer.lost = True
         if not stack.READABLE:
             return work()
         try:
@@ -104,7 +108,12 @@ class Watcher(Calls):
             if getattr(module, "__dict__", None) is frame.f_globals:
                 reads.locate_constant(frame.f_globals, "globals")
             reads.locate_constant(frame.f_builtins, "builtins")
+        if role is not MODEL or function.__closure__:
+            # One that no followed code has made, or has found, came by way of native code.
+            if function.__closure__ and id(frame.f_code) not in self._nested:
+                reads.locate_weakly(function, function.__name__)
             self._open_function(function)
+        self._nested.update((id(x), x) for x in frame.f_code.co_consts if type(x) is CodeType)
         return True
 
     def _is_muted(self, frame: FrameType) -> bool:
