@@ -171,7 +171,7 @@ def test_a_biharmonic_collapses(mode, points):
 def test_points_that_a_derivative_has_moved_still_get_taylor_mode(points):
     def moved(points):
         x = leaf(points)
-        return LAPLACIANS["sum"](x + 0.1 * d(net(x), x)[:, :1])
+        return LAPLACIANS["sum"]((x + 0.1 * d(net(x), x)[:, :1]).detach())
 
     expected = exact(U.diff(X, 2) + U.diff(T, 2), points + 0.1 * exact(U.diff(X), points)[:, None])
     assert_allclose(gd.jit(moved)(points).numpy(), expected, atol=1e-13)

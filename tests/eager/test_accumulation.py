@@ -55,3 +55,14 @@ def test_an_argument_of_which_nothing_is_left_has_a_gradient_of_zero(mode, f):
 
 def test_an_argument_that_gives_only_its_shape_is_not_used():
     assert gd.zeros_like(gd.variable(1.0)).stop_gradient
+
+
+@pytest.mark.parametrize("context", [gd.enable_grad, gd.no_grad])
+def test_a_frozen_tensor_that_is_overwritten_loses_its_history(mode, context):
+    w = gd.variable(2.0)
+    h = 3 * w
+    h.stop_gradient = True
+    mode(context()(lambda: h.copy_(5.0).detach()))()
+    h.stop_gradient = False
+    (slope,) = gd.grad(h * h, w, allow_unused=True)
+    assert slope is None if context is gd.enable_grad else slope.item() == 30

@@ -16,10 +16,12 @@ from gradatim.core.views import outdate, rejoin, set_value
 from gradatim.guards.places import APPENDED, CONTENTS, put
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
+from gradatim.ir import Node
 from gradatim.tracing.arguments import ARRAYS, SCALARS, Copies, parts_of
+from gradatim.tracing.recording import CallTrace
 from gradatim.tracing.resident import settle
 from gradatim.tracing.templates import PARTS, Templates
-from gradatim.tracing.trace import Outsider, Trace
+from gradatim.tracing.trace import Outsider
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.views import ReturnedViews
 
@@ -31,7 +33,12 @@ class Effects:
     """
 
     def __init__(
-        self, trace: Trace, watcher: Watcher, returned: Any, writes: Sequence[Write], copies: Copies
+        self,
+        trace: CallTrace,
+        watcher: Watcher,
+        returned: Any,
+        writes: Sequence[Write],
+        copies: Copies,
     ) -> None:
         #: The tensors that the compiled code must compute, and the index of each by its id.
         self.results: list[Tensor] = []
@@ -62,10 +69,12 @@ class Effects:
         self._writes_with_history: list[tuple[int, int]] = []
         #: Views that had been cut from the history of their bases.
         self._rejoined: list[int] = []
+        #: Tensors that are overwritten, and so lose any history that `stop_gradient` set aside.
+        self._overwritten: list[int] = []
         self._flag_writes: list[tuple[int, bool]] = []
         self._grad_writes: list[tuple[int, int | None]] = []
         for outsider, slot in slots.items():
-            self._plan_writes(outsider, slot)
+            self._plan_writes(outsider, slot, trace.history_of)
         self._writes = any(
             (self._value_writes, self._writes_with_history, self._flag_writes, self._grad_writes)
         )
@@ -83,7 +92,7 @@ class Effects:
         """Let go of all that belongs to the traced call alone."""
         del self.results, self.outsiders, self.holders, self.found
 
-    def _plan_writes(self, outsider: Outsider, slot: int) -> None:
+    def _plan_writes(self, outsider: Outsider, slot: int, history_of: dict[Node, Node]) -> None:
         local = outsider.local
         step = local._step or local._parked
         new_history = step is not outsider.step and (step is None or step.rule is not None)
@@ -91,6 +100,8 @@ class Effects:
         if local._view is None and local._value is not outsider.first_value:
             writes = self._writes_with_history if new_history else self._value_writes
             writes.append((slot, self._index(local if new_history else local.detach())))
+            if not step and history_of.get(local._value) is not outsider.first_value:
+                self._overwritten.append(slot)
         if local._view and local._step and not outsider.step:
             self._rejoined.append(slot)
         if not new_history and bool(local._step) != bool(outsider.step):
@@ -164,6 +175,8 @@ class Effects:
             else:
                 _replace(tensor, arrays[index], on_device)
                 tensor._take_history(results[index]._step)
+        for slot in self._overwritten:
+            tensors[slot]._take_history(None)
         for slot in self._rejoined:
             rejoin(tensors[slot])
         for slot, required in self._flag_writes:

@@ -37,6 +37,13 @@ class CallTrace(Trace):
         self._looks: dict[tuple[Node, Callable[[Array], Any]], Any] = {}
         #: The values that suppliers have given ahead of the first run.
         self.drawn: dict[Node, Array] = {}
+        #: For each value written under `no_grad`, the last one before it that was not.
+        self.history_of: dict[Node, Node] = {}
+
+    def rewritten(self, tensor: Tensor, node: Node) -> Node:
+        node = super().rewritten(tensor, node)
+        self.history_of[node] = self.history_of.get(tensor._value, tensor._value)
+        return node
 
     def stand_in(self, position: int, leaf: Any) -> Any:
         """Return what the function gets in place of one leaf of its arguments."""
@@ -119,6 +126,7 @@ class CallTrace(Trace):
     def forget(self) -> None:
         """Let go of the values of this call."""
         self._examples, self._numbers, self._looks = {}, Constants(), {}
+        self.history_of = {}
         super().forget()
 
 
