@@ -16,7 +16,6 @@ import numpy as np
 from gradatim.core.context import with_value
 from gradatim.core.floats import TracedNumber
 from gradatim.core.tensor import Tensor
-from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds, stack
 from gradatim.guards.accesses import FrameState
 from gradatim.guards.calls import OUTPUT_MODULES, Calls
