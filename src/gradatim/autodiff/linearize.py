@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.ir import Node, dependents
+from gradatim.ir.origins import attributed
 
 
 class Shortcut(NamedTuple):
@@ -35,7 +36,7 @@ def linearize(
         return rules[node].sources if node in rules else node.args
 
     tangents: dict[Node, Node | None] = {}
-    for node in dependents(outputs, seeds, cuts, reads if rules else None):
+    for node in attributed(dependents(outputs, seeds, cuts, reads if rules else None)):
         incoming, carried = [tangents.get(arg) for arg in reads(node)], None
         if any(incoming) and node.op.differentiable and node not in cuts:
             rule = rules.get(node)

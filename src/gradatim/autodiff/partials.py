@@ -14,6 +14,7 @@ from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.basis import Direction, Polynomial
 from gradatim.ir import Node, Op, Shape, Type, rebuild
 from gradatim.ir.graph import reapply
+from gradatim.ir.origins import attributed
 
 # Products of constants stay inside float32's range, where the user's own arithmetic might have.
 _SMALLEST_WEIGHT, _LARGEST_WEIGHT = 1e-15, 1e15
@@ -292,7 +293,7 @@ class Path:
                 return None
             return partial(node, {(direction,): Fraction(1)}) if node in plain else tangents[node]
 
-        for node in self.nodes:
+        for node in attributed(self.nodes):
             if node in plain:
                 continue
             if node.op is PARTIAL:

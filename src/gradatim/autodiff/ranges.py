@@ -13,6 +13,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.partials import PARTIAL
 from gradatim.ir import Node, rebuild, toposort
 from gradatim.ir.graph import reapply
+from gradatim.ir.origins import on_behalf_of
 from gradatim.ir.sizes import symbolic
 from gradatim.primitives.logic import Predicate
 
@@ -71,7 +72,7 @@ def _rows_of(goal: Node, span: _Span, known: dict[tuple[Node, int, _Span], Node]
         if reads:
             pairs = zip(node.args, axes, strict=True)
             args = [arg if at is None else known[arg, at, span] for arg, at in pairs]
-            known[node, axis, span] = _shortened(node, args, axis, span[1])
+            known[node, axis, span] = on_behalf_of(node, _shortened, node, args, axis, span[1])
         else:
             window = _replaced(p.whole(node.shape), axis, span)
             known[node, axis, span] = p.slice_(node, window=window)

@@ -15,6 +15,7 @@ from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.padding import linear_tangent, sparse_mul, sparse_product
 from gradatim.autodiff.support import Supports
 from gradatim.ir import Node, array_type, rebuild
+from gradatim.ir.origins import on_behalf_of
 
 _Key: TypeAlias = tuple[Node, Component | None]
 #: A derivation yields each derivative that it needs and is sent it, so that nothing recurses.
@@ -59,7 +60,8 @@ class Taylor:
                 stack.append((key, self._derive(node, component)))
             while stack:
                 try:
-                    key = stack[-1][1].send(answer)
+                    (derived, _), derivation = stack[-1]
+                    key = on_behalf_of(derived, derivation.send, answer)
                     break
                 except StopIteration as done:
                     answer = self._known[stack.pop()[0]] = done.value

@@ -11,6 +11,7 @@ from gradatim.autodiff import masks
 from gradatim.autodiff.linearize import Shortcut, linearize
 from gradatim.autodiff.masks import Mask
 from gradatim.ir import Node, dependents, placeholder
+from gradatim.ir.origins import attributed
 
 
 class Cotangent(NamedTuple):
@@ -53,7 +54,7 @@ def transpose(
     ends = set(inputs)
     path = dependents(list(cotangents), ends)
     linear = set(path)
-    for node in reversed(path):
+    for node in attributed(reversed(path)):
         if node in ends or node not in cotangents:
             continue
         if p.primitive_of(node).linearity is p.Linearity.BILINEAR and linear.issuperset(node.args):

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from gradatim.backends.binding import compile_with
+from gradatim.backends.binding import Unbound, compile_with
 from gradatim.backends.compiled import Compiled, NumpyProgram
 from gradatim.backends.engine import Engine
 from gradatim.backends.native import native_program
@@ -30,9 +30,15 @@ def compiler_for(backend: str, device: Any, strict: bool) -> Callable[[Graph], C
             f"The {backend} backend runs on the CPU, not on {device!r}. For other devices, choose "
             "backend='jax' or 'torch'."
         )
-    if backend == "native":
-        return functools.partial(compile_with, functools.partial(native_program, strict=strict))
-    return functools.partial(compile_with, _numpy_program)
+    build = builder_for(backend, strict)
+    assert build
+    return functools.partial(compile_with, build)
+
+
+def builder_for(backend: str, strict: bool) -> Callable[[Graph], Unbound] | None:
+    """Return what compiles a graph without binding its sizes, unless an engine runs it."""
+    native = functools.partial(native_program, strict=strict)
+    return native if backend == "native" else _numpy_program if backend == "numpy" else None
 
 
 def _numpy_program(graph: Graph) -> NumpyProgram:

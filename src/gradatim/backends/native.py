@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from textwrap import indent
 
 from gradatim.backends.chaining import chained
@@ -64,7 +64,10 @@ class SegmentedProgram:
         return report + [line + f" ({n} times)" * (n > 1) for line, n in counts.items()]
 
     def bind(self, values: Values) -> Runner:
-        runners = [program.bind(values) for program in self.programs]
+        return self.joined([program.bind(values) for program in self.programs])
+
+    def joined(self, runners: Sequence[Runner]) -> Runner:
+        """Return the runner for the whole, given one for each segment."""
         if self._is_whole:
             return self.paired.around(runners[0])
         pairs = zip(runners, self.segments, strict=True)

@@ -31,7 +31,7 @@ from gradatim.core.tape import (
     unless_covered,
 )
 from gradatim.core.tensor import Tensor, compact, outlived, wrap
-from gradatim.ir import INPUT, Function, Graph, Node, dependents, toposort
+from gradatim.ir import INPUT, Function, Graph, Node, dependents, origins, toposort
 from gradatim.ir.graph import BUNDLE
 from gradatim.ir.limits import check_nested
 from gradatim.ir.locks import cached_property
@@ -329,6 +329,8 @@ def apply(function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         function = function.probed()
     if current is not None:
         current.count_operation()
+        if origins.lines.get() is not None and current.has_lines:
+            return origins.at_line(user_line(), current.call, function, args)
         return current.call(function, args)
     values, parents, tracked = [], [], []
     for arg in args:

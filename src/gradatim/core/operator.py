@@ -30,6 +30,8 @@ R = TypeVar("R")
 class _Decomposition(Recorder):
     """Records an operator's body as primitives. It keeps no tape."""
 
+    has_lines = False
+
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Recorder:
     """While one is current, tensors hold nodes in place of arrays."""
 
+    #: Whether its nodes belong to the user's line that is running, and serve no other.
+    has_lines = True
+
     def __init__(self) -> None:
         #: Steps that a pass has used up. They keep their nodes, which cost nothing.
         self.spent: set[Step] = set()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gradatim.ir.node import NO_PARAMS, Node, Op
+from gradatim.ir.origins import attributed
 from gradatim.ir.types import BOOL, Type, array_type
 
 #: The type of a node with several results, which are read through `pick`.
@@ -98,7 +99,7 @@ def rebuild(
     `known` holds replacements made already, and gains the new ones.
     """
     known = {} if known is None else known
-    for node in toposort(outputs, known):
+    for node in attributed(toposort(outputs, known)):
         args = [known[arg] for arg in node.args]
         new = replace(node, args) if replace else None
         known[node] = new or reapply(node, args)

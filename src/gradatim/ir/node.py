@@ -87,6 +87,11 @@ def intern(
         return _interned.setdefault(key, Node(op, args, params, type))
 
 
+def next_serial() -> int:
+    """Return a number above the serial of every node so far, and below that of every later one."""
+    return next(_serials)
+
+
 def placeholder(type: Type) -> Node:
     """Return a new input, equal to no other."""
     return Node(INPUT, (), NO_PARAMS, type)

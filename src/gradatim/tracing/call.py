@@ -258,9 +258,15 @@ class TracedCall:
                 raise _no_way(refusal, self._unguardable) from None
             raise
 
-    def run(self, found: list[Any], leaves: Sequence[Any], arguments: Any) -> Any:
-        """Return what the function returns for these arguments, and make its writes."""
-        executable, effects, tensors = self.executable, self._effects, self._tensors(found)
+    def first_arguments(self, leaves: Sequence[Any]) -> Sequence[Any]:
+        """Return what the compiled code takes in the call that was traced."""
+        return self.executable.arguments(
+            self._values(self._tensors(self.found), self.found, leaves)
+        )
+
+    def _values(self, tensors: list[Tensor], found: list[Any], leaves: Sequence[Any]) -> list[Any]:
+        """Return the value of each input of the compiled code, for these arguments."""
+        executable = self.executable
         resident = executable.compiled.resident
         if resident:
             values: list[Any] = [on_device(tensor, resident.hold) for tensor in tensors]
@@ -279,6 +285,12 @@ class TracedCall:
             values.append(on_device(grad, resident.hold) if resident else grad._value)
         for supply in self._suppliers:
             values.append(supply())
+        return values
+
+    def run(self, found: list[Any], leaves: Sequence[Any], arguments: Any) -> Any:
+        """Return what the function returns for these arguments, and make its writes."""
+        executable, effects, tensors = self.executable, self._effects, self._tensors(found)
+        resident, values = executable.compiled.resident, self._values(tensors, found, leaves)
         arrays = executable.start(values)
 
         tracks = executable.has_history and grad_enabled.get()

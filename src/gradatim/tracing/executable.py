@@ -107,7 +107,11 @@ class Executable(Rule):
 
     def run(self, values: Sequence[Array]) -> Sequence[Array]:
         """Return the value of each result."""
-        return self.compiled.run(*self._used([*values, *self._constants]))
+        return self.compiled.run(*self.arguments(values))
+
+    def arguments(self, values: Sequence[Array]) -> Sequence[Array]:
+        """Return the values that `graph` takes, given one for each input."""
+        return self._used([*values, *self._constants])
 
     def start(self, values: Sequence[Any]) -> Sequence[Any]:
         """Return the value of each result, which stays on the backend's device if it has one."""

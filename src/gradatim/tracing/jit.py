@@ -26,6 +26,7 @@ from gradatim.ir.locks import Lock
 from gradatim.tracing.arguments import ARRAYS, SCALARS
 from gradatim.tracing.call import Obstacle, TracedCall, state_of
 from gradatim.tracing.plans import Plans
+from gradatim.tracing.profile import profile
 from gradatim.tracing.refusals import Aliased, Refusal
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 from gradatim.tracing.uncompiled import as_tensors, run_uncompiled
@@ -158,6 +159,22 @@ class CompiledFunction:
         lines = [*call.executable.notes, *call.executable.compiled.report]
         return "\n".join(lines + ([self._slowness(call.obstacle)] if call.obstacle else []))
 
+    def profile(self, /, *args: Any, **kwargs: Any) -> str:
+        """Run a call a few times, and say which lines its time goes to. It changes no state.
+
+        >>> step = gd.jit(lambda x, w: gd.sum(gd.tanh(x @ w)))
+        >>> "products" in step.profile(np.ones((5000, 64)), np.ones((64, 64)))
+        True
+        """
+        leaves, structure = self._flatten(args, kwargs)
+        nest = functools.partial(_nested, structure)
+        how = (self._name, self._function, leaves, nest, self._compile, Plans())
+        trace = functools.partial(keeping_modes, TracedCall, *how)
+        try:
+            return profile(trace, leaves, self._options[0], self._strict)
+        except Refusal as refusal:
+            return f"{refusal} It runs without compiling."
+
     def _flatten(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
         if self._static:
             static = {
@@ -287,6 +304,7 @@ class _BoundCompiledFunction:
         self._call = functools.partial(function, instance)
         self.program = functools.partial(function.program, instance)
         self.explain = functools.partial(function.explain, instance)
+        self.profile = functools.partial(function.profile, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)

@@ -29,6 +29,7 @@ from gradatim.ir import (
     toposort,
 )
 from gradatim.ir.graph import reapply
+from gradatim.ir.origins import attributed
 from gradatim.primitives.complex_parts import real_dtype
 
 #: These act on the real parts and on the imaginary parts alike.
@@ -75,7 +76,7 @@ def in_pairs(graph: Graph, everywhere: bool) -> Paired:
     if not everywhere:
         chosen = _worth_rewriting(nodes, chosen, set(graph.outputs))
     forms = _Forms()
-    for node in nodes:
+    for node in attributed(nodes):
         forms.add(node, node in chosen)
     split = [index for index, node in enumerate(graph.inputs) if node in forms.pairs]
     joined = [

@@ -20,6 +20,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.ir import BOOL, CONSTANT, Array, Graph, Node, Shape, toposort
 from gradatim.ir.graph import reapply
+from gradatim.ir.origins import attributed
 from gradatim.ir.sizes import symbolic
 
 # With fewer windows, copying the array for each costs little.
@@ -109,7 +110,7 @@ class _Splitter:
         nodes = toposort(outputs)
         self._find_live_ranges(nodes, outputs)
         try:
-            for node in nodes:
+            for node in attributed(nodes):
                 self._add(node)
             return list(map(self._whole, outputs))
         except _TooManyParts:
