@@ -9,12 +9,13 @@ import pytest
 import gradatim as gd
 
 
-def test_threads_lose_no_term_of_a_shared_gradient():
+def test_threads_lose_no_term_of_a_shared_gradient(mode):
     w = gd.variable(np.ones(1000))
+    backward = mode(lambda: (2 * w).sum().backward())
 
     def work(_):
         for _ in range(100):
-            (2 * w).sum().backward()
+            backward()
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)

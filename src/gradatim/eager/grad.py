@@ -17,8 +17,8 @@ from gradatim.ops.creation import ones
 
 Tensors = Tensor | Sequence[Tensor]
 
-# Threads may add to the `.grad` of one parameter.
-_accumulating = Lock()
+#: Threads may add to the `.grad` of one parameter.
+accumulating = Lock()
 
 _NO_HISTORY = (
     "They have no history: compute them outside no_grad, and any gradient among them with "
@@ -158,7 +158,7 @@ def backward(output: Tensor, grad_tensor: Any, retain_graph: bool, inputs: Tenso
     for step, gradient in plan.run(walk).items():
         owner = owners[step]
         assert owner is not None
-        with _accumulating.held:
+        with accumulating.held:
             known = owner.grad
             if known is not None:
                 with no_grad():

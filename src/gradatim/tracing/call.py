@@ -189,6 +189,8 @@ class TracedCall:
             self.found += [
                 x for x in reads.objects if issubclass(type(x), (*CONTAINERS, np.ndarray))
             ]
+        #: Whether a run adds to a `.grad`, which other threads may be doing too.
+        self.accumulates = bool(effects.accumulated)
         #: Whether `check` can raise.
         self.may_refuse = self._may_leave or self._may_alias or bool(effects.array_writes)
         self._unguardable = watcher.unguardable
@@ -286,6 +288,11 @@ class TracedCall:
         for supply in self._suppliers:
             values.append(supply())
         return values
+
+    def finds_its_grads(self, found: list[Any]) -> bool:
+        """Whether each `.grad` that a run adds to is still there, or still missing."""
+        tensors = self._tensors(found)
+        return all((tensors[at]._grad is not None) is had for at, had in self._effects.accumulated)
 
     def run(self, found: list[Any], leaves: Sequence[Any], arguments: Any) -> Any:
         """Return what the function returns for these arguments, and make its writes."""

@@ -78,6 +78,12 @@ class Effects:
         self._writes = any(
             (self._value_writes, self._writes_with_history, self._flag_writes, self._grad_writes)
         )
+        #: Each slot whose `.grad` is read and left added to, and whether there was one.
+        self.accumulated = [
+            (slot, had)
+            for slot, index in self._grad_writes
+            if index is not None and (had := self.outsiders[slot].had_grad) is not None
+        ]
         self._stores_any = bool(self._stores or self._revived or self.array_writes)
         self.wrapped.update(index for _, index in self._writes_with_history)
         self.wrapped.update(index for _, index in self._grad_writes if index is not None)

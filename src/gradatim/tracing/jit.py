@@ -19,6 +19,7 @@ from gradatim.core.interrupts import keeping_modes
 from gradatim.core.recorder import Stateful
 from gradatim.core.subclasses import check_elementwise, check_plain
 from gradatim.core.tensor import Tensor
+from gradatim.eager.grad import accumulating
 from gradatim.guards.kinds import is_value
 from gradatim.guards.watcher import current_watcher
 from gradatim.ir import Program
@@ -137,7 +138,13 @@ class CompiledFunction:
                 warn_user(f"{refusal} It runs without compiling.")
             aliased = isinstance(refusal, Aliased)
         else:
-            return call.run(found, leaves, (args, kwargs))
+            if not call.accumulates:
+                return call.run(found, leaves, (args, kwargs))
+            with accumulating.held:
+                if call.finds_its_grads(found):
+                    return call.run(found, leaves, (args, kwargs))
+            # Another thread has set or cleared one since this version was chosen.
+            return self(*args, **kwargs)
         run = self._function if aliased else lambda *a, **k: self._uncompiled(a, k)
         return as_tensors(run(*args, **kwargs))
 
