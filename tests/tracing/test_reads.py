@@ -380,6 +380,40 @@ def a_table_with_weak_keys():
     return lambda x: x * table[keys[0]], keys.reverse
 
 
+def a_dict_whose_keys_are_attributes():
+    class Config(dict):
+        __getattr__, __setattr__ = dict.get, dict.__setitem__
+
+    config = Config(nu=1.0)
+    return lambda x: x * config.nu, lambda: setattr(config, "nu", 2.0)
+
+
+def a_property_in_native_code():
+    class Config:
+        _nu, nu = 1.0, property(operator.attrgetter("_nu"))
+
+    config = Config()
+    return lambda x: x * config.nu, lambda: setattr(config, "_nu", 2.0)
+
+
+def a_special_method_in_native_code():
+    gains = [1.0]
+    table = type("Table", (), {"__getitem__": gains.__getitem__})()
+    return lambda x: x * table[0], lambda: gains.insert(0, 2.0)
+
+
+def an_object_whose_call_is_compiled():
+    class Model:
+        gain = 1.0
+
+        @gd.jit
+        def __call__(self, x):
+            return self.gain * x
+
+    model = Model()
+    return model, lambda: setattr(model, "gain", 2.0)
+
+
 def a_pylayer():
     class Scale(gd.PyLayer):
         gain = 1.0

@@ -34,11 +34,19 @@ from gradatim.guards.reads import Reads
 
 #: Those that may read any attribute.
 REFLECTION = ("getattr", "hasattr", "attrgetter", "methodcaller", "format", "format_map")
+_LOADS, _STORES = ("__getattr__", "__getattribute__"), ("__setattr__", "__delattr__")
 _ARRAY_TYPE = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")
 _ARRAY_VIEWS = ("T", "mT", "real", "imag", "reshape", "ravel", "squeeze", "transpose", "swapaxes")
 _FUNCTION = {name: vars(types.FunctionType)[name] for name in ("__code__", "__closure__")}
 _DEFAULTS = [vars(types.FunctionType)[name] for name in ("__defaults__", "__kwdefaults__")]
 _GLOBALS = vars(types.FunctionType)["__globals__"]
+
+
+def has_own_call(kind: type) -> bool:
+    """Whether its `__call__` is set in a class that is written in Python, and not NumPy's."""
+    method = kinds.lookup(kind, "__call__")
+    own = method is not kinds.lookup(native_base(kind), "__call__")
+    return own and role_of(kind.__module__) not in (LIBRARY, NUMERICAL)
 
 
 class FrameState:
@@ -80,6 +88,9 @@ class Accesses:
         self.draws |= "random" in module
         self.unguardable = self.unguardable or (self.line(), deed)
 
+    def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
     def _use_unseen(self, value: Any) -> None:
         """Note the use of an object whose state lies in native code."""
         if self.reads.slot_of(value) is not None and not kinds.is_value(value):
@@ -114,6 +125,15 @@ class Accesses:
             # The length of a class shows a new attribute, and only users add and delete them.
             if role is USER or (role in (MODEL, STANDARD) and name in vars(owner)):
                 reads.read(owner, name)
+        # Python calls these by itself. They may be native, as in `__getattr__ = dict.get`.
+        if type(found) is property and not kinds.is_followed(
+            f := found.fset if store else found.fget
+        ):
+            self._call(f, [holder], {})
+        for special in _STORES if store else _LOADS:
+            method = kinds.lookup(kind, special)
+            if method is not kinds.lookup(base, special) and not kinds.is_followed(method):
+                self._call(method, [holder, name], {})
         access = functools.partial(reads.store, line=self.line) if store else reads.read
         if base is type:
             if store:
@@ -254,7 +274,7 @@ class Accesses:
         ):
             found = self._attributes_of(value)
             return found if reflects else []
-        if callable(value) and not kinds.is_followed(kinds.lookup(kind, "__call__")):
+        if callable(value) and not has_own_call(kind):
             if kinds.is_followed(value):
                 return []
             module, name, _ = name_of(value)
@@ -287,6 +307,7 @@ class Accesses:
             inside = []
             if base is np.ndarray and value.dtype.hasobject:
                 self._use_unseen(value)
+        inside += kinds.unfollowed_methods(kind).values() if role is USER else ()
         record = hasattr(kind, "__dataclass_fields__") and not callable(value)
         if reflects or record or role is NUMERICAL or base is types.SimpleNamespace:
             inside += self._attributes_of(value) if kind is not base or not inside else []

@@ -15,7 +15,7 @@ import numpy as np
 from gradatim.core.context import recorder, with_value
 from gradatim.core.floats import TracedNumber
 from gradatim.guards import kinds, stack
-from gradatim.guards.accesses import REFLECTION, Accesses
+from gradatim.guards.accesses import REFLECTION, Accesses, has_own_call
 from gradatim.guards.kinds import (
     LIBRARY,
     METHODS,
@@ -81,8 +81,8 @@ class Calls(Accesses):
         if kind is functools.partial:
             self.unpack(callee.keywords)
             return self._call(callee.func, [*callee.args, *args], callee.keywords | kwargs)
-        if kinds.is_followed(method := kinds.lookup(kind, "__call__")):
-            return self._call(method, [callee, *args], kwargs)
+        if has_own_call(kind):
+            return self._call(kinds.lookup(kind, "__call__"), [callee, *args], kwargs)
         module, name, receiver = name_of(callee)
         args = [*receiver, *args]
         if module in OUTPUT_MODULES or f"{module}.{name}" in _OUTPUT:

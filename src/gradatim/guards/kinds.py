@@ -70,10 +70,12 @@ SCALARS = frozenset(
 )
 _VALUES = (np.number, np.bool_, np.character, np.datetime64, np.dtype)
 CONTAINERS = (list, tuple, dict, set, frozenset, collections.deque)
+_MethodOfAClass = type(re.compile("").match)
 #: Native types that only hold other objects, each with the attributes that give those.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__name__", "__self__"),
+    _MethodOfAClass: ("__name__", "__self__"),
     types.MethodWrapperType: ("__name__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset", "fdel"),
@@ -148,6 +150,16 @@ def is_transparent(kind: type) -> bool:
     return base in _TRANSPARENT or issubclass(base, (*CONTAINERS, BaseException))
 
 
+def unfollowed_methods(kind: type) -> dict[str, Any]:
+    """Return the special methods that a user's class takes from native code or the library."""
+    found = {}
+    for base in reversed(kind.__mro__):
+        if role_of(base.__module__) is USER and not _is_native(base):
+            found.update((k, x) for k, x in vars(base).items() if str(k).startswith("__"))
+    calls = {k: x for k, x in found.items() if callable(x) and k not in ("__hash__", "__new__")}
+    return {k: x for k, x in calls.items() if not is_followed(getattr(x, "__func__", x))}
+
+
 def is_constant(x: Any) -> bool:
     """Whether `x` is known by its identity, as code is."""
     kind = type(x)
@@ -174,7 +186,7 @@ def lookup(kind: type, name: str, default: Any = None) -> Any:
     return default
 
 
-METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
+METHODS = (types.BuiltinMethodType, _MethodOfAClass, types.MethodWrapperType)
 UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 

@@ -160,7 +160,8 @@ class Reads:
             self._writer.require(f"len({constant(members)}) == {len(members)}", label)
             for name, member in list(members.items()) if role_of(kind.__module__) is USER else ():
                 special = isinstance(name, str) and name.startswith("__") and name.endswith("__")
-                if special and kinds.lookup(type(member), "__get__") and name not in _LAYOUT:
+                is_code = callable(member) or kinds.lookup(type(member), "__get__")
+                if special and is_code and name not in _LAYOUT:
                     self.read(kind, name)
         for base in kind.__mro__[1:-1]:
             self.locate_constant(base, base.__name__)
