@@ -9,7 +9,7 @@ import pytest
 import torch
 from pytorch_programs import compare, grad, grads, loss_of, network, points
 
-from gradatim.torch import accelerate, programs, recording
+from gradatim.torch import accelerate, programs, sources
 from gradatim.torch.graph import Node
 
 
@@ -146,7 +146,7 @@ def test_results_that_are_kept_let_go_of_their_graphs():
             if step in (9, 19):
                 counts.append(sum(type(x) is Node for x in gc.get_objects()))
     assert counts[0] == counts[1]
-    assert not recording.Step.inputs
+    assert not sources.Step.inputs
 
 
 def test_an_unknown_version_or_a_second_thread_runs_on_pytorch(monkeypatch):

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradatim.torch.recording import PLAIN
 from gradatim.torch.runs import current
 from gradatim.torch.snapshots import as_array
+from gradatim.torch.sources import PLAIN
 
 #: Past this many entries, PyTorch's loop is bound by memory, and has threads.
 _LARGEST = 2**19

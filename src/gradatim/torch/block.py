@@ -63,13 +63,13 @@ def _block(ledger: Ledger) -> Iterator[None]:
             yield
             return
         stack.callback(_owner.release)
-        from gradatim.torch import patches, recording, replay
+        from gradatim.torch import patches, replay, sources
 
         if len(ledgers) == 1:
             stack.enter_context(patches.installed())
-            stack.callback(recording.Step.begin)
+            stack.callback(sources.Step.begin)
             stack.callback(replay.run_all_on_pytorch)
-            recording.Step.begin()
+            sources.Step.begin()
         ledgers.append(ledger)
         stack.callback(ledgers.pop)
         yield

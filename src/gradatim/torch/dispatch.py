@@ -16,10 +16,11 @@ from gradatim.torch.functions import TABLE, spellings
 from gradatim.torch.lazy import DISPATCH_KEY, Lazy, spent_leaves, tensors_in
 from gradatim.torch.programs import NotFinite
 from gradatim.torch.reads import settle, value_of, with_history
-from gradatim.torch.recording import Step, keep_alive, record
+from gradatim.torch.recording import record
 from gradatim.torch.replay import run_all_on_pytorch
 from gradatim.torch.rewrites import REWRITES
 from gradatim.torch.runs import current, ledgers
+from gradatim.torch.sources import Step, keep_alive
 
 Tensor = torch.Tensor
 _unseen = torch._C.DisableTorchFunction

@@ -16,23 +16,17 @@ from gradatim.torch.calls import (
     steps_behind,
     unusual_context,
 )
-from gradatim.torch.functions import TABLE
 from gradatim.torch.graph import Node, Structure, Type, dense_type
 from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves
 from gradatim.torch.programs import program_for
 from gradatim.torch.reads import by_products, in_own_memory, settle
-from gradatim.torch.recording import Step, foreign, has_hooks, node_for, record
+from gradatim.torch.recording import constant_like, node_for
 from gradatim.torch.runs import current
-
-
-def constant_like(function: Any, like: Any) -> Any:
-    """Return `torch.ones` or `torch.zeros` as a lazy tensor, whose value the compiler knows."""
-    options = {"dtype": like.dtype, "device": like.device}
-    return record(function, TABLE[function], (tuple(like.shape),), options)
+from gradatim.torch.sources import Step, foreign, has_hooks
 
 
 def _listed(value: Any) -> list[Any]:
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items = list(value) if isinstance(value, (list, tuple)) else [value]
     if not all(item is None or isinstance(item, torch.Tensor) for item in items):
         raise Refusal("only tensors and lists of them can be differentiated")
     return items
@@ -41,29 +35,32 @@ def _listed(value: Any) -> list[Any]:
 def _outputs_and_seeds(outputs: Any, seeds: Any) -> list[Node]:
     if context := unusual_context():
         raise Refusal(f"{context} is not supported")
-    ys = _listed(outputs)
-    seeds = [None] * len(ys) if seeds is None else _listed(seeds)
-    if not ys or len(seeds) != len(ys) or any(y is None or not y.requires_grad for y in ys):
+    nodes = list(map(_output, _listed(outputs)))
+    seeds = [None] * len(nodes) if seeds is None else _listed(seeds)
+    if not nodes or len(seeds) != len(nodes):
         raise Refusal
-    nodes = [usable_output(y) for y in ys]
-    for y, seed in zip(ys, seeds, strict=True):
-        if y.numel() != 1 if seed is None else seed.shape != y.shape:
-            raise Refusal
-        # Taylor mode can merge the derivatives only if it sees that their seeds are ones.
-        plain = type(seed) is torch.Tensor and not seed.requires_grad and seed.device == y.device
-        if seed is None or (plain and bool((seed == 1).all())):
-            seed = constant_like(torch.ones, y)
-        nodes.append(node_for(seed))
-        (nodes[-1].base or nodes[-1]).saved = True
-    return nodes
+    return nodes + [_seed(seed, y.type) for y, seed in zip(nodes, seeds, strict=True)]
 
 
-def usable_output(y: Any) -> Node:
-    if type(y) is Lazy:
-        return y.node
-    if spent_leaves(y) is not None:
+def _output(y: Any) -> Node:
+    if y is None or not y.requires_grad or (type(y) is not Lazy and spent_leaves(y) is not None):
         raise Refusal
-    raise Refusal("PyTorch has computed what is differentiated")
+    if type(y) is not Lazy:
+        raise Refusal("PyTorch has computed what is differentiated")
+    return y.node
+
+
+def _seed(seed: Any, output: Type) -> Node:
+    if output.size != 1 if seed is None else seed.shape != output.shape:
+        raise Refusal
+    if seed is not None:
+        node = node_for(seed)
+        (node.base or node).saved = True
+        # Taylor mode can merge derivatives only if it sees that their seeds are ones.
+        known = type(node.call) is Type and not node.type.requires_grad
+        if not known or not (node.snapshot.content() == 1).all():  # type: ignore[union-attr]
+            return node
+    return constant_like(torch.ones, output).node  # type: ignore[no-any-return]
 
 
 def _inputs(inputs: Any) -> list[Node]:
@@ -213,10 +210,19 @@ def backward(
     if xs and not all(type(x.call) is Type and x.value is None for x in xs):
         raise Refusal("backward is given inputs that are not leaves")
     pairs = zip(*_run(args, xs, bool(retain_graph), "backward", True), strict=True)
-    reached = [pair for pair in pairs if pair[0] is not None and pair[1] is not None]
-    if reached:
+    for_engine = []
+    for leaf, gradient in pairs:
+        if leaf is None or gradient is None:
+            continue
+        # Whatever could watch its gradient arrive, as DistributedDataParallel does, holds a leaf.
+        unwatched = leaf.is_leaf and leaf._use_count() == 1 and not has_hooks(leaf)
+        if unwatched and leaf.grad is None and leaf.stride() == gradient.stride():
+            leaf.grad = gradient
+        else:
+            for_engine.append((leaf, gradient))
+    if for_engine:
         # PyTorch's engine adds them up, runs the hooks, and goes on through any history of its own.
-        leaves, gradients = zip(*reached, strict=True)
+        leaves, gradients = zip(*for_engine, strict=True)
         torch.autograd.Variable._execution_engine.run_backward(
             leaves, gradients, bool(retain_graph), False, (), True, True
         )

@@ -55,18 +55,18 @@ class _Switch:
     def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         self.turn(False)
         if callable(kwargs.get("closure")):
-            return args, kwargs | {"closure": self.during(kwargs["closure"], True)}
+            return args, kwargs | {"closure": self._recorded(kwargs["closure"])}
         if len(args) == 2 and callable(args[1]) and type(optimizer).__module__.startswith("torch."):
-            return (args[0], self.during(args[1], True)), kwargs
+            return (args[0], self._recorded(args[1])), kwargs
         if len(args) > 1 or kwargs:
             self.turn(True)  # What another library's optimiser does with these is unknown.
         return None
 
-    def during(self, function: Callable[..., Any], on: bool) -> Callable[..., Any]:
+    def _recorded(self, closure: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.turn(on)
-            result = function(*args, **kwargs)
-            self.turn(not on)
+            self.turn(True)
+            result = closure(*args, **kwargs)
+            self.turn(False)
             return result
 
         return wrapper
@@ -95,6 +95,21 @@ def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     return _new_parameter(cls, data, *args, **kwargs)
 
 
+def _zero_grad(original: Any, switch: _Switch) -> Any:
+    def zero_grad(optimizer: Any, set_to_none: bool = True) -> None:
+        switch.turn(False)
+        if set_to_none:
+            # PyTorch's wrappers for its profiler and its compiler take five times as long as this.
+            for group in optimizer.param_groups:
+                for parameter in group["params"]:
+                    parameter.grad = None
+        else:
+            original(optimizer, set_to_none)
+        switch.turn(True)
+
+    return zero_grad
+
+
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
     switch = _Switch()
@@ -102,7 +117,7 @@ def installed() -> Iterator[None]:
     replacements = [
         (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_apply)),
         (torch.nn.Parameter, "__new__", staticmethod(_parameter)),
-        (optimizer, "zero_grad", switch.during(optimizer.zero_grad, False)),
+        (optimizer, "zero_grad", _zero_grad(optimizer.zero_grad, switch)),
         (adam_module, "adam", functools.partial(adam.step, adam_module.adam)),
     ]
     for name in ("__new__", "_make_subclass", "as_subclass"):

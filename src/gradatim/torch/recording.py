@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import operator
+import functools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,84 +10,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradatim.torch.calls import Call, Refusal, Result, call_for, unusual_context
+from gradatim.torch.calls import Call, Refusal, Result, call_for, unusual_context, usual_context
 from gradatim.torch.functions import Entry
-from gradatim.torch.graph import NUMBERS, Node, Type, serials, type_of
-from gradatim.torch.lazy import Lazy, lazy_tensor, make_lazy, spent_leaves
+from gradatim.torch.graph import NUMBERS, Node, Type
+from gradatim.torch.lazy import Lazy, lazy_tensor, make_lazy
 from gradatim.torch.reads import settle
-from gradatim.torch.snapshots import DTYPES, Snapshot
+from gradatim.torch.sources import Step, checked_type, has_hooks, source
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
 _CONSTANTS = {type(None), type(...), str, torch.dtype, torch.device, torch.layout}
 _CONSTANTS |= {torch.memory_format}
+_BOUNDS = (int, type(None))
 _WRITTEN = "a tensor was written to while a recorded call still needed it"
-
-
-class Step:
-    """Where the last backward pass ended, among our nodes and among autograd's."""
-
-    serial = 0
-    sequence = 0
-    #: The inputs of that pass, kept so that the next snapshots can reuse their views.
-    inputs: Sequence[Node] = ()
-
-    @staticmethod
-    def begin(inputs: Sequence[Node] = ()) -> None:
-        Step.serial, Step.sequence = next(serials), torch.autograd._get_sequence_nr()
-        Step.inputs = inputs
-
-
-#: The node for each real tensor, by its id, while anything uses the node.
-_sources: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
-#: The sources that have a history of PyTorch's, which can still be entered.
-foreign: weakref.WeakSet[Node] = weakref.WeakSet()
-
-
-def checked_type(tensor: Any) -> Type:
-    """Return the type of a real tensor, if a recorded call can take it."""
-    if type(tensor) not in PLAIN:
-        raise Refusal(f"{type(tensor).__name__} is a subclass of Tensor")
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_inference():
-        raise Refusal("sparse, nested and inference tensors are not supported")
-    if tensor.dtype not in DTYPES or tensor.is_neg():
-        raise Refusal(f"{tensor.dtype} is not supported")
-    step = tensor.grad_fn
-    if step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None:
-        raise Refusal(f"PyTorch has computed one of its arguments ({step.name()})")
-    return type_of(tensor)
-
-
-def source(tensor: Any, type: Type) -> Node:
-    """Return the input that stands for a real tensor as it is now."""
-    known = _sources.get(id(tensor))
-    earlier = known.snapshot if known else None
-    if earlier and earlier.tensor() is not tensor:
-        earlier = None
-    if known and earlier:
-        if known.type is type and not earlier.changed():
-            return known
-        earlier.outdated = True
-    node = _sources[id(tensor)] = Node(type, (), type)
-    node.snapshot = Snapshot(tensor, type, earlier)
-    if earlier:
-        node.floor = 0
-    if type.requires_grad and (tensor.grad_fn or has_hooks(tensor)):
-        node.value = tensor  # Its gradient matters even if the user drops it.
-        node.spent = spent_leaves(tensor)
-        if tensor.grad_fn and node.spent is None:
-            foreign.add(node)
-    return node
-
-
-def keep_alive(tensor: Any) -> None:
-    """Have the recorded calls hold a real tensor, whose gradient a hook is about to wait for."""
-    node = _sources.get(id(tensor))
-    if node and node.snapshot and node.snapshot.tensor() is tensor:
-        node.value = tensor
-
-
-def has_hooks(tensor: Any) -> bool:
-    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks or tensor.retains_grad)
 
 
 def usable(handle: Lazy) -> Node | None:
@@ -102,11 +35,11 @@ def usable(handle: Lazy) -> Node | None:
 
 
 def node_for(tensor: Any) -> Node:
-    return (type(tensor) is Lazy and usable(tensor)) or source(tensor, checked_type(tensor))
+    return (type(tensor) is Lazy and usable(tensor)) or source(tensor)
 
 
 def _encoded(values: Iterable[Any], operands: list[Any], numbers: bool) -> list[Any]:
-    """Return the template of `values`, and append their nodes and real tensors to `operands`."""
+    """Return the template of `values`, and append their nodes to `operands`."""
     template: list[Any] = []
     for value in values:
         kind = type(value)
@@ -123,14 +56,18 @@ def _encoded(values: Iterable[Any], operands: list[Any], numbers: bool) -> list[
         elif kind in _CONSTANTS:
             template.append(value)
         elif kind is slice:
-            bounds = value.start, value.stop, value.step
-            template.append((slice, *[n if n is None else _index(n) for n in bounds]))
+            start, stop, step = value.start, value.stop, value.step
+            if type(start) in _BOUNDS and type(stop) in _BOUNDS and step is None:
+                template.append((slice, start, stop, step))
+            else:
+                template.append((slice, *map(_bound, (start, stop, step))))
+        elif kind is tuple or kind is list:
+            template.append((kind, *_encoded(value, operands, numbers)))
         elif isinstance(value, torch.Tensor):
-            operands.append(value)
-            template.append(checked_type(value))
+            operands.append(node := source(value))
+            template.append(node.type)
         elif isinstance(value, tuple | list):
-            container = list if isinstance(value, list) else tuple
-            template.append((container, *_encoded(value, operands, numbers)))
+            template.append((tuple, *_encoded(value, operands, numbers)))
         elif kind is bool:
             template.append((bool, value))
         elif kind is Constant:
@@ -142,9 +79,9 @@ def _encoded(values: Iterable[Any], operands: list[Any], numbers: bool) -> list[
     return template
 
 
-def _index(bound: Any) -> int:
-    if type(bound) is int or isinstance(bound, np.integer):
-        return operator.index(bound)
+def _bound(bound: Any) -> int | None:
+    if type(bound) in _BOUNDS or isinstance(bound, np.integer):
+        return None if bound is None else int(bound)
     raise Refusal(f"the bound of a slice is of the class {type(bound).__name__}")
 
 
@@ -159,20 +96,19 @@ def record(function: Any, entry: Entry, args: Sequence[Any], kwargs: Any) -> Any
     """Return the result of a call as lazy tensors, or raise `Refusal` with nothing changed."""
     if context := unusual_context():
         raise Refusal(f"{context} is not supported")
-    operands: list[Any] = []
     writes, names = entry.writes, ()
     if kwargs:
         writes, names = writes or bool(kwargs.get("inplace")), tuple(kwargs)
         if kwargs.get("out") is not None:
             raise Refusal("out= is not supported")
         args = [*args, *kwargs.values()]
-    template = tuple(_encoded(args, operands, entry.numbers))
-    call = call_for(function, torch.is_grad_enabled(), template, names, writes)
+    if writes:
+        return _record_write(function, entry, args, names)
+    nodes: list[Node] = []
+    template = tuple(_encoded(args, nodes, entry.numbers))
+    call = call_for(function, torch.is_grad_enabled(), template, names, False)
     if call.refusal:
         raise Refusal(*call.refusal.args)
-    if writes:
-        return _record_write(call, args[0], operands)
-    nodes = [x if type(x) is Node else source(x, t) for x, t in zip(operands, call.types)]  # noqa: B905
     for place in call.saves:
         (nodes[place].base or nodes[place]).saved = True
     if call.container is None:
@@ -200,30 +136,33 @@ def _tensor(node: Node, result: Result, operands: Sequence[Node]) -> Any:
     return handle
 
 
-def _record_write(call: Call, target: Any, operands: list[Any]) -> Any:
-    """Point `target` at a new node, which is right only if nothing else sees its memory."""
-    result, old = call.results[0], operands[0]
-    rest = zip(operands[1:], call.types[1:], strict=True)
-    nodes = [x if type(x) is Node else source(x, type_) for x, type_ in rest]
+def _record_write(function: Any, entry: Entry, args: Sequence[Any], names: Any) -> Any:
+    """Point the first argument at a new node, which is right only if nothing shares its memory."""
+    target, nodes = args[0], list[Node]()
+    old = usable(target) if type(target) is Lazy else None
+    before = old.type if old else checked_type(target)
+    template = (before, *_encoded(args[1:], nodes, entry.numbers))
+    call = call_for(function, torch.is_grad_enabled(), template, names, True)
+    if call.refusal:
+        raise Refusal(*call.refusal.args)
+    result = call.results[0]
     for place in call.saves:
-        if place:
-            (nodes[place - 1].base or nodes[place - 1]).saved = True
-    if not call.grad and call.types[0].requires_grad:
+        (nodes[place - 1].base or nodes[place - 1]).saved = True
+    if before.requires_grad and not call.grad:
         raise Refusal("a tensor that needs a gradient is written to under no_grad")
-    if type(old) is not Node and target.requires_grad and target.is_leaf:
+    if before.requires_grad and target.is_leaf:
         raise Refusal
-    if type(old) is Node:
+    if old:
         shared = old.base or old.saved or old.snapshot or any(a() is not None for a in old.aliases)
     else:
         shared = not result.type.requires_grad or not _is_alone(target)
-    if shared or result.type.stride != call.types[0].stride:
-        raise Refusal(f"{call.entry.name} writes to memory that is shared or saved for backward")
-    former = None
-    if type(old) is not Node or result.type.requires_grad != old.type.requires_grad:
-        former = make_lazy(target, result.type)
-    if type(old) is not Node:
-        old = source(former, call.types[0])
+    if shared or result.type.stride != before.stride:
+        raise Refusal(f"{entry.name} writes to memory that is shared or saved for backward")
+    if not old:
+        old = source(former := make_lazy(target, result.type))
         old.value = former
+    elif result.type.requires_grad and not before.requires_grad:
+        make_lazy(target, result.type)
     target.node = node = Node(call, [old, *nodes], result.type)
     node.handle = weakref.ref(target)
     node.saved = result.saved
@@ -241,3 +180,19 @@ def _is_alone(tensor: Any) -> bool:
         and not storage.is_shared()
         and not has_hooks(tensor)
     )
+
+
+def constant_like(function: Any, like: Type) -> Any:
+    """Return `torch.ones` or `torch.zeros` as a lazy tensor, whose value the compiler knows."""
+    call = _constant_call(function, like)
+    return lazy_tensor(Node(call, (), call.results[0].type))
+
+
+@functools.lru_cache(maxsize=1024)
+def _constant_call(function: Any, like: Type) -> Call:
+    template = (tuple, *like.shape), like.dtype, like.device
+    with usual_context():
+        call = call_for(function, True, template, ("dtype", "device"), False)
+    if call.refusal:
+        raise Refusal(*call.refusal.args)
+    return call

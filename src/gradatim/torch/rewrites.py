@@ -6,6 +6,7 @@ Each rule takes the function and its arguments. It gives the result, raises `Ref
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +15,10 @@ import torch
 
 from gradatim.torch.calls import Refusal, unusual_context
 from gradatim.torch.functions import TABLE, spellings
-from gradatim.torch.gradients import constant_like
+from gradatim.torch.graph import Type
 from gradatim.torch.lazy import Lazy
 from gradatim.torch.reads import settle
-from gradatim.torch.recording import Constant, record
+from gradatim.torch.recording import Constant, constant_like, record
 from gradatim.torch.snapshots import as_array
 
 Tensor = torch.Tensor
@@ -49,12 +50,16 @@ def _power(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 @_rule("ones_like zeros_like")
 def _constant(function: Any, *args: Any, **kwargs: Any) -> Any:
-    like = args[0] if len(args) == 1 else None
-    if type(like) is not Lazy or not like.is_contiguous():
+    if len(args) != 1 or type(args[0]) is not Lazy or not _copy_is_dense(like := args[0].node.type):
         return NotImplemented
-    if not kwargs.items() <= {"dtype": like.dtype, "device": like.device}.items():
+    if kwargs and not kwargs.items() <= {"dtype": like.dtype, "device": like.device}.items():
         return NotImplemented
     return constant_like(torch.ones if function is torch.ones_like else torch.zeros, like)
+
+
+@functools.lru_cache(maxsize=1024)
+def _copy_is_dense(like: Type) -> bool:
+    return bool(torch.empty_like(like.empty()).is_contiguous())
 
 
 @_rule("detach data")

@@ -46,7 +46,7 @@ class Snapshot:
         self._address = tensor.data_ptr()
         self.alias: Any
         self._view: Any
-        if earlier and earlier.type is type and earlier._in_place(tensor):
+        if earlier:
             self.alias, self._view = earlier.alias, earlier._view
         else:
             self.alias = tensor.detach()
@@ -54,16 +54,24 @@ class Snapshot:
         #: Bytes, or a tensor for a device other than the CPU.
         self._data = self.alias.clone() if self._view is None else self._view.tobytes()
 
-    def _in_place(self, tensor: Any) -> bool:
-        return bool(tensor.data_ptr() == self._address == self.alias.data_ptr())
+    def has_same_layout(self, tensor: Any) -> bool:
+        type = self.type
+        return bool(
+            tensor.data_ptr() == self._address
+            and tensor.requires_grad is type.requires_grad
+            and tensor.dtype is type.dtype
+            and tensor.stride() == type.stride
+            and tensor.shape == type.shape
+        )
 
     def changed(self) -> bool:
         tensor = self.tensor()
-        if tensor is None:
-            tensor = self.alias
-        elif tensor.requires_grad != self.type.requires_grad or tensor.shape != self.type.shape:
+        if self.outdated or self.alias._version != self.version:
             return True
-        if self.outdated or tensor._version != self.version or not self._in_place(tensor):
+        if tensor is None:
+            if self.alias.data_ptr() != self._address:
+                return True
+        elif not self.has_same_layout(tensor):
             return True
         view = self._view
         if view is None:

@@ -1,0 +1,89 @@
+"""Real tensors as the inputs of recorded calls, and where one step ends and the next begins."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gradatim.torch.calls import Refusal
+from gradatim.torch.graph import Node, Type, serials, type_of
+from gradatim.torch.lazy import spent_leaves
+from gradatim.torch.snapshots import DTYPES, Snapshot
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+#: The node for each real tensor, by its id, while anything uses the node.
+_sources: dict[int, weakref.ref[Node]] = {}
+#: The sources that have a history of PyTorch's, which can still be entered.
+foreign: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+class Step:
+    """Where the last backward pass ended, among our nodes and among autograd's."""
+
+    serial = 0
+    sequence = 0
+    #: The inputs of that pass, kept so that the next snapshots can reuse their views.
+    inputs: Sequence[Node] = ()
+
+    @staticmethod
+    def begin(inputs: Sequence[Node] = ()) -> None:
+        Step.serial, Step.sequence = next(serials), torch.autograd._get_sequence_nr()
+        Step.inputs = inputs
+        for key in [key for key, node in _sources.items() if node() is None]:
+            del _sources[key]
+
+
+def checked_type(tensor: Any) -> Type:
+    """Return the type of a real tensor, if a recorded call can take it."""
+    if type(tensor) not in PLAIN:
+        raise Refusal(f"{type(tensor).__name__} is a subclass of Tensor")
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_inference():
+        raise Refusal("sparse, nested and inference tensors are not supported")
+    if tensor.dtype not in DTYPES or tensor.is_neg() or tensor.is_meta:
+        raise Refusal(f"{tensor.dtype} on {tensor.device} is not supported")
+    step = tensor.grad_fn
+    if step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None:
+        raise Refusal(f"PyTorch has computed one of its arguments ({step.name()})")
+    return type_of(tensor)
+
+
+def _known(tensor: Any) -> Any:
+    reference = _sources.get(id(tensor))
+    node: Any = reference and reference()
+    return node if node and node.snapshot.tensor() is tensor else None
+
+
+def source(tensor: Any) -> Node:
+    """Return the input that stands for a real tensor as it is now."""
+    known, earlier = _known(tensor), None
+    if known:
+        earlier = known.snapshot
+        if not earlier.changed():
+            return known  # type: ignore[no-any-return]
+        earlier.outdated = True
+    same = earlier and earlier.has_same_layout(tensor) and tensor.is_leaf
+    type = known.type if same else checked_type(tensor)
+    node = Node(type, (), type)
+    node.snapshot = Snapshot(tensor, type, earlier if same else None)
+    _sources[id(tensor)] = weakref.ref(node)
+    if known:
+        node.floor = 0
+    if type.requires_grad and (not tensor.is_leaf or has_hooks(tensor)):
+        node.value = tensor  # Its gradient matters even if the user drops it.
+        node.spent = spent_leaves(tensor)
+        if tensor.grad_fn and node.spent is None:
+            foreign.add(node)
+    return node
+
+
+def keep_alive(tensor: Any) -> None:
+    """Have the recorded calls hold a real tensor, whose gradient a hook is about to wait for."""
+    if node := _known(tensor):
+        node.value = tensor
+
+
+def has_hooks(tensor: Any) -> bool:
+    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks or tensor.retains_grad)
