@@ -122,10 +122,13 @@ def test_a_program_that_keeps_changing_stops_compiling(compilations):
     assert w.grad[1] == sum(range(40))
 
 
-def test_recording_pauses_where_it_keeps_failing_and_resumes_elsewhere():
+@pytest.mark.parametrize("with_optimizer", [False, True])
+def test_recording_pauses_where_it_keeps_failing_and_resumes_elsewhere(with_optimizer):
     net, lazy = network(), []
     with accelerate() as run:
         for _ in range(40):
+            if with_optimizer:
+                torch.optim.SGD(net.parameters()).step()
             lazy.append(type(net(points())) is not torch.Tensor)
             unsupported(net).backward()
         for _ in range(5):

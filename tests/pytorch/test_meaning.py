@@ -333,6 +333,16 @@ def torchscript():
     yield from training(network(), 4, lambda net: loss_of(lambda x: scripted(net(x))))
 
 
+def swish(x):
+    return x * torch.sigmoid(x)
+
+
+@case(compiles=True)
+def a_scripted_function():
+    scripted = torch.jit.script(swish)
+    yield from training(network(), loss=lambda net: loss_of(lambda x: scripted(net(x))))
+
+
 @case()
 def subclasses_and_new_tensors():
     class Labelled(torch.Tensor):
@@ -489,6 +499,13 @@ def history_of_pytorchs_before_ours():
     for _ in range(3):
         loss_of(net, x).backward(retain_graph=True)
         yield grads(net), leaf.grad, grad(net(x) * leaf[:, :1], leaf)
+
+
+@case()
+def points_that_pytorch_prepares():
+    grid = points()
+    yield from training(network(), loss=lambda net: loss_of(net, torch.normal(grid, 0.1) + grid))
+    yield grid.grad
 
 
 @case()

@@ -20,13 +20,15 @@ from torch.utils._device import DeviceContext
 
 from gradatim.torch import adam
 from gradatim.torch.dispatch import Recording, make_all_real, on_pytorch
-from gradatim.torch.lazy import Lazy
+from gradatim.torch.gradients import end_step
+from gradatim.torch.lazy import Lazy, tensors_in
+from gradatim.torch.runs import current
 
 _C = torch._C
 
 
 class _Switch:
-    """Takes the mode off while an optimiser runs, whose many small calls it would only slow."""
+    """Takes the mode off where it would only cost time: in an optimiser, and during a pause."""
 
     def __init__(self) -> None:
         self._mode, self._on = Recording(), False
@@ -36,7 +38,7 @@ class _Switch:
         # A backward pass puts back the modes that it started with.
         if threading.get_ident() != self._thread or _C._current_graph_task_id() != -1:
             return
-        top = _get_current_function_mode()
+        top, on = _get_current_function_mode(), on and not current().paused
         if on and not self._on and (top is self._below or isinstance(top, DeviceContext | None)):
             _C._push_on_torch_function_stack(self._mode)
             self._on = True
@@ -51,6 +53,21 @@ class _Switch:
         for mode in modes:
             if mode is not self._mode:
                 _C._push_on_torch_function_stack(mode)
+
+    def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap autograd's engine, to see the passes of a pause."""
+
+        def wrapper(
+            outputs: Any, seeds: Any, retain: bool, create: bool, *rest: Any, **options: Any
+        ) -> Any:
+            result = run_backward(outputs, seeds, retain, create, *rest, **options)
+            ours = threading.get_ident() == self._thread and _C._current_graph_task_id() == -1
+            if current().paused and ours and not self._on and not create:
+                end_step(compiled=False)
+                self.turn(True)
+            return result
+
+        return wrapper
 
     def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         self.turn(False)
@@ -86,7 +103,16 @@ def _opaque(function: Any, what: Callable[[Any], str]) -> Any:
 _apply = _opaque(
     _C._FunctionBase.__dict__["apply"], lambda f: f"the autograd.Function {f.__name__}"
 )
+_call_script = _opaque(_C.ScriptFunction.__call__, lambda _: "TorchScript")
 _new_parameter = torch.nn.Parameter.__new__
+
+
+def _call_script_function(script: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run the Python that a function was scripted from, as `torch.compile` does."""
+    source = getattr(script, "_torchdynamo_inline", None)
+    if source and any(type(x) is Lazy for x in tensors_in((args, kwargs))):
+        return source(*args, **kwargs)
+    return _call_script(script, *args, **kwargs)
 
 
 def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -118,6 +144,13 @@ def installed() -> Iterator[None]:
         (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_apply)),
         (torch.nn.Parameter, "__new__", staticmethod(_parameter)),
         (optimizer, "zero_grad", _zero_grad(optimizer.zero_grad, switch)),
+        (
+            torch.autograd,
+            "_engine_run_backward",
+            switch.counting(torch.autograd._engine_run_backward),
+        ),
+        (_C.ScriptFunction, "__call__", _call_script_function),
+        (_C.ScriptMethod, "__call__", _opaque(_C.ScriptMethod.__call__, lambda _: "TorchScript")),
         (adam_module, "adam", functools.partial(adam.step, adam_module.adam)),
     ]
     for name in ("__new__", "_make_subclass", "as_subclass"):
@@ -125,8 +158,6 @@ def installed() -> Iterator[None]:
         replacements.append(
             (torch.Tensor, name, method if name[0] != "_" else staticmethod(method))
         )
-    for script in (_C.ScriptFunction, _C.ScriptMethod):
-        replacements.append((script, "__call__", _opaque(script.__call__, lambda _: "TorchScript")))
     with contextlib.ExitStack() as stack:
         for owner, name, value in replacements:
             stack.enter_context(mock.patch.object(owner, name, value, create=True))

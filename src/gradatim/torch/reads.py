@@ -42,17 +42,19 @@ def in_own_memory(value: Any, type: Type, owned: bool) -> Any:
 
 
 def _compute(node: Node) -> None:
-    known = Structure([node], lambda n: n.value is not None and not n.snapshot)
-    if not any(type(n.call) is Gradient or _needs_gradient(n) for n in known.nodes):
+    known = structure = Structure([node])
+    if any(n.value is not None and n.args for n in structure.nodes):
+        known = Structure([node], lambda n: n.value is not None and not n.snapshot)
+    bundles = [n for n in known.nodes if type(n.call) is Gradient]
+    if not bundles and not any(map(_needs_gradient, known.inputs)):
         # Arithmetic on results, as in a running mean of the loss, isn't worth compiling.
         _compute_on_pytorch(known, [node])
         return
     # The gradients of one call are mostly read one after the other.
-    roots = [node]
-    for bundle in Structure([node]).nodes:
-        if type(bundle.call) is Gradient and bundle.call.inputs > 1:
-            roots += [h.node for alias in bundle.aliases if type(h := alias()) is Lazy]
-    structure = Structure(roots)
+    siblings = [alias() for bundle in bundles if bundle.call.inputs > 1 for alias in bundle.aliases]
+    roots = [node, *[handle.node for handle in siblings if type(handle) is Lazy]]
+    if len(roots) > 1:
+        structure = Structure(roots)
     outputs = [n for n in dict.fromkeys([*roots, *by_products(structure)]) if n.value is None]
     try:
         program = program_for(structure, outputs)

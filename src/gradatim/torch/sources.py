@@ -45,9 +45,20 @@ def checked_type(tensor: Any) -> Type:
     if tensor.dtype not in DTYPES or tensor.is_neg() or tensor.is_meta:
         raise Refusal(f"{tensor.dtype} on {tensor.device} is not supported")
     step = tensor.grad_fn
-    if step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None:
+    new = step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None
+    if new and not _prepares_points(step):
         raise Refusal(f"PyTorch has computed one of its arguments ({step.name()})")
     return type_of(tensor)
+
+
+def _prepares_points(last: Any) -> bool:
+    """Whether a history is short and has no parameter. The rest of a model stays with its start."""
+    steps = [last]
+    for step in steps:
+        if len(steps) > 8 or isinstance(getattr(step, "variable", None), torch.nn.Parameter):
+            return False
+        steps += [earlier for earlier, _ in step.next_functions if earlier]
+    return True
 
 
 def _known(tensor: Any) -> Any:
