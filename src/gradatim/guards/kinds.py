@@ -152,7 +152,7 @@ def is_transparent(kind: type) -> bool:
 
 def unfollowed_methods(kind: type) -> dict[str, Any]:
     """Return the special methods that a user's class takes from native code or the library."""
-    found = {}
+    found: dict[str, Any] = {}
     for base in reversed(kind.__mro__):
         if role_of(base.__module__) is USER and not _is_native(base):
             found.update((k, x) for k, x in vars(base).items() if str(k).startswith("__"))
