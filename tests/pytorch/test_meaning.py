@@ -141,7 +141,9 @@ def writes_to_plain_tensors():
     z[:, 1:] = x
     sums = x.new_zeros(2, 3).index_add_(0, torch.arange(9) % 2, z)
     total += (grad(z**2, x) ** 2).sum()
-    total += sums.square().sum()
+    column = sums.sum(1).unsqueeze(1)
+    column += x[0, 0]
+    total += column.square().sum()
     total.backward()
     yield z, total, grads(net), x.grad
 

@@ -129,6 +129,8 @@ def _tensor(node: Node, result: Result, operands: Sequence[Node]) -> Any:
         return viewed.snapshot.tensor() if type(viewed.call) is Type else viewed.handle()  # type: ignore[union-attr]
     node.base = base = viewed.base or viewed
     handle = lazy_tensor(node)
+    if type(node.call) is int:
+        base.saved = True  # PyTorch refuses a write to one of several views.
     if type(base.call) is not Type:
         if not base.aliases:
             base.aliases = []
@@ -153,7 +155,11 @@ def _record_write(function: Any, entry: Entry, args: Sequence[Any], names: Any) 
     if before.requires_grad and target.is_leaf:
         raise Refusal
     if old:
-        shared = old.base or old.saved or old.snapshot or any(a() is not None for a in old.aliases)
+        base = old.base or old
+        holders = [holder() for holder in (base.handle, *base.aliases)]
+        shared = (
+            base.saved or base.snapshot or any(h is not None and h is not target for h in holders)
+        )
     else:
         shared = not result.type.requires_grad or not _is_alone(target)
     if shared or result.type.stride != before.stride:
