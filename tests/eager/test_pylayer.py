@@ -214,3 +214,23 @@ def test_a_kept_value_whose_derivative_is_lost_raises_at_the_second_order(layer,
     (first,) = gd.grad(layer(t), t, create_graph=True)
     with pytest.raises(RuntimeError, match=f"{reason}.*in backward"):
         gd.grad(first, t)
+
+
+def test_a_backward_step_that_leaves_the_library_has_no_silent_second_derivative():
+    class Sine(gd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return gd.to_tensor(np.sin(x.numpy()))
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * np.cos(ctx.saved_tensor()[0].numpy())
+
+    x, weight = gd.variable(0.5), gd.variable(2.0)
+    (slope,) = gd.grad(weight * Sine.apply(x), x, create_graph=True)
+    assert gd.grad(slope, weight, retain_graph=True)[0].item() == np.cos(0.5)
+    with pytest.raises(RuntimeError, match=r"Sine\.backward computes with numbers"):
+        gd.grad(slope, x)
+    with pytest.raises(RuntimeError, match=r"Sine\.backward computes with numbers"):
+        gd.func.hessian(Sine.apply)(x)

@@ -1,5 +1,6 @@
 """The ways in which a value leaves a tensor, for Python or for another library."""
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,9 @@ from gradatim.core.context import differentiating, grad_enabled, user_line
 from gradatim.core.devices import DLPACK_CPU
 from gradatim.core.scipy_stats import propagated_nan
 from gradatim.ir import Array, Type
+
+#: While it is set, it gains the history of each tensor whose numbers leave the library.
+dropped: ContextVar[list[Any] | None] = ContextVar("dropped", default=None)
 
 
 class Exits:
@@ -23,16 +27,25 @@ class Exits:
 
         def _array(self, use: str) -> Array: ...
 
+        def _local(self) -> Any: ...
+
+    def _note_exit(self) -> None:
+        if (steps := dropped.get()) is not None and grad_enabled.get():
+            steps.append(self._local()._step)
+
     def numpy(self) -> Array:
         """Return a copy of the value, without its history."""
+        self._note_exit()
         return np.array(self._array("numpy()"), order="C")
 
     def tolist(self) -> Any:
         """Return the value as nested lists."""
+        self._note_exit()
         return self._array("tolist()").tolist()
 
     def item(self) -> Any:
         """Return the only entry, as a Python number."""
+        self._note_exit()
         return self._only_entry("item()")
 
     def _only_entry(self, use: str) -> Any:
@@ -47,6 +60,7 @@ class Exits:
                 f"{user_line()}: under {name}, {use} of this tensor would drop its derivative, as "
                 "math.sin(x) does. Compute with gd's operators, or call item() if that is meant."
             )
+        self._note_exit()
         return self._only_entry(use)
 
     def __bool__(self) -> bool:

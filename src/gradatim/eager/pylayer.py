@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.core.context import grad_enabled, no_grad, recorder, user_line
+from gradatim.core.context import grad_enabled, no_grad, recorder, user_line, with_value
 from gradatim.core.conversion import make_result
 from gradatim.core.dispatch import watching
+from gradatim.core.exits import dropped
 from gradatim.core.foreign import lacks
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
@@ -172,7 +173,8 @@ class _PyLayerRule(Rule):
             dense(cotangent.get(i), type)._alias() if i in cotangent or ctx._materialize else None
             for i, type in enumerate(self.outputs)
         ]
-        returned = self.layer.backward(ctx, *grads)
+        lost: list[Step | None] = []
+        returned = with_value(dropped, lost, self.layer.backward, ctx, *grads)
         results = list(returned) if isinstance(returned, list | tuple) else [returned]
         tensors = [index for index, type in enumerate(self.inputs) if type]
         if len(results) not in (len(self.inputs), len(tensors)):
@@ -190,4 +192,29 @@ class _PyLayerRule(Rule):
                 detecting = watching.get() is not None and gradient._home is None
                 if detecting and np.isnan(gradient._value).any():
                     raise FloatingPointError(f"{what} has NaN. It was called at {self.origin}.")
+                if any(lost):
+                    gradients[index] = _Incomplete(self.name).of(gradient, lost)
         return gradients
+
+
+class _Incomplete(Rule):
+    """A gradient that may depend on tensors in ways that the tape hasn't seen."""
+
+    opaque = True
+    consumable = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def of(self, gradient: Tensor, lost: Sequence[Step | None]) -> Tensor:
+        call = Step(self, [gradient._step, *lost], None, BUNDLE)
+        return make_result(gradient.detach(), call, 0)
+
+    def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
+        if any(wanted[1:]):
+            raise RuntimeError(
+                f"{self.name}.backward computes with numbers from numpy() or item(), so it has no "
+                "derivative. Write it with operators or another PyLayer, or take those numbers "
+                "from detach() if they count as constants."
+            )
+        return (cotangent[0],)
