@@ -301,3 +301,14 @@ def test_many_float32_terms_added_into_one_place_keep_their_digits(features):
     terms, places = np.full((100_000, *features), 0.1, "f4"), np.zeros(100_000, int)
     add = gd.jit(lambda x, at: gd.index_add(gd.zeros((3, *features), "float32"), 0, at, x))
     np.testing.assert_allclose(add(terms, places)[0], 100_000 * float(terms.flat[0]), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.sum(), lambda x: x.sum(0), lambda x: x.T.sum(1), lambda x: x.T @ x],
+)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-7), ("f8", 5e-14)])
+def test_long_sums_of_equal_terms_keep_their_digits(function, dtype, tolerance):
+    x = np.full((300_001, 5), 0.1, dtype)
+    want = function(x[:1].astype("f8")) * len(x)
+    np.testing.assert_allclose(gd.jit(function)(x).numpy(), want, rtol=tolerance)

@@ -6,7 +6,7 @@ from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import COPY, MINUS_PRODUCT, PRODUCT_MINUS, PRODUCT_PLUS
 from gradatim.compiler.lowerings import LOWERINGS, Expansion
 from gradatim.compiler.rewrite.merging import merge_row_axes
-from gradatim.compiler.rewrite.sums import join_pads
+from gradatim.compiler.rewrite.sums import join_pads, keep_digits_of_long_sums
 from gradatim.compiler.views import VIEWS
 from gradatim.ir import Graph, Node, consumers, rebuild, toposort
 
@@ -64,6 +64,7 @@ _PASSES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
     expand,
     join_pads,
     merge_row_axes,
+    keep_digits_of_long_sums,
     copy_before_reshapes,
     fuse_products,
 ]

@@ -1,13 +1,21 @@
-"""See each tree of additions as one sum, and join the padded slices among its terms."""
+"""Rewrites of sums: long ones keep their digits, and padded slices among terms are joined."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import PRODUCT_PLUS
 from gradatim.ir import Node, array_type, consumers, rebuild, toposort
 
 _FEWEST_JOINED = 4
+# Spread over lanes and chunks, this many terms are up to a thousand additions in turn. Beside a
+# network there are more chunks, each with an accumulator of its own.
+_LONG, _LONG_BESIDE_PRODUCTS = 2**16, 2**19
+# A product with so few results is bound by memory, so that double precision costs it little.
+_THIN = 32
 
 
 class Sum(NamedTuple):
@@ -44,6 +52,36 @@ class SumTrees:
 
 def _addends(node: Node) -> Sequence[Node]:
     return node.args if node.op is p.add else node.args[2:] if node.op is PRODUCT_PLUS else ()
+
+
+def keep_digits_of_long_sums(outputs: Sequence[Node]) -> list[Node]:
+    """Add up many terms in double precision, and along their longest axis last.
+
+    sum(x, axes=(0, 1))  →  float32(sum(sum(float64(x), axes=(1,)), axes=(0,)))
+    """
+    products = any(
+        node.op is p.contract and node.ndim > 1 and node.type.size > _THIN
+        for node in toposort(outputs)
+    )
+    longest = _LONG_BESIDE_PRODUCTS if products else _LONG
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if node.op not in (p.reduce_sum, p.contract) or node.dtype.kind != "f":
+            return None
+        axes = zip(args[0].shape, p.primitive_of(node).labels(node)[0], strict=True)
+        terms = math.prod(size for size, label in axes if label is not None and label < 0)
+        if (node.op is p.contract and node.type.size > _THIN) or terms <= longest:
+            return None
+        wide = [p.convert(arg, dtype=np.dtype(np.float64)) for arg in args]
+        if node.op is p.contract:
+            return p.convert(p.contract(*wide, **node.params), dtype=node.dtype)
+        (x,), summed = wide, node.params["axes"]
+        last = max(summed, key=x.shape.__getitem__)
+        first = tuple(axis for axis in summed if axis != last)
+        total = p.reduce_sum(p.reduce_sum(x, axes=first), axes=(last - summed.index(last),))
+        return p.convert(total, dtype=node.dtype)
+
+    return rebuild(outputs, replace)
 
 
 def join_pads(outputs: Sequence[Node]) -> Sequence[Node]:
