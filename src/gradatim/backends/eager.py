@@ -9,8 +9,9 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
-from gradatim.backends.numpy import Runner, to_python
+from gradatim.backends.numpy import Bindable, PythonCode, Runner
 from gradatim.ir import Array, Graph, Node, Type, rebuild, toposort
+from gradatim.ir.size_guards import SizeGuards, Values
 
 # Below this, generating a kernel would rarely pay.
 _FEWEST_ENTRIES = 8192
@@ -42,11 +43,31 @@ def _for_values_alone(node: Node, args: list[Node]) -> Node | None:
 
 def eager_runner(graph: Graph) -> Runner:
     """Return NumPy's calls for small work, and native code for large."""
-    outputs = rebuild(graph.outputs, _for_values_alone)
-    graph = Graph(graph.inputs, tuple(outputs))
+    return _program(_without_markers(graph)).bind({})
+
+
+def eager_schedules(graph: Graph) -> Callable[[Values], Runner]:
+    """Return what gives the `eager_runner` of a graph with symbolic sizes, for their values."""
+    from gradatim.backends.binding import Schedules
+
+    return Schedules(_program, _without_markers(graph)).bind
+
+
+def with_numbers(graph: Graph, values: Values) -> Graph:
+    """Return a graph with symbolic sizes as it is for these values."""
+    from gradatim.backends.specialising import specialised
+
+    return SizeGuards(values).run(specialised, graph, values)
+
+
+def _without_markers(graph: Graph) -> Graph:
+    return Graph(graph.inputs, tuple(rebuild(graph.outputs, _for_values_alone)))
+
+
+def _program(graph: Graph) -> Bindable:
     nodes = toposort(graph.outputs)
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
-        return to_python(graph)
+        return PythonCode(graph)
     # The compiler is slow to import, and small programs never need it.
     from gradatim.compiler.lowerings import obstacle
     from gradatim.compiler.program import NativeProgram
@@ -54,9 +75,9 @@ def eager_runner(graph: Graph) -> Runner:
     from gradatim.compiler.views import VIEWS
 
     work = [node for node in nodes if node.args and node.op not in VIEWS]
-    largest = max((value.type.size for node in work for value in (node, *node.args)), default=0)
+    large = any(x.type.size >= _FEWEST_ENTRIES for node in work for x in (node, *node.args))
     # A view or a mask that is passed on must not be copied: it is free, and known by its identity.
     results = [node.args[0] if node.op is p.reshape else node for node in graph.outputs]
     computes_all = set(work).issuperset(results)
-    suits = largest >= _FEWEST_ENTRIES and computes_all and not any(map(obstacle, work))
-    return NativeProgram(graph).bind({}) if suits and may_run_generated_code() else to_python(graph)
+    suits = large and computes_all and not any(map(obstacle, work))
+    return NativeProgram(graph) if suits and may_run_generated_code() else PythonCode(graph)

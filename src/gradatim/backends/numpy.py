@@ -3,7 +3,7 @@
 import contextvars
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,12 @@ Runner: TypeAlias = Callable[..., Sequence[Array]]
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 _MOVERS = (p.broadcast, p.reshape, p.permute, p.slice_, p.pad, p.concat)
+
+
+class Bindable(Protocol):
+    """A compiled graph, whose sizes may still be symbols."""
+
+    def bind(self, values: Values) -> Runner: ...
 
 
 def to_python(graph: Graph) -> Runner:

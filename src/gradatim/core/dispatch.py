@@ -82,11 +82,18 @@ class Specialization(Function):
 
     @cached_property
     def run(self) -> Runner:
-        run, graph = eager_runner(self.graph), self.graph
-        # Only a view may keep a much larger array alive. Cotangents soon go.
-        if self.name in _VIEWS or self.first_size or not any(map(_may_share, graph.outputs)):
-            return run
-        return lambda *values: [*map(compact, run(*values))]
+        run = self._runner()
+        return (lambda *values: [*map(compact, run(*values))]) if self.compacts else run
+
+    def _runner(self) -> Runner:
+        return eager_runner(self.graph)
+
+    @cached_property
+    def compacts(self) -> bool:
+        """Whether it copies a result that would keep a much larger array alive."""
+        # Only a view may do that. Cotangents soon go.
+        exempt = self.name in _VIEWS or self.first_size
+        return not exempt and any(map(_may_share, self.graph.outputs))
 
     @property
     def declared(self) -> Specialization:
@@ -155,6 +162,12 @@ class Backward:
         self.function.first_size = forward.first_size or size
         self.reads = vjp.reads
         self.sizes = [int(kind) for kind in vjp.kinds]
+        #: Whether the VJP only hands its cotangent on to every wanted parent, as `add`'s does.
+        self.hands_on = (
+            len(vjp.graph.inputs) == 1
+            and set(vjp.graph.outputs) == set(vjp.graph.inputs)
+            and self.sizes == list(wanted)
+        )
         #: Whether the results are the cotangents as they stand, but for zeros at the end.
         self.all_dense = all(size == 1 for size in self.sizes[: len(vjp.graph.outputs)])
         self.function.masked = {
@@ -193,17 +206,11 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 class _Route:
     """How a step runs one VJP: which of its saved values that reads."""
 
-    def __init__(self, vjp: Backward, wanted: Sequence[bool], keeps: Sequence[int]) -> None:
+    def __init__(self, vjp: Backward, keeps: Sequence[int]) -> None:
         self.vjp = vjp
         self.function = vjp.function
         self.pick = picker([keeps.index(index) for index in vjp.reads])
-        graph = vjp.function.graph
-        #: Whether the VJP only hands its cotangent on to every wanted parent, as `add`'s does.
-        self.hands_on = (
-            len(graph.inputs) == 1
-            and set(graph.outputs) == set(graph.inputs)
-            and vjp.sizes == list(wanted)
-        )
+        self.hands_on = vjp.hands_on
 
 
 class OperatorRule(Rule):
@@ -261,7 +268,7 @@ class OperatorRule(Rule):
         vjp = self.function.backward(wanted, given)
         if not set(self.keeps).issuperset(vjp.reads):
             vjp = self.function.backward(wanted, given, self.keeps)
-        route = _Route(vjp, wanted, self.keeps)
+        route = _Route(vjp, self.keeps)
         remember(self._routes, key, route)
         return route
 
