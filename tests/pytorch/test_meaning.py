@@ -345,11 +345,43 @@ def a_scripted_function():
     yield from training(network(), loss=lambda net: loss_of(lambda x: scripted(net(x))))
 
 
+class Labelled(torch.Tensor):
+    def __getitem__(self, key):
+        part = super().__getitem__(key)
+        part.__dict__.update(self.__dict__)
+        return part
+
+
+@case(compiles=True)
+def a_subclass_with_attributes():
+    net, x = network(), points().detach().as_subclass(Labelled).requires_grad_()
+    x.label = "points"
+    for _ in range(3):
+        u = net(x)
+        u.label = "u"
+        loss = loss_of(net, x) + u[:2].as_subclass(torch.Tensor).sum() + Labelled(u).mean()
+        yield type(u), type(loss), type(u.argmax()), type(u.max(0)[0]), u[0].label, repr(u.data)
+        loss.backward()
+        yield u[1], loss.detach().numpy(), grads(net), x.grad, type(x.grad), vars(u)
+
+
+@case()
+def a_subclass_that_changes_functions():
+    class Halving(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            result = super().__torch_function__(function, types, args, kwargs)
+            return result / 2 if function is torch.sin else result
+
+    w = vector()
+    labelled = (w * 3).as_subclass(Labelled)
+    (torch.sin((w * 2).as_subclass(Halving)).sum().as_subclass(torch.Tensor) + w[0]).backward()
+    torch.cummax(labelled, 0)[0].sum().backward()
+    yield w.grad, type(labelled)
+
+
 @case()
 def subclasses_and_new_tensors():
-    class Labelled(torch.Tensor):
-        pass
-
     w = vector().float().detach().requires_grad_()
     yield torch.as_tensor(w * 2), torch.Tensor([(w * 2).sum().detach()])
     yield torch.nn.Parameter(w * 2), torch.tensor([(w * 2).sum().detach(), 1.0])

@@ -97,7 +97,7 @@ class Call:
         """Call PyTorch. A write goes to a copy, which is returned."""
         with torch.set_grad_enabled(self.grad):
             if self.writes:
-                operands = [operands[0].clone(), *operands[1:]]
+                operands = [torch.clone(operands[0]), *operands[1:]]
             args, kwargs = self.arguments(operands)
             result = self.function(*args, **kwargs)
         return operands[0] if self.writes else result
@@ -114,7 +114,7 @@ class Call:
             raise Refusal from None
         #: The class of the container of the results, if there are several.
         self.container = None if isinstance(result, torch.Tensor) else result.__class__
-        results = list(tensors_in(result))
+        results = tensors_in(result)
         if not results or results[0].dtype not in (torch.float32, torch.float64, torch.bool):
             raise Refusal(f"{name} is supported only where it gives float32, float64 or bool")
         device = results[0].device

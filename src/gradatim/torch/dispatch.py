@@ -7,13 +7,23 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, resolve_name
+from torch.overrides import TorchFunctionMode, get_default_nowrap_functions, resolve_name
 from torch.utils._pytree import tree_map_only
 
 from gradatim.torch import gradients
 from gradatim.torch.calls import Refusal
 from gradatim.torch.functions import TABLE, spellings
-from gradatim.torch.lazy import DISPATCH_KEY, Lazy, spent_leaves, tensors_in
+from gradatim.torch.lazy import (
+    DISPATCH_KEY,
+    Lazy,
+    disguise,
+    disguised,
+    is_lazy,
+    is_ordinary,
+    spent_leaves,
+    tensors_in,
+    undisguised,
+)
 from gradatim.torch.programs import NotFinite
 from gradatim.torch.reads import settle, value_of, with_history
 from gradatim.torch.recording import record
@@ -50,6 +60,9 @@ _INTROSPECTION = spellings("register_hook retain_grad data_ptr storage untyped_s
 _HOOKS = spellings("register_hook register_post_accumulate_grad_hook retain_grad")
 
 
+_OURS = {Tensor, Lazy}
+
+
 def _tensor_backward(self: Any, gradient: Any = None, **options: Any) -> None:
     gradients.backward(self, gradient, **options)
 
@@ -63,6 +76,8 @@ _PASSES: dict[Any, Callable[..., Any]] = {
 
 class Recording(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):  # type: ignore[no-untyped-def]
+        if not _OURS.issuperset(types):
+            return _with_subclasses(function, types, args, kwargs or {})
         if Lazy in types or function in _PASSES:
             return dispatch(function, args, kwargs or {})
         if function in _METADATA or ledgers[-1].paused or not torch.is_grad_enabled():
@@ -74,12 +89,43 @@ class Recording(TorchFunctionMode):  # type: ignore[misc]
         return on_pytorch(function, args, kwargs or {}, None)
 
 
+def _with_subclasses(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Do as `Tensor.__torch_function__` does, which gives results the class of the arguments."""
+    if function in _METADATA and Lazy not in types:
+        return function(*args, **kwargs)
+    tensors, kinds = tensors_in((args, kwargs)), [kind for kind in types if kind not in _OURS]
+    ordinary = len(kinds) == 1 and issubclass(kinds[0], Tensor) and is_ordinary(kinds[0])
+    if not ordinary:
+        make_all_real(tensors, f"{kinds[0].__name__} changes what PyTorch's functions do")
+    if function not in _PASSES and not any(map(is_lazy, tensors)):
+        recording = ordinary and function in TABLE and torch.is_grad_enabled()
+        with _unseen():
+            recorded = recording and not current().paused and _needs_gradient(tensors, None)
+        if not recorded:
+            return on_pytorch(function, args, kwargs, None)
+
+    def converted(result: Any) -> Any:
+        if isinstance(result, tuple | list):
+            return type(result)(map(converted, result))
+        if type(result) is Lazy and not any(result is x for x in tensors):
+            disguise(result, kinds[0])
+        elif isinstance(result, Tensor) and not isinstance(result, kinds[0]):
+            return torch.Tensor.as_subclass(result, kinds[0])
+        return result
+
+    with undisguised(tensors):
+        result = dispatch(function, args, kwargs)
+    return (
+        converted(result) if ordinary and function not in get_default_nowrap_functions() else result
+    )
+
+
 def _needs_gradient(args: Any, kwargs: Any) -> bool:
     for arg in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(arg, Tensor):
             if arg.requires_grad:
                 return True
-        elif type(arg) in (list, tuple) and _needs_gradient(arg, None):
+        elif type(arg) in (list, tuple) and _needs_gradient(tensors_in(arg), None):
             return True
     return False
 
@@ -138,7 +184,14 @@ def _real_arguments(function: Any, args: Any, kwargs: Any, refusal: Refusal | No
     """Return arguments that PyTorch can take. Only a call that needs their history falls back."""
 
     def replaced(real: Callable[[Any], Any]) -> Any:
-        return tree_map_only(Lazy, lambda handle: real(handle.node), (args, kwargs))
+        def replace(handle: Any) -> Any:
+            value = real(handle.node)
+            if id(handle) in disguised:
+                value.__class__ = disguised[id(handle)][0]
+                vars(value).update({k: v for k, v in vars(handle).items() if k != "node"})
+            return value
+
+        return tree_map_only(Lazy, replace, (args, kwargs))
 
     if function in _MAKERS and args and type(args[0]) is Lazy:
         args = (args[0].node.type.empty(), *args[1:])
@@ -146,7 +199,7 @@ def _real_arguments(function: Any, args: Any, kwargs: Any, refusal: Refusal | No
         return replaced(lambda node: value_of(node, kept=function is Tensor.numpy))
     if function in _PRINTS:
         return replaced(functools.partial(with_history, kept=False))
-    for handle in list(tensors_in((args, kwargs))):
+    for handle in tensors_in((args, kwargs)):
         if type(handle) is Lazy and (handle.node.serial < Step.serial or not handle.requires_grad):
             settle(handle)
     if not any(type(x) is Lazy for x in tensors_in((args, kwargs))):
@@ -169,8 +222,8 @@ def _reads_only(function: Any, args: Any, kwargs: Any) -> bool:
 
 def make_all_real(arguments: Any, reason: str) -> None:
     """Prepare the arguments of something that no hook of PyTorch's can see into."""
-    with _unseen():
-        for handle in list(tensors_in(arguments)):
+    with _unseen(), undisguised(tensors := tensors_in(arguments)):
+        for handle in tensors:
             if type(handle) is Lazy and not settle(handle):
                 if torch.is_grad_enabled():
                     current().refuse(reason)
@@ -209,6 +262,8 @@ def _operator(function: Any, inherited: Any) -> Callable[..., Any]:
 
 
 def _torch_function(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    if not _OURS.issuperset(types):
+        return _with_subclasses(function, types, args, kwargs or {})
     return dispatch(function, args, kwargs or {})
 
 

@@ -17,7 +17,7 @@ from gradatim.torch.calls import (
     unusual_context,
 )
 from gradatim.torch.graph import Node, Structure, Type, dense_type
-from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves
+from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves, undisguised
 from gradatim.torch.programs import program_for
 from gradatim.torch.reads import by_products, in_own_memory, settle
 from gradatim.torch.recording import constant_like, node_for
@@ -164,9 +164,10 @@ def _run(args: list[Node], inputs: list[Node] | None, retain: bool, what: str, a
 def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
     current().end_pass(compiled)
     # A result that outlives its step would keep the step's snapshots alive.
-    for handle in alive():
-        if handle.node.serial < Step.serial:
-            settle(handle)
+    with undisguised(handles := alive()):
+        for handle in handles:
+            if handle.node.serial < Step.serial:
+                settle(handle)
     Step.begin(inputs)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -15,8 +16,11 @@ from gradatim.torch.graph import Node, Type
 #: which reaches an operator without passing through Python is caught in time.
 DISPATCH_KEY = "TESTING_ONLY_GenericWrapper"
 
+_ATOMS = {int, float, bool, str, type(None)}
 #: Every lazy tensor that may be alive.
 handles: list[weakref.ref[Lazy]] = []
+#: By their ids, those that have a class of the user's: that class, the node and a finaliser.
+disguised: dict[int, tuple[type, Node, Any]] = {}
 
 
 class Lazy(torch.Tensor):  # type: ignore[misc]
@@ -55,18 +59,58 @@ def lazy_tensor(node: Node) -> Lazy:
     return handle
 
 
-def alive() -> list[Lazy]:
+def is_lazy(value: Any) -> bool:
+    return type(value) is Lazy or id(value) in disguised
+
+
+def alive() -> list[Any]:
     """Return the lazy tensors that exist, and forget the others."""
-    found = {id(h): (ref, h) for ref in handles if type(h := ref()) is Lazy}
+    found = {id(h): (ref, h) for ref in handles if (h := ref()) is not None and is_lazy(h)}
     handles[:] = [reference for reference, _ in found.values()]
     return [handle for _, handle in found.values()]
+
+
+def is_ordinary(kind: Any) -> bool:
+    """Whether PyTorch's functions treat this class as they do `Tensor`, but for their results'."""
+    return bool(
+        getattr(kind.__torch_function__, "__func__", None)
+        is torch.Tensor.__torch_function__.__func__
+        and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and kind.__basicsize__ == torch.Tensor.__basicsize__
+    )
+
+
+def disguise(handle: Any, kind: type) -> None:
+    """Give a `Lazy` one of the user's classes. Its node is kept aside, where no copy takes it."""
+    key = id(handle)
+    disguised.pop(key, None)
+    if kind is not torch.Tensor:
+        disguised[key] = kind, handle.node, weakref.ref(handle, lambda _: disguised.pop(key, None))
+        del handle.node
+        handle.__class__ = kind
+
+
+@contextlib.contextmanager
+def undisguised(tensors: Iterable[Any]) -> Iterator[None]:
+    """Make those that are lazy instances of `Lazy` for the block."""
+    changed = []
+    try:
+        for tensor in tensors if disguised else ():
+            if type(tensor) is not Lazy and id(tensor) in disguised:
+                tensor.__class__, tensor.node = Lazy, disguised[id(tensor)][1]
+                changed.append(tensor)
+        yield
+    finally:
+        for tensor in changed:
+            if type(tensor) is Lazy and id(tensor) in disguised:
+                disguise(tensor, disguised[id(tensor)][0])
 
 
 def make_real(handle: Any, tensor: Any) -> None:
     """Turn `handle` into `tensor`, with its history. The object `tensor` is used up."""
     torch._C._swap_tensor_impl(handle, tensor)
-    handle.__class__ = torch.Tensor
     del handle.node
+    handle.__class__ = disguised.pop(id(handle), [torch.Tensor])[0]
     # C++ code may still hold the lazy tensor, which is now this object.
     tensor.successor = handle
     if tensor.requires_grad and tensor._use_count() > 1:
@@ -90,14 +134,20 @@ def _refuse_gradient(gradient: Any) -> None:
     )
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | dict | slice):
-        if isinstance(value, slice):
-            value = value.start, value.stop, value.step
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+def tensors_in(value: Any) -> list[Any]:
+    """Return the tensors in nested arguments."""
+    found, values = [], [value]
+    for item in values:
+        kind = type(item)
+        if kind in _ATOMS:
+            continue
+        if isinstance(item, torch.Tensor):
+            found.append(item)
+        elif isinstance(item, (list, tuple)):
+            values += () if _ATOMS.issuperset(map(type, item)) else item
+        elif kind is slice or isinstance(item, dict):
+            values += (item.start, item.stop, item.step) if kind is slice else item.values()
+    return found
 
 
 class Spent(torch.autograd.Function):  # type: ignore[misc]

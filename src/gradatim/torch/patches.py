@@ -21,10 +21,18 @@ from torch.utils._device import DeviceContext
 from gradatim.torch import adam
 from gradatim.torch.dispatch import Recording, make_all_real, on_pytorch
 from gradatim.torch.gradients import end_step
-from gradatim.torch.lazy import Lazy, tensors_in
+from gradatim.torch.lazy import (
+    Lazy,
+    disguise,
+    disguised,
+    is_lazy,
+    is_ordinary,
+    tensors_in,
+    undisguised,
+)
 from gradatim.torch.runs import current
 
-_C = torch._C
+_C, Tensor = torch._C, torch.Tensor
 
 
 class _Switch:
@@ -42,7 +50,7 @@ class _Switch:
         if on and not self._on and (top is self._below or isinstance(top, DeviceContext | None)):
             _C._push_on_torch_function_stack(self._mode)
             self._on = True
-        elif not on and top is self._mode:
+        elif not on and top is self._mode and not disguised:
             _C._pop_torch_function_stack()
             self._on = False
 
@@ -60,6 +68,8 @@ class _Switch:
         def wrapper(
             outputs: Any, seeds: Any, retain: bool, create: bool, *rest: Any, **options: Any
         ) -> Any:
+            if disguised:
+                make_all_real((outputs, seeds, rest), "a subclass is used where nothing records")
             result = run_backward(outputs, seeds, retain, create, *rest, **options)
             ours = threading.get_ident() == self._thread and _C._current_graph_task_id() == -1
             if current().paused and ours and not self._on and not create:
@@ -110,13 +120,35 @@ _new_parameter = torch.nn.Parameter.__new__
 def _call_script_function(script: Any, *args: Any, **kwargs: Any) -> Any:
     """Run the Python that a function was scripted from, as `torch.compile` does."""
     source = getattr(script, "_torchdynamo_inline", None)
-    if source and any(type(x) is Lazy for x in tensors_in((args, kwargs))):
+    if source and any(map(is_lazy, tensors_in((args, kwargs)))):
         return source(*args, **kwargs)
     return _call_script(script, *args, **kwargs)
 
 
+def _subclassing(original: Any, cls_first: bool) -> Any:
+    """Wrap a function that gives a view of a tensor another class."""
+    opaque = _opaque(original, lambda _: "this way of making a subclass of Tensor")
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if len(args) != 2 or kwargs:
+            return opaque(*args, **kwargs)
+        tensor, kind = args[::-1] if cls_first else args
+        with _C.DisableTorchFunction():
+            if not is_lazy(tensor) and not getattr(tensor, "requires_grad", False):
+                return original(*args)
+        recording = isinstance(_get_current_function_mode(), Recording) and not current().paused
+        if recording and isinstance(kind, type) and issubclass(kind, Tensor) and is_ordinary(kind):
+            with undisguised([view := Tensor.__getitem__(tensor, ...)]):
+                if type(view) is Lazy:
+                    disguise(view, kind)
+                    return view
+        return opaque(*args)
+
+    return wrapper
+
+
 def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if type(data) is Lazy:
+    if is_lazy(data):
         make_all_real(data := data.detach(), "")
     return _new_parameter(cls, data, *args, **kwargs)
 
@@ -151,13 +183,15 @@ def installed() -> Iterator[None]:
         ),
         (_C.ScriptFunction, "__call__", _call_script_function),
         (_C.ScriptMethod, "__call__", _opaque(_C.ScriptMethod.__call__, lambda _: "TorchScript")),
+        (Tensor, "__new__", staticmethod(_subclassing(Tensor.__new__, cls_first=True))),
+        (Tensor, "as_subclass", _subclassing(Tensor.as_subclass, cls_first=False)),
+        (
+            Tensor,
+            "_make_subclass",
+            staticmethod(_opaque(Tensor._make_subclass, lambda k: k.__name__)),
+        ),
         (adam_module, "adam", functools.partial(adam.step, adam_module.adam)),
     ]
-    for name in ("__new__", "_make_subclass", "as_subclass"):
-        method = _opaque(getattr(torch.Tensor, name), lambda _: "a subclass of Tensor")
-        replacements.append(
-            (torch.Tensor, name, method if name[0] != "_" else staticmethod(method))
-        )
     with contextlib.ExitStack() as stack:
         for owner, name, value in replacements:
             stack.enter_context(mock.patch.object(owner, name, value, create=True))

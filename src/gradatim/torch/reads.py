@@ -30,10 +30,9 @@ def by_products(structure: Structure) -> list[Node]:
             type_ = node.type
             if not type_ or not node.args or node.base or node.value is not None:
                 continue
-            if type_.size <= _SMALL or not type_.requires_grad:
-                held = [node.handle(), *[alias() for alias in node.aliases]]
-                if any(type(h) is Lazy and (h.node.base or h.node) is node for h in held):
-                    wanted.append(node)
+            held = any(holder() is not None for holder in (node.handle, *node.aliases))
+            if held and (type_.size <= _SMALL or not type_.requires_grad):
+                wanted.append(node)
     return wanted
 
 

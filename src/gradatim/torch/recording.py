@@ -169,6 +169,8 @@ def _record_write(function: Any, entry: Entry, args: Sequence[Any], names: Any) 
         old.value = former
     elif result.type.requires_grad and not before.requires_grad:
         make_lazy(target, result.type)
+    if old.handle() is target:
+        del old.handle
     target.node = node = Node(call, [old, *nodes], result.type)
     node.handle = weakref.ref(target)
     node.saved = result.saved

@@ -9,14 +9,17 @@ import torch
 
 from gradatim.torch.calls import on_pytorch, usual_context
 from gradatim.torch.graph import Node, Structure
-from gradatim.torch.lazy import Spent, alive, make_real
+from gradatim.torch.lazy import Spent, alive, make_real, undisguised
 
 
 def run_all_on_pytorch() -> None:
     """Leave every lazy tensor as PyTorch would have: its history, its views and its errors."""
-    handles = alive()
-    if not handles:
-        return
+    if handles := alive():
+        with undisguised(handles):
+            _replay(handles)
+
+
+def _replay(handles: list[Any]) -> None:
     with torch._C.DisableTorchFunction(), usual_context(), contextlib.ExitStack() as rewinds:
 
         def rewind(node: Node) -> None:

@@ -49,7 +49,7 @@ class Snapshot:
         if earlier:
             self.alias, self._view = earlier.alias, earlier._view
         else:
-            self.alias = tensor.detach()
+            self.alias = torch.detach(tensor)
             self._view = as_array(tensor) if type.device == CPU else None
         #: Bytes, or a tensor for a device other than the CPU.
         self._data = self.alias.clone() if self._view is None else self._view.tobytes()
@@ -106,8 +106,7 @@ class Snapshot:
         requires_grad = tensor.requires_grad
         try:
             if tensor is not alias and tensor.is_leaf:
-                tensor.requires_grad_(False).data = alias
-                tensor.requires_grad_(self.type.requires_grad)
+                _set_data(tensor, alias, self.type.requires_grad)
             self._write(alias.data)
             torch._C._autograd._unsafe_set_version_counter((alias,), (self.version,))
             yield
@@ -115,8 +114,13 @@ class Snapshot:
             torch._C._autograd._unsafe_set_version_counter((alias,), (version,))
             memory.copy_(values)
             if tensor is not alias and tensor.is_leaf:
-                tensor.requires_grad_(False).data = data
-                tensor.requires_grad_(requires_grad)
+                _set_data(tensor, data, requires_grad)
+
+
+def _set_data(leaf: Any, data: Any, requires_grad: bool) -> None:
+    leaf.requires_grad = False
+    leaf.data = data
+    leaf.requires_grad = requires_grad
 
 
 def _compact(tensor: Any, like: Any) -> Any:

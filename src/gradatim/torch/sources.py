@@ -10,7 +10,7 @@ import torch
 
 from gradatim.torch.calls import Refusal
 from gradatim.torch.graph import Node, Type, serials, type_of
-from gradatim.torch.lazy import spent_leaves
+from gradatim.torch.lazy import is_ordinary, spent_leaves
 from gradatim.torch.snapshots import DTYPES, Snapshot
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -38,8 +38,8 @@ class Step:
 
 def checked_type(tensor: Any) -> Type:
     """Return the type of a real tensor, if a recorded call can take it."""
-    if type(tensor) not in PLAIN:
-        raise Refusal(f"{type(tensor).__name__} is a subclass of Tensor")
+    if type(tensor) not in PLAIN and not is_ordinary(type(tensor)):
+        raise Refusal(f"{type(tensor).__name__} changes what PyTorch's functions do")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_inference():
         raise Refusal("sparse, nested and inference tensors are not supported")
     if tensor.dtype not in DTYPES or tensor.is_neg() or tensor.is_meta:
