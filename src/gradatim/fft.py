@@ -13,7 +13,7 @@ from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import symbolic, unguarded
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import multiply
 from gradatim.ops.axes import Axes, normal_axes, normal_axis, normal_shape, part
@@ -73,7 +73,10 @@ def _lengths(name: str, x: Tensor, s: Sizes, axes: Sizes, halved: bool) -> list[
 
 def _check_lengths(name: str, *lengths: int) -> None:
     for length in lengths:
-        if not symbolic(length) and python_operator.index(length) < 1:
+        if (
+            not unguarded(length)
+            and (length if symbolic(length) else python_operator.index(length)) < 1
+        ):
             raise ValueError(f"{name}: a signal needs at least one entry, got {length}.")
 
 

@@ -15,8 +15,10 @@ from gradatim.core.foreign import module_lacks
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array, Node, Shape, Type, array_type
+from gradatim.ir.sizes import Size, example, symbolic, unguarded
 from gradatim.ops.arguments import require_kinds
 from gradatim.ops.axes import has_negative, integer, normal_shape
+from gradatim.ops.creation import asarray
 from gradatim.ops.manipulation import broadcast_to
 from gradatim.ops.operands import Operand
 
@@ -104,7 +106,7 @@ def _supplied(method: Callable[[np.random.Generator, Shape], Any], type: Type) -
 
     def supply(shape: Shape = type.shape) -> Any:
         """Draw. A static program passes the shape, once its feeds have settled the sizes."""
-        return np.asarray(method(_generator, shape), type.dtype)
+        return np.asarray(method(_generator, example(shape)), type.dtype)
 
     current = recorder.get()
     if current is None and in_vmap.get():
@@ -135,7 +137,7 @@ def uniform(low: Operand, high: Operand, shape: int | Sequence[int], dtype: Any 
 
 def normal(mean: Operand, std: Operand, shape: int | Sequence[int], dtype: Any = None) -> Tensor:
     """Return numbers drawn from a normal distribution."""
-    if not isinstance(std, Tensor) and np.any(np.less(std, 0)):
+    if not isinstance(std, Tensor) and np.any(np.less(int(std) if symbolic(std) else std, 0)):  # type: ignore[arg-type]
         raise ValueError(f"normal: std must not be negative, got {std}.")
     return _spread(_draw("normal", np.random.Generator.standard_normal, shape, dtype), mean, std)
 
@@ -180,13 +182,14 @@ def randint(low: Operand, high: Operand, shape: int | Sequence[int]) -> Tensor:
     >>> gd.random.randint(3, 4, 2).tolist()
     [3, 3]
     """
-    if isinstance(low, int | np.integer) and isinstance(high, int | np.integer):
-        if not -(2**63) <= low < high <= 2**63:
+    ends: Any = low, high
+    if all(isinstance(x, int | np.integer | Size) for x in ends) and not unguarded(ends):
+        if not -(2**63) <= ends[0] < ends[1] <= 2**63:
             raise ValueError(
                 f"randint: high must be above low, within int64. Got {low} and {high}."
             )
-        return _integers("randint", lambda g, shape: g.integers(low, high, shape), shape)
-    first, last = as_tensor(low), as_tensor(high)
+        return _integers("randint", lambda g, shape: g.integers(*example(ends), shape), shape)
+    first, last = asarray(low), asarray(high)
     require_kinds("randint", first, "iu")
     require_kinds("randint", last, "iu")
     bits = _integers("randint", lambda g, shape: g.integers(0, 2**63, shape), shape)
@@ -195,15 +198,16 @@ def randint(low: Operand, high: Operand, shape: int | Sequence[int]) -> Tensor:
 
 
 def _count(name: str, what: str, value: Any) -> int:
-    if (count := integer(name, what, value)) < 0:
+    count: int = value if symbolic(value) and not unguarded(value) else integer(name, what, value)
+    if count < 0:
         raise ValueError(f"{name}: {what} must be at least 0, got {count}.")
     return count
 
 
 def _distinct(n: int, generator: np.random.Generator, shape: Shape) -> Array:
     draws = np.empty(shape, p.INDEX)
-    for example in np.ndindex(shape[:-1]):
-        draws[example] = generator.choice(n, shape[-1], replace=False)
+    for index in np.ndindex(shape[:-1]):
+        draws[index] = generator.choice(example(n), shape[-1], replace=False)
     return draws
 
 
@@ -231,8 +235,8 @@ def _relative(weights: Array, least: int) -> Array:
 
 def _with_replacement(weights: Array, unit: Array) -> Array:
     sums, draws = np.cumsum(_relative(weights, 1), axis=-1), np.empty(unit.shape, p.INDEX)
-    for example in np.ndindex(unit.shape[:-1]):
-        draws[example] = np.searchsorted(sums[example] / sums[example][-1], unit[example], "right")
+    for index in np.ndindex(unit.shape[:-1]):
+        draws[index] = np.searchsorted(sums[index] / sums[index][-1], unit[index], "right")
     return draws
 
 

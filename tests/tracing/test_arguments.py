@@ -123,7 +123,7 @@ def test_static_arguments_by_position_or_keyword():
 
 
 def test_eight_traces_warn_and_name_what_changes():
-    function = gd.jit(lambda x, n: x * n, backend="numpy")
+    function = gd.jit(lambda x, n: x * len(range(n)), backend="numpy")
     for n in range(7):
         function(np.ones(2), n)
     with pytest.warns(UserWarning, match="value of argument 1") as caught:
@@ -175,7 +175,8 @@ def test_a_new_row_count_needs_no_new_machine_code(monkeypatch, rng):
         return gd.grad(loss, net.layers[0].weight)[0]
 
     function = gd.jit(step)
-    function(rng.normal(size=(1000, 2)))
+    for rows in (1000, 1001):
+        function(rng.normal(size=(rows, 2)))
     monkeypatch.setattr(machine, "modules_for", lambda *_: pytest.fail("It generated code."))
     for rows in (1024, 333, 5001):
         points = rng.normal(size=(rows, 2))

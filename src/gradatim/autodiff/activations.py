@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, array_type, placeholder, toposort
 
 _ARITHMETIC = (p.add, p.sub, p.neg, p.mul)
@@ -37,7 +38,7 @@ class Activations:
         # `where` stays outside, since a selection must never become a product.
         if not isinstance(op, p.Elementwise) or not (op.partials or op in _ARITHMETIC):
             return _Origin(node)
-        varying = [self._origins[arg] for arg in node.args if p.uniform_value(arg) is None]
+        varying = [self._origins[arg] for arg in node.args if uniform_example(arg) is None]
         if node.dtype.kind != "f" or len({origin.root for origin in varying}) != 1:
             return _Origin(node)
         if any(origin.curved for origin in varying):
@@ -52,7 +53,7 @@ def has_no_pole(node: Node) -> bool:
     """Whether an elementwise step and all its derivatives are finite for finite arguments."""
     op = node.op
     if op is p.div:
-        return p.uniform_value(node.args[1]) is not None
+        return uniform_example(node.args[1]) is not None
     return len(node.args) == 1 and not node.params and _never_divides(op)
 
 

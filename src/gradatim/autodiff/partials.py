@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gradatim import primitives as p
 from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.basis import Direction, Polynomial
+from gradatim.autodiff.size_constants import pin_example, uniform_example
 from gradatim.ir import Node, Op, Shape, Type, rebuild
 from gradatim.ir.graph import reapply
 from gradatim.ir.origins import attributed
@@ -93,6 +94,8 @@ class _Sum(NamedTuple):
 
     operators: Mapping[_Operand, Polynomial]
     rest: Node | None
+    #: The scalars made of symbolic sizes whose examples are among the weights.
+    examples: tuple[Node, ...] = ()
 
     def scaled(self, factor: Fraction) -> _Sum:
         if factor == 1:
@@ -101,7 +104,7 @@ class _Sum(NamedTuple):
             operand: {term: c * factor for term, c in polynomial.items()}
             for operand, polynomial in self.operators.items()
         }
-        return _Sum(operators, self.rest and p.scale(self.rest, float(factor)))
+        return _Sum(operators, self.rest and p.scale(self.rest, float(factor)), self.examples)
 
     def manageable(self) -> bool:
         weights = [abs(c) for polynomial in self.operators.values() for c in polynomial.values()]
@@ -142,7 +145,7 @@ class Partials:
         totals = sums and node.type.size == 1
         moves = node.op in (p.reshape, p.slice_, p.permute)
         varying = [arg for _, arg in terms] or ([first] if moves or sums else [])
-        varying = [arg for arg in varying if p.uniform_value(arg) is None]
+        varying = [arg for arg in varying if uniform_example(arg) is None]
         if varying and all(arg.op is p.stop_gradient for arg in varying):
             return p.stop_gradient(self._like(node, *map(_uncut, node.args)))
         if first.op is PARTIAL and (moves or sums) and not totals:
@@ -166,7 +169,8 @@ class Partials:
     def _note_like(self, node: Node, whole: _Sum) -> None:
         operators = {operand.like(node): terms for operand, terms in whole.operators.items()}
         if len(operators) == len(whole.operators):
-            self._sums[node] = _Sum(operators, whole.rest and node.op.with_args(node, [whole.rest]))
+            rest = whole.rest and node.op.with_args(node, [whole.rest])
+            self._sums[node] = _Sum(operators, rest, whole.examples)
 
     def _of_joined(self, node: Node) -> Node:
         """Take a slice, move or sum down to the columns, so that unread ones are never computed."""
@@ -215,12 +219,18 @@ class Partials:
                 known = operators.get(operand, {})
                 added = {term: known.get(term, 0) + c for term, c in polynomial.items()}
                 operators[operand] = {**known, **added}
-        whole = _Sum(operators, p.total(part.rest for part in parts))
+        examples = [x for x in node.args if p.uniform_value(x) is None and uniform_example(x)]
+        examples += [x for part in parts for x in part.examples]
+        whole = _Sum(operators, p.total(part.rest for part in parts), (*dict.fromkeys(examples),))
         # A term that cancels must still pass on a NaN, so it is left as written too.
         if not whole.manageable():
             return node
         shares_a_base = len(operators) < sum(len(part.operators) for part in parts)
-        if shares_a_base or (whole.rest is None and len(operators) == 1):
+        # The divisor of a mean stays outside its sum, so that the number of rows may vary.
+        is_one = whole.rest is None and [operand.total for operand in operators] == [None]
+        if shares_a_base or is_one:
+            for scalar in examples:
+                pin_example(scalar)
             node = (
                 p.total([whole.rest, *[o.apply(terms) for o, terms in operators.items()]]) or node
             )
@@ -248,7 +258,7 @@ def _linear_terms(node: Node) -> list[tuple[Fraction, Node]]:
         return [(Fraction(sign), arg) for sign, arg in zip(signs, node.args, strict=True)]
     if node.op in (p.mul, p.div):
         for index in (0, 1) if node.op is p.mul else (1,):
-            value = p.uniform_value(node.args[index])
+            value = uniform_example(node.args[index])
             if isinstance(value, float) and value and math.isfinite(value):
                 factor = Fraction(value) if node.op is p.mul else 1 / Fraction(value)
                 return [(factor, node.args[1 - index])]

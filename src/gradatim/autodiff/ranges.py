@@ -11,10 +11,11 @@ from typing import TypeAlias
 
 from gradatim import primitives as p
 from gradatim.autodiff.partials import PARTIAL
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, rebuild, toposort
 from gradatim.ir.graph import reapply
 from gradatim.ir.origins import on_behalf_of
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.primitives.logic import Predicate
 
 _Span: TypeAlias = tuple[int, int, int]
@@ -22,13 +23,13 @@ _Span: TypeAlias = tuple[int, int, int]
 _FEWEST_ROWS = 32
 _MOST_RANGES = 16
 # Ranges that overlap repeat work. A second forward pass, which this avoids, would add a third.
-_MOST_GROWTH = 1.3
+_MOST_PERCENT = 130
 
 
 def take_ranges_first(outputs: Sequence[Node]) -> Sequence[Node]:
     """Return `outputs` with slices of leading axes moved toward the inputs, if that pays."""
     nodes = toposort(outputs)
-    if any(symbolic(node.shape) for node in nodes):
+    if any(unguarded(node.shape) for node in nodes):
         return outputs
     costly: set[Node] = set()
     for node in nodes:
@@ -46,7 +47,7 @@ def take_ranges_first(outputs: Sequence[Node]) -> Sequence[Node]:
         return p.slice_(_rows_of(args[0], span, known), window=((0, span[1], 1), *rest))
 
     moved = rebuild(outputs, replace)
-    return moved if _work(toposort(moved)) <= _MOST_GROWTH * _work(nodes) else outputs
+    return moved if 100 * _work(toposort(moved)) <= _MOST_PERCENT * _work(nodes) else outputs
 
 
 def _is_range(node: Node) -> bool:
@@ -94,7 +95,7 @@ def _axes_read(node: Node, axis: int) -> list[int | None]:
 
 
 def _is_shared_result(node: Node, axis: int) -> bool:
-    return p.unbroadcast(node).shape[axis] == 1 and p.uniform_value(node) is None
+    return p.unbroadcast(node).shape[axis] == 1 and uniform_example(node) is None
 
 
 def _shortened(node: Node, args: list[Node], axis: int, count: int) -> Node:

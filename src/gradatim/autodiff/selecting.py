@@ -16,6 +16,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, constant, toposort
 from gradatim.primitives.logic import Predicate
 
@@ -109,7 +110,7 @@ def _rule(node: Node, axis: int, index: Node) -> _Rule | None:
 
 
 def _is_shared_result(node: Node, axis: int) -> bool:
-    return p.unbroadcast(node).shape[axis] == 1 and p.uniform_value(node) is None
+    return p.unbroadcast(node).shape[axis] == 1 and uniform_example(node) is None
 
 
 def _resized_params(node: Node, axis: int, count: int) -> dict[str, object]:

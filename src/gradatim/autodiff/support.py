@@ -19,6 +19,7 @@ from gradatim import primitives as p
 from gradatim.autodiff import masks
 from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.masks import Mask
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import CONSTANT, Node, toposort
 
 _MOVES = (p.broadcast, p.reshape, p.permute, p.slice_)
@@ -66,7 +67,7 @@ class Supports:
         return self._masks[node]
 
     def _support(self, node: Node) -> Mask:
-        if p.uniform_value(node) == 0:
+        if uniform_example(node) == 0:
             return masks.uniform(node.shape, False)
         op, linear = node.op, set(_linear_arguments(node))
         first = int(isinstance(op, p.LinearInRest))

@@ -10,6 +10,7 @@ from gradatim import primitives as p
 from gradatim.autodiff import masks
 from gradatim.autodiff.linearize import Shortcut, linearize
 from gradatim.autodiff.masks import Mask
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, dependents, placeholder
 from gradatim.ir.origins import attributed
 
@@ -99,7 +100,7 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
 
 
 def _is_finite_number(node: Node) -> bool:
-    value = p.uniform_value(node)
+    value = uniform_example(node)
     return value is not None and cmath.isfinite(value)
 
 

@@ -24,7 +24,7 @@ def sizes_in(nodes: Iterable[Node]) -> tuple[Any, ...]:
 def specialised(graph: Graph, known: Mapping[Symbol, int]) -> Graph:
     """Return `graph` with these sizes for its symbols, simplified under the guards in force."""
     types = {node.type for node in toposort([*graph.inputs, *graph.outputs])}
-    _tell_apart({size for type in types for size in substitute(type.shape, known)})
+    tell_apart({size for type in types for size in substitute(type.shape, known)})
     inputs = {x: placeholder(array_type(substitute(x.shape, known), x.dtype)) for x in graph.inputs}
     folder = _Folder()
 
@@ -37,7 +37,7 @@ def specialised(graph: Graph, known: Mapping[Symbol, int]) -> Graph:
     return Graph(tuple(inputs.values()), tuple(rebuild(graph.outputs, replace, dict(inputs))))
 
 
-def _tell_apart(sizes: set[int]) -> None:
+def tell_apart(sizes: set[int]) -> None:
     """Guard that different formulas are different numbers, as every table keyed by them assumes."""
     by_value = {0: 0, 1: 1}
     for size in sorted(sizes, key=symbolic):

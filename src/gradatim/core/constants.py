@@ -37,7 +37,7 @@ def _is_fixed(node: Node) -> bool:
     """Whether `node` follows from its arguments alone."""
     if isinstance(node.op, Function):
         inside = toposort(node.op.graph.outputs)
-        return not any(step.op is p.size or symbolic(step.shape) for step in inside)
+        return not any(symbolic((step.shape, *step.params.values())) for step in inside)
     return node.op in (CONSTANT, PICK, p.stop_gradient)
 
 

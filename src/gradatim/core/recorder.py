@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gradatim.core.constants import Constants
 from gradatim.ir import Array, Node, Type
 from gradatim.ir.limits import check_operations
+from gradatim.ir.sizes import guards_in_force
 
 if TYPE_CHECKING:
     from gradatim.core.dispatch import Specialization
@@ -78,7 +79,10 @@ class Recorder:
         try:
             value = self.known(tensor, "Python")
         except TypeError:
-            return None
+            value = None
+        if value is None and (guards := guards_in_force.get()):
+            # It may depend on sizes alone.
+            raise guards.fail()
         return None if value is None else question(value)
 
     def require_tape(self, action: str) -> None:

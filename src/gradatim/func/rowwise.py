@@ -12,7 +12,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import depending_on
 from gradatim.func.recording import Recording
 from gradatim.ir import Graph, placeholder, toposort
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.creation import arange
 from gradatim.ops.joining import concat
 
@@ -35,9 +35,9 @@ class Rowwise:
         staged = recording._staged
         types = [y._type for y in recording.returned.outputs]
         types += [input.node.type for input in recording._inputs]
-        if staged.opaque or any(symbolic(node.shape) for node in toposort(staged.graph.outputs)):
+        if staged.opaque or any(unguarded(node.shape) for node in toposort(staged.graph.outputs)):
             return None
-        plain = all(t.dtype.kind == "f" and not symbolic(t.shape) and t.size for t in types)
+        plain = all(t.dtype.kind == "f" and not unguarded(t.shape) and t.size for t in types)
         return Rowwise(recording) if plain else None
 
     @property

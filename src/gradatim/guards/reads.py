@@ -119,9 +119,8 @@ class Reads:
             if path:
                 writer.require(f"{path} is {name}", label)
         elif issubclass(kind, Tensor):
-            exact, type_ = writer.constant(kind), writer.constant(value._type)
-            is_one = f"(type({name} := {path}) is {exact} or alike({name}, {exact}))"
-            writer.require(f"{is_one} and {name}._type is {type_}", label)
+            exact = writer.constant(kind)
+            writer.require(f"type({name} := {path}) is {exact} or alike({name}, {exact})", label)
         else:
             writer.require(f"type({name} := {path}) is {writer.constant(kind)}", label)
         self._slots[id(value)] = slot
@@ -133,11 +132,11 @@ class Reads:
         if not kind.__flags__ & _IMMUTABLE_TYPE:
             self.locate_constant(kind, kind.__name__)
         base = native_base(kind)
+        if path and issubclass(kind, Tensor):
+            self._guard_shape(value, name, label)
         if base is np.ndarray:
             self._slots[layout(value)] = slot
-            shape, dtype = map(writer.constant, (value.shape, value.dtype))
-            condition = f"{name}.shape == {shape} and {name}.dtype == {dtype}"
-            writer.require(condition, f"the shape or dtype of {label}")
+            self._guard_shape(value, name, label)
         elif base in kinds.VIEWS:
             self.ask(value, lambda view: gc.get_referents(view)[0])
         elif issubclass(base, tuple | frozenset):
@@ -151,6 +150,16 @@ class Reads:
         elif not constant:
             for member in kinds.WRAPPERS.get(base, ()):
                 self.ask(value, operator.attrgetter(member))
+
+    def _guard_shape(self, value: Any, name: str, label: str) -> None:
+        """Require the shape and the dtype of an array or a tensor."""
+        constant = self._writer.constant
+        if issubclass(type(value), Tensor):
+            self._writer.require(f"{name}._type is {constant(value._type)}", label)
+        else:
+            shape, dtype = constant(value.shape), constant(value.dtype)
+            condition = f"{name}.shape == {shape} and {name}.dtype == {dtype}"
+            self._writer.require(condition, f"the shape or dtype of {label}")
 
     def _add_class(self, kind: type) -> None:
         """Python looks up special methods by itself, so they are all taken as read."""

@@ -58,6 +58,13 @@ _ACTIONS: dict[str, dict[str, int | Callable[[int], int]]] = {
         "LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE": 1,
         "BEFORE_WITH BEFORE_ASYNC_WITH LOAD_SPECIAL": 1,
     },
+    "build_keys": {
+        "BUILD_SET": lambda n: n,
+        "BUILD_MAP": lambda n: 2 * n,
+        "SET_ADD": 1,
+        "MAP_ADD": 2,
+    },
+    "handle": {"PUSH_EXC_INFO": 1},
     "advance": {"FOR_ITER": 1 if _MINOR < 15 else 2},
     "match_class": {"MATCH_CLASS": 3},
     "call": {"CALL": lambda n: n + 2, "CALL_KW": lambda n: n + 3},

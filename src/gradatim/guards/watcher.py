@@ -38,6 +38,7 @@ current_watcher: ContextVar[Watcher | None] = ContextVar("current_watcher", defa
 
 #: Python functions through which NumPy and SciPy reach the system's or their own random state.
 _ENTROPY = ("SystemRandom.getrandbits", "check_random_state")
+_CALLBACKS = {f"Weak{kind}Dictionary.__init__.<locals>.remove" for kind in ("Key", "Value")}
 _INERT = kinds.SCALARS | {Tensor}
 
 
@@ -81,7 +82,8 @@ class Watcher(Calls):
     def start(self, frame: FrameType) -> bool:
         """Say whether to follow a frame that begins."""
         role = role_of(frame.f_globals.get("__name__"))
-        if role is LIBRARY:
+        # A weak table's callback runs in whichever frame drops the last reference.
+        if role is LIBRARY or frame.f_code.co_qualname in _CALLBACKS:
             return False
         if frame.f_code is enter.__code__:
             self.sees = True
@@ -133,9 +135,18 @@ class Watcher(Calls):
             if look:
                 self._frame, self._state, self._look = frame, state, look
                 try:
-                    getattr(self, look.action)(*stack.operands(frame, look.places))
+                    self._act(look.action, stack.operands(frame, look.places))
                 except Exception as error:
                     self.give_up(f"does something that can't be followed ({error!r})")
+
+    def _act(self, action: str, operands: list[Any]) -> None:
+        getattr(self, action)(*operands)
+
+    def build_keys(self, *operands: Any) -> None:
+        """A new set or dictionary reads nothing from outside."""
+
+    def handle(self, error: BaseException) -> None:
+        """Nor does entering a handler."""
 
     def load_global(self) -> None:
         name, frame = self._look.instruction.argval, self._frame

@@ -34,6 +34,10 @@ class Coincidence(BaseException):
         return None
 
 
+class NeedsNumbers(BaseException):
+    """Work on symbols can't go on, and must start again with numbers."""
+
+
 @dataclass
 class _Range:
     low: float = -math.inf
@@ -104,6 +108,14 @@ class SizeGuards:
         self._require_nonnegative(size - value)
         self._require_nonnegative(value - size)
         return value
+
+    def text(self, size: Size) -> str | None:
+        """Return how `size` prints, if not as its formula."""
+        return None
+
+    def fail(self) -> NeedsNumbers:
+        """Return what to raise where only a number would do."""
+        return NeedsNumbers()
 
     def _require_nonnegative(self, size: Any) -> None:
         if type(size) is Size:

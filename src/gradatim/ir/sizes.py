@@ -15,6 +15,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -69,6 +70,8 @@ class Size:
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, _INTEGERS):
+            if isinstance(other, Number):
+                return operator.eq(operator.index(self), other)
             return _is_array(other) and Size.as_scalar("equal", self, other)
         if isinstance(other, Size) and self.terms == other.terms:
             return True
@@ -79,6 +82,8 @@ class Size:
         return Size.as_scalar("not_equal", self, other) if _is_array(other) else not self == other
 
     def __repr__(self) -> str:
+        if (guards := _guards_for(self)) and (number := guards.text(self)):
+            return number
         text = ""
         for monomial, weight in reversed(self.terms):
             factors = [str(abs(weight))] * (abs(weight) != 1 or not monomial)
@@ -101,6 +106,9 @@ class Size:
         return polynomial((m + n, a * b) for m, a in self.terms for n, b in _terms(other))
 
     __radd__, __rmul__ = __add__, __mul__
+
+    def __pos__(self) -> Any:
+        return self
 
     def __neg__(self) -> Any:
         return self * -1
@@ -268,16 +276,20 @@ def derived(function: Callable[..., int], *sizes: Any) -> Any:
     """
     if not symbolic(sizes):
         return function(*sizes)
+    divides = function is operator.floordiv and type(divisor := sizes[1]) is int and divisor > 0
+    if divides and not any(weight % divisor for m, weight in _terms(sizes[0]) if m):
+        # So (2 m + 1) // 2 is m.
+        return polynomial((m, weight // divisor) for m, weight in _terms(sizes[0]))
     name = f"{function.__name__.lstrip('_')}{sizes}"
     definition = function, sizes
     # Its value depends on the guards in force. The example only says that it has one.
     return size_of(Symbol(hash(definition), name, 0, definition))
 
 
-def example(size: Any) -> int:
-    """Return the value of a size for which the guards in force answer, and record no guard."""
+def example(size: Any) -> Any:
+    """Return the present value of a size, or of nested tuples of sizes, and record no guard."""
     guards = guards_in_force.get()
-    return guards.value(size) if guards else int(size)
+    return guards.value(size) if guards else int(size) if type(size) is Size else size
 
 
 def certainly_at_least(size: Any, other: Any) -> bool:
@@ -314,7 +326,7 @@ def unguarded(value: Any) -> bool:
 
 def may_equal(a: int, b: int) -> bool:
     """Whether two sizes are equal, or could be once their symbols are known."""
-    return a == b or ((symbolic(a) or symbolic(b)) and symbolic(a - b))
+    return a == b or ((unguarded(a) or unguarded(b)) and symbolic(a - b))
 
 
 def substitute(value: Any, known: Mapping[Symbol, int]) -> Any:

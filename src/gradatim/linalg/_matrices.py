@@ -6,7 +6,7 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.creation import eye
 from gradatim.ops.operands import Operand, common_size, fitted, floats, repeated
 
@@ -32,7 +32,7 @@ def matrices(name: str, x: Operand, square: bool = False) -> Tensor:
 def is_wide(x: Tensor) -> bool:
     """Whether there are more columns than rows. Of two sizes, one not yet known is the larger."""
     rows, columns = x.shape[-2:]
-    return not symbolic(rows) and (symbolic(columns) or rows < columns)
+    return not unguarded(rows) and (unguarded(columns) or rows < columns)
 
 
 def adjoint(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from gradatim import primitives as p
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import symbolic, unguarded
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -45,7 +45,7 @@ def normal_axes(name: str, axis: Axes, ndim: int) -> tuple[int, ...]:
 
 def has_negative(shape: Shape) -> bool:
     """Whether a size is a number below zero. Symbolic ones are checked when they are known."""
-    return any(not symbolic(size) and size < 0 for size in shape)
+    return any(not unguarded(size) and size < 0 for size in shape)
 
 
 def normal_shape(name: str, shape: int | Sequence[int]) -> Shape:

@@ -8,14 +8,15 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.compiler.rewrite.constants import COMPUTED
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, from_array, scalar
 from gradatim.core.devices import check_device
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir import Shape
+from gradatim.ir import Array, DType, Shape
 from gradatim.ir.limits import check_shape
-from gradatim.ir.sizes import Size, symbolic
+from gradatim.ir.sizes import Size, symbolic, unguarded
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.axes import has_negative, normal_shape
@@ -119,6 +120,18 @@ def empty_like(x: Operand, /, dtype: Any = None, *, device: Any = None) -> Tenso
 
 
 @operator
+def computed(function: Any, sizes: Any, shape: Shape, dtype: DType) -> Tensor:
+    """Return the constant `function(*sizes)`, which the host works out for each set of sizes."""
+    return emit(COMPUTED, function=function, sizes=sizes, shape=shape, dtype=dtype)
+
+
+def _guarded(*numbers: Any) -> bool:
+    """Whether these are plain numbers, and some of them symbols that guards can answer for."""
+    plain = {int, float, Size}.issuperset(map(type, numbers))
+    return plain and symbolic(numbers) and not unguarded(numbers)
+
+
+@operator
 def _arange(count: Any) -> Tensor:
     return emit(p.iota, zeros((count,), p.INDEX))
 
@@ -137,9 +150,24 @@ def arange(
     first, last = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ZeroDivisionError("arange: the step can't be zero.")
+    if _guarded(first, last, step) and float not in map(type, (first, last, step)):
+        length = (last - first) * (1 if step > 0 else -1)
+        count: Any = (length + abs(step) - 1) // abs(step) if length > 0 else 0
+        dtype = dtypes.as_dtype(p.INDEX if dtype is None else dtype)
+        return computed(_counted, (first, last, step, dtype), (count,), dtype)
+    first, last, step = map(_pinned, (first, last, step))
     if symbolic((first, last)):
         return asarray(first + step * _arange((last - first) // step), dtype=dtype)
     ends = [np.asarray(x)[()] if isinstance(x, Tensor) else x for x in (first, last, step)]
+    return from_array(_counted(ends[0], ends[1], ends[2], dtype))
+
+
+def _pinned(number: Any) -> Any:
+    return int(number) if type(number) is Size and not unguarded(number) else number
+
+
+def _counted(first: Any, last: Any, step: Any, dtype: Any) -> Array:
+    ends = [first, last, step]
     length = (float(ends[1]) - float(ends[0])) / float(ends[2])
     check_shape([int(length)] if math.isfinite(length) else [])
     if all(isinstance(x, int | np.integer) for x in ends):
@@ -149,8 +177,8 @@ def arange(
         if dtype.kind in "iu":
             wrapped = [np.uint64(int(x) % 2**64) for x in ends]
             values = wrapped[0] + wrapped[2] * np.arange(count, dtype=np.uint64)
-            return from_array(values.astype(dtype))
-    return from_array(np.arange(*ends, dtype=np.float64).astype(dtypes.float_or_default(dtype)))
+            return values.astype(dtype)
+    return np.arange(*ends, dtype=np.float64).astype(dtypes.float_or_default(dtype))
 
 
 @operator
@@ -180,13 +208,22 @@ def linspace(
     """
     check_device("linspace", device)
     (num,) = _sizes("linspace", [num])
+    if _guarded(start, stop, num):
+        dtype = dtypes.float_or_default(dtype)
+        return computed(_spaced, (start, stop, num, bool(endpoint), dtype), (num,), dtype)
+    start, stop, num = map(_pinned, (start, stop, num))
+    ends: Any = start, stop
     if symbolic(num) or not (isinstance(start, Number) and isinstance(stop, Number)):
         return asarray(_linspace(start, stop, num, bool(endpoint)), dtype=dtype)
-    if dtype is None and (np.iscomplexobj(start) or np.iscomplexobj(stop)):
+    if dtype is None and any(map(np.iscomplexobj, ends)):
         dtype = as_tensor(1j).dtype
+    return from_array(_spaced(start, stop, num, endpoint, dtypes.float_or_default(dtype)))
+
+
+def _spaced(start: Any, stop: Any, num: int, endpoint: bool, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        values = np.linspace(start, stop, num, endpoint, dtype=dtypes.float_or_default(dtype))
-    return from_array(values)
+        values: Array = np.linspace(start, stop, num, endpoint, dtype=dtype)
+    return values
 
 
 def eye(
@@ -195,6 +232,9 @@ def eye(
     """Return a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
     check_device("eye", device)
     rows, columns = _sizes("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    if _guarded(rows, columns, k):
+        dtype = dtypes.float_or_default(dtype)
+        return computed(np.eye, (rows, columns, k, dtype), (rows, columns), dtype)
     if symbolic((rows, columns)):
         ones = along(arange(columns), 1, 2) == along(arange(rows), 0, 2) + k
         return asarray(ones, dtype=dtypes.float_or_default(dtype))

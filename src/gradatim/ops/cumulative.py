@@ -9,7 +9,7 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import may_equal, symbolic
+from gradatim.ir.sizes import may_equal, unguarded
 from gradatim.ops.axes import Axes, count, kept_shape, normal_axes, normal_axis, part
 from gradatim.ops.creation import full
 from gradatim.ops.joining import concat
@@ -37,7 +37,7 @@ def _scan(name: str, scan: p.Primitive, x: Tensor, axis: int | None, initial: bo
     axis = normal_axis(name, 0 if axis is None else axis, x.ndim)
     length, (step, start) = x.shape[axis], _STEPS[scan]
     pieces = [full(p.resized(x.shape, axis, 1), start, dtype=x.dtype)] if initial else []
-    if symbolic(length) or not 0 < length <= _LONGEST_WRITTEN_OUT:
+    if unguarded(length) or not 0 < length <= _LONGEST_WRITTEN_OUT:
         pieces.append(emit(scan, x, axis=axis))
     else:
         entries = [part(x, axis, index) for index in range(length)]
@@ -79,7 +79,7 @@ def cumprod(x: Tensor, /, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 def _product_along(x: Tensor, axis: int) -> Tensor:
     length = x.shape[axis]
-    if symbolic(length) or not length:
+    if unguarded(length) or not length:
         return part(_scan("prod", p.cumulative_prod, x, axis, True), axis, length)
     leftovers: list[Tensor] = []
     while length > _LONGEST_CHAIN:
@@ -131,7 +131,7 @@ def diff(
         x = concat(
             [y if y.ndim else repeated(y, p.resized(x.shape, axis, 1)) for y in pieces], axis
         )
-    if not symbolic(x.shape[axis]) and n >= x.shape[axis]:
+    if not unguarded(x.shape[axis]) and n >= x.shape[axis]:
         return part(x, axis, 0, 0)
     for _ in range(n):
         before, after = _neighbours(x, axis)

@@ -17,7 +17,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.core.views import as_view
 from gradatim.ir import Shape
 from gradatim.ir.limits import MOST_ENTRIES, check_shape
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.axes import integer, normal_axes, normal_shape, part
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
@@ -43,12 +43,12 @@ def _pieces(name: str, x: Tensor, offset: int, axis1: int, axis2: int) -> list[T
     count = min(height - top, width - left) if offset or height != width else height
     others = [axis for axis in range(x.ndim) if axis not in (first, second)]
     shape = [x.shape[axis] for axis in others]
-    if not symbolic(count) and 0 < count <= _MOST_SINGLE_ENTRIES:
+    if not unguarded(count) and 0 < count <= _MOST_SINGLE_ENTRIES:
         entries = [part(part(x, first, top + i), second, left + i) for i in range(count)]
         return [emit(p.reshape, entry, shape=(*shape, 1)) for entry in entries]
     ordered = emit(p.permute, x, axes=(*others, first, second))
     flat = emit(p.reshape, ordered, shape=(*shape, height * width))
-    count = count if symbolic(count) else max(count, 0)
+    count = count if unguarded(count) else max(count, 0)
     return [part(flat, len(shape), top * width + left, count, width + 1)]
 
 

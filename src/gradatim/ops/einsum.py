@@ -15,7 +15,7 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import as_view
 from gradatim.ir.limits import MOST_FACTORS
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.diagonals import Diagonal, diagonal, trace
 from gradatim.ops.manipulation import Permute
 from gradatim.ops.operands import cast, common_size, fitted
@@ -83,7 +83,7 @@ def _cheapest_pair(
     """Prefer factors that share a label, then the product that frees most memory."""
 
     def entries(labels: Collection[Hashable]) -> int:
-        return math.prod(_TYPICAL_ROWS if symbolic(sizes[i]) else sizes[i] for i in labels)
+        return math.prod(_TYPICAL_ROWS if unguarded(sizes[i]) else sizes[i] for i in labels)
 
     sets = [set(term.labels) for term in terms]
     uses = Counter(itertools.chain(out, *sets))

@@ -12,6 +12,7 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ir.limits import check_operations
+from gradatim.ir.sizes import Size
 from gradatim.ops.axes import integer, normal_axis, sliced
 from gradatim.ops.known_values import values_of
 from gradatim.ops.manipulation import atleast_1d, atleast_2d, expand_dims, reshape
@@ -134,7 +135,7 @@ def _split(name: str, x: Operand, where: Any, axis: int, evenly: bool) -> list[T
     x = as_tensor(x)
     axis = normal_axis(name, axis, x.ndim)
     size = x.shape[axis]
-    if not isinstance(where, Sequence):
+    if not isinstance(where, Sequence | Size):
         where = values_of(where, name).tolist()
     if isinstance(where, Sequence):
         cuts = list(where)

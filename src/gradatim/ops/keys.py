@@ -10,7 +10,7 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.tensor import Tensor
 from gradatim.ir import BOOL, Shape
-from gradatim.ir.sizes import Size, may_equal, symbolic
+from gradatim.ir.sizes import Size, may_equal, symbolic, unguarded
 from gradatim.ops.known_values import values_of
 
 _BASIC = frozenset((int, Size, type(None), type(...)))
@@ -84,19 +84,36 @@ def found(mask: Any) -> Found:
 
 
 def _position(index: Any, size: int) -> Any:
-    if symbolic(index):
+    if unguarded(index):
         return index
-    return python_operator.index(index) + (size if index < 0 else 0)
+    return index + size if index < 0 else index
+
+
+def _clipped_span(item: slice, step: int, size: int) -> tuple[int, int, int]:
+    """Do what `slice.indices` does, by comparisons, which guards can record."""
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    defaults = (low, high) if step > 0 else (high, low)
+    start, stop = (
+        default if end is None else min(max(_position(end, size), low), high)
+        for end, default in zip((item.start, item.stop), defaults, strict=True)
+    )
+    length = stop - start if step > 0 else start - stop
+    if length <= 0:
+        return 0, 0, 1
+    count = (length + abs(step) - 1) // abs(step)
+    return start, count, step if step == 1 or count > 1 else 1
 
 
 def _span(item: slice, size: int) -> tuple[int, int, int]:
     if not symbolic((item.start, item.stop, size)):
         taken = range(*item.indices(size))
         return taken.start if taken else 0, len(taken), taken.step if len(taken) > 1 else 1
-    # The ends can't be clipped to a size that isn't known, so the feed has to reach them.
     step = 1 if item.step is None else python_operator.index(item.step)
     if step == 0:
         raise ValueError("slice step cannot be zero")
+    if not unguarded((item.start, item.stop, size)):
+        return _clipped_span(item, step, size)
+    # The ends can't be clipped to a size that isn't known, so the feed has to reach them.
     first, last = (0, size) if step > 0 else (size - 1, -1)
     start = first if item.start is None else _position(item.start, size)
     stop = last if item.stop is None else _position(item.stop, size)
@@ -169,7 +186,7 @@ def selection(key: Any, shape: Shape) -> Selection:
             choices.append(math.prod(mask_shape or sizes))
             advanced.append(turn)
         else:
-            if not symbolic((item, *sizes)) and not -sizes[0] <= item < sizes[0]:
+            if not unguarded((item, *sizes)) and not -sizes[0] <= item < sizes[0]:
                 raise IndexError(f"Index {item} is out of range for axis {axis} of {shape}.")
             window.append((_position(item, sizes[0]), 1, 1))
             advanced.append(turn)

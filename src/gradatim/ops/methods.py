@@ -10,7 +10,7 @@ from gradatim.core.floats import TracedFloat
 from gradatim.core.methods import table
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import Size
-from gradatim.ops import indexing, paths, public, writing
+from gradatim.ops import creation, indexing, paths, public, writing
 from gradatim.ops.numpy_functions import Counterparts
 from gradatim.ops.operands import as_operands, as_scalar, is_scalar
 
@@ -39,6 +39,7 @@ Size.as_scalar = _with_a_size
 _counterparts = Counterparts(OPERATORS)
 table.provide(
     **OPERATORS,
+    computed=creation.computed,
     getitem=indexing.getitem,
     assign=writing.assign,
     update=writing.update,

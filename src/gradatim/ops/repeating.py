@@ -12,7 +12,7 @@ from gradatim.core.foreign import refuses_dim
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.limits import check_shape
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import symbolic, unguarded
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.axes import Axes, has_negative, integer, normal_axis, normal_shape, sliced
 from gradatim.ops.creation import arange
@@ -41,10 +41,11 @@ def roll(x: Tensor, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     for distance, named in pairs:
         index = normal_axis("roll", named, x.ndim)
         size, cut = x.shape[index], -integer("roll", "a shift", distance)
-        if symbolic(size):
+        if unguarded(size):
             x = take(x, remainder(arange(size) + cut, size), index)
         else:
-            cut %= max(size, 1)
+            # A short shift needs no remainder, which would be a size of its own.
+            cut = cut + size if -size <= cut < 0 else cut if 0 <= cut < size else cut % max(size, 1)
             x = concat([sliced(x, index, slice(cut, None)), sliced(x, index, slice(cut))], index)
     return x
 
@@ -97,7 +98,7 @@ def _beyond(x: Tensor, axis: int, width: int, mode: str) -> list[Tensor]:
     if mode == "reflect":
         period = [sliced(piece, axis, slice(1, None)) for piece in period]
     size = period[0].shape[axis]
-    whole = 0 if symbolic(size) else width // size
+    whole = 0 if unguarded(size) else width // size
     periods, left = divmod(whole, len(period))
     counts = p.resized((1,) * x.ndim, axis, periods)
     copies = [tile(concat(period, axis), counts)] if periods else []

@@ -9,7 +9,7 @@ from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops import reduction
 from gradatim.ops.arguments import check_choice, ordered
 from gradatim.ops.axes import Axes, normal_axis
@@ -91,7 +91,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Return whether each entry of `x1` is among those of `x2`, or with `invert` is not."""
     entries, table = promoted(*as_operands(x1, x2))
     table = ravel(table)
-    if table.dtype.kind == "c" or symbolic(table.size) or table.size <= _LONGEST_SCANNED:
+    if table.dtype.kind == "c" or unguarded(table.size) or table.size <= _LONGEST_SCANNED:
         found = reduction.any(reshape(entries, (*entries.shape, 1)) == table, -1)
     else:
         table = taken(table, emit(p.argsort, table), 0)

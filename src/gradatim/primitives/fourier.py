@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node, Type, array_type, constant
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import Labels, mixing
 from gradatim.primitives.complex_parts import complex_dtype, conj, real_dtype
 from gradatim.primitives.elementwise import mul
@@ -74,7 +74,7 @@ class ToReal(Fourier):
 
     def result_type(self, x: Type, *, axis: int, size: int) -> Type:  # type: ignore[override]
         length = self._length(x, axis, "c")
-        if symbolic(size) or size < 1 or length != size // 2 + 1:
+        if unguarded(size) or size < 1 or length != size // 2 + 1:
             raise ValueError(f"{self.name}: axis {axis} of {x} is no spectrum of {size} entries.")
         return array_type(resized(x.shape, axis, size), real_dtype(x.dtype))
 

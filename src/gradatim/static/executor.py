@@ -1,38 +1,42 @@
-"""Run programs: compile what the fetches and updates need, once for each set of sizes."""
+"""Run programs: compile what the fetches and updates need, for any sizes of the feeds."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gradatim.autodiff.planner import lower
+from gradatim.autodiff.sizing import Sizing
 from gradatim.backends.choice import compiler_for
-from gradatim.backends.numpy import Runner
 from gradatim.core.context import recorder
 from gradatim.core.dispatch import remember
 from gradatim.core.interrupts import completely
 from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import set_value
-from gradatim.ir import INPUT, Array, Graph, Node, toposort
-from gradatim.ir.collector import uncollected
+from gradatim.ir import INPUT, Array, Node, toposort
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
 from gradatim.static.contents import Contents
 from gradatim.static.program import Program, contents_of
 from gradatim.static.recording import Recording
-from gradatim.static.sizing import Sizing, settled
+from gradatim.static.sizing import settled
 from gradatim.static.tangents import without_tangents
+from gradatim.tracing.plans import Plan
+from gradatim.tracing.sized_plans import Versions
 
 
-class _Plan(NamedTuple):
-    run: Runner
-    #: The program's inputs that it takes.
+class _Record(NamedTuple):
+    """What some fetches and updates need of a program."""
+
+    outputs: Sequence[Node]
+    runnable: Sequence[Node]
     inputs: Sequence[Node]
     #: The transformed program that it was made from, if any.
     transformed: object
+    versions: Versions
 
 
 class Executor:
@@ -40,7 +44,8 @@ class Executor:
 
     def __init__(self, backend: str = "native") -> None:
         self._compile = compiler_for(backend, None, False)
-        self._plans: WeakKeyDictionary[Contents, dict[Any, _Plan]] = WeakKeyDictionary()
+        self._binds_sizes = backend in ("native", "numpy")
+        self._records: WeakKeyDictionary[Contents, dict[Any, _Record]] = WeakKeyDictionary()
 
     def run(
         self,
@@ -61,36 +66,39 @@ class Executor:
         values, sizes = _read_feeds(recording.feeds, {} if feed is None else feed)
         updates = recording.updates()
         outputs = (*fetches, *[new for _, _, new in updates])
-        plans = self._plans.setdefault(contents, {})
-        key = (outputs, *sizes.items())
-        plan = plans.get(key)
-        if plan is None or plan.transformed is not contents.spelling.transformed:
-            plan = remember(plans, key, self._plan(contents, outputs, sizes, values))
+        records = self._records.setdefault(contents, {})
+        key = (outputs, *sizes)
+        record = records.get(key)
+        if record is None or record.transformed is not contents.spelling.transformed:
+            record = remember(records, key, _record(contents, outputs))
+        # The first sizes are planned as numbers, since they may well be the only ones.
+        general = self._binds_sizes and bool(record.versions)
+        planner = functools.partial(self._plan, record, recording.feeds, values)
+        plan, carriers = record.versions.find(sizes, planner, general)
 
         values.update((node, tensor._value) for node, tensor in recording.parameters().items())
+        used = set(plan.used([*record.inputs, *[None] * len(carriers)]))
         for name, node in recording.feeds.items():
-            if node not in values and node in plan.inputs:
+            if node not in values and node in used:
                 raise _missing(name, node)
         values.update(
             (node, supply(substitute(node.shape, sizes)))
             for node, supply in recording.suppliers.items()
-            if node in plan.inputs
+            if node in used
         )
-        results = plan.run(*[values[node] for node in plan.inputs])
+        results = plan.compiled.run(*plan.used([*map(values.get, record.inputs), *carriers]))
         completely(_write, [parameter for parameter, _, _ in updates], results[len(fetches) :])
         return [np.array(value) for value in results[: len(fetches)]]
 
     def _plan(
         self,
-        contents: Contents,
-        outputs: Sequence[Node],
-        sizes: Mapping[Symbol, int],
+        record: _Record,
+        feeds: Mapping[str, Node],
         fed: Mapping[Node, Array],
-    ) -> _Plan:
-        feeds = contents.recording.feeds
-        spelling = contents.spelled() if contents.spelling.transformed else contents.spelling
-        runnable = spelling.runnable(outputs)
-        sizes, unknown = settled([*outputs, *runnable], sizes)
+        known: Mapping[Symbol, Any],
+        carriers: Sequence[Node],
+    ) -> Plan:
+        sizes, unknown = settled([*record.outputs, *record.runnable], known)
         for name, node in feeds.items():
             if not unknown.isdisjoint(symbols(node.shape)):
                 raise _missing(name, node)
@@ -98,19 +106,23 @@ class Executor:
             raise ValueError("run: the program uses a size of another program's feed.")
         sizing = Sizing(sizes)
         try:
+            inputs = sizing.inputs(record.inputs)
             # The recorded operators are checked even where a transform has simplified them away.
-            sizing(outputs)
-            sized = sizing(runnable)
+            sizing(record.outputs)
+            sized = sizing(record.runnable)
         except ValueError as error:
             shapes = ", ".join(f"{name} {fed[n].shape}" for name, n in feeds.items() if n in fed)
             raise ValueError(
                 f"run: the shapes of the feeds, {shapes}, don't fit the program: {error}"
             ) from None
-        lowered, _ = lower(without_tangents(sized))
-        inputs = [node for node in toposort(lowered) if node.op is INPUT]
-        originals = {copy: node for node, copy in sizing.copies.items()}
-        run = uncollected(lambda: self._compile(Graph(tuple(inputs), tuple(lowered)))).run
-        return _Plan(run, [originals[node] for node in inputs], spelling.transformed)
+        return Plan(without_tangents(sized), inputs, self._compile, carriers=carriers)
+
+
+def _record(contents: Contents, outputs: Sequence[Node]) -> _Record:
+    spelling = contents.spelled() if contents.spelling.transformed else contents.spelling
+    runnable = spelling.runnable(outputs)
+    inputs = [node for node in toposort(runnable) if node.op is INPUT]
+    return _Record(outputs, runnable, inputs, spelling.transformed, Versions())
 
 
 def _write(parameters: Sequence[Tensor], values: Sequence[Array]) -> None:

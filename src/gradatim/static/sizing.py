@@ -1,13 +1,13 @@
-"""Put numbers in place of a graph's symbolic sizes."""
+"""Settle the sizes of a static program that no feed gives."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import CUSTOM, Slopes
-from gradatim.ir import Function, Graph, Node, Op, array_type, rebuild, toposort
-from gradatim.ir.sizes import Size, Symbol, substitute, symbolic, symbols
+from gradatim.autodiff.sizing import Sizing as Sizing
+from gradatim.ir import Function, Node, toposort
+from gradatim.ir.sizes import Size, Symbol, guards_in_force, substitute, symbols
 from gradatim.static.tangents import without_tangents
 
 # A prime, so that it is unlikely to line up with a size that the user wrote.
@@ -39,59 +39,10 @@ def settled(
 
 def example_of(outputs: Sequence[Node]) -> Sequence[Node]:
     """Return `outputs` as the planner takes them, for a question about their structure alone."""
+    if guards_in_force.get():
+        # The sizes have examples of their own.
+        return outputs
     sizes, unknown = settled(outputs, {})
     while unknown:
         sizes, unknown = settled(outputs, sizes | {min(unknown): _EXAMPLE_SIZE})
     return without_tangents(Sizing(sizes)(outputs) if sizes else outputs)
-
-
-class Sizing:
-    """Copies graphs with the sizes in `known`. Values that were apart stay apart.
-
-    The type rules run again on the numbers, which checks all that was assumed of the symbols.
-    """
-
-    def __init__(self, known: Mapping[Symbol, int]) -> None:
-        self._known = known
-        self._functions: dict[Function, Function] = {}
-        self._rules: dict[Slopes, Slopes] = {}
-        #: The copy of each node.
-        self.copies: dict[Node, Node] = {}
-
-    def __call__(self, outputs: Sequence[Node]) -> list[Node]:
-        return rebuild(outputs, self._recorded, self.copies)
-
-    def _recorded(self, node: Node, args: list[Node]) -> Node:
-        op = self._function(node.op) if isinstance(node.op, Function) else node.op
-        return self._copy(node, op, args)
-
-    def _copy(self, node: Node, op: Op, args: list[Node]) -> Node:
-        same = op is node.op and tuple(args) == node.args
-        if same and not symbolic((node.shape, *node.params.values())):
-            return node
-        params = {key: substitute(value, self._known) for key, value in node.params.items()}
-        type = array_type(substitute(node.shape, self._known), node.dtype)
-        if min(type.shape, default=0) < 0:
-            raise ValueError(f"{op.name}: its result would be {type}.")
-        if op is CUSTOM:
-            params["slopes"] = self._sized_rule(params["slopes"])
-        if op is p.size:
-            return p.size(**params)
-        copy = Node(op, tuple(args), params, type)
-        op.check(copy)
-        return copy
-
-    def _function(self, function: Function) -> Function:
-        if function not in self._functions:
-            try:
-                graph = self._graph(function.graph)
-            except ValueError as error:
-                raise ValueError(f"{function.name} fails, since {error}") from None
-            self._functions[function] = Function(function.name, graph)
-        return self._functions[function]
-
-    def _sized_rule(self, slopes: Slopes) -> Slopes:
-        return self._rules.setdefault(slopes, Slopes(lambda: self._graph(slopes.graph)))
-
-    def _graph(self, graph: Graph) -> Graph:
-        return Graph(tuple(self(graph.inputs)), tuple(self(graph.outputs)))

@@ -3,6 +3,7 @@
 from gradatim import primitives as p
 from gradatim.core.context import warn_user
 from gradatim.ir import INPUT, Function, Node, toposort
+from gradatim.ir.sizes import example, unguarded
 
 
 def warn_of_outer_broadcast(function: Function) -> None:
@@ -18,6 +19,7 @@ def warn_of_outer_broadcast(function: Function) -> None:
         for node in toposort(function.graph.outputs)
         if isinstance(node.op, p.Elementwise) and node.shape == shape
     ):
+        shape = shape if unguarded(shape) else example(shape)
         warn_user(
             f"{function.name}: the shapes {shape[:1]} and {(shape[0], 1)} broadcast to {shape}, "
             "which pairs every row with every other. Give both one shape, or write x[None, :] if "

@@ -17,8 +17,13 @@ from gradatim.guards.guard import Guard
 from gradatim.guards.kinds import CONTAINERS
 from gradatim.guards.places import APPENDED, CONTENTS, MISSING
 from gradatim.guards.reads import Reads, Write
+from gradatim.guards.sizes import SizeWatcher
+from gradatim.guards.symbols import Symbols
 from gradatim.guards.watcher import Watcher
 from gradatim.ir import Graph, Node
+from gradatim.ir.size_equations import carrier
+from gradatim.ir.size_guards import SizeGuards
+from gradatim.ir.sizes import guards_in_force
 from gradatim.tracing.arguments import (
     ARRAYS,
     SCALARS,
@@ -33,6 +38,8 @@ from gradatim.tracing.plans import Plans
 from gradatim.tracing.recording import CallTrace
 from gradatim.tracing.refusals import Refusal, Unseen, check_history, check_hooks
 from gradatim.tracing.resident import on_device, settle
+from gradatim.tracing.sizes import Binding, record_rules
+from gradatim.tracing.templates import SIZES
 from gradatim.tracing.views import Sharing
 
 
@@ -44,6 +51,12 @@ def state_of(tensor: Tensor) -> Hashable:
             raise outlived(tensor)
         return tensor._type
     return tensor._type, step.rule is None, *(step.notes.hooks if step.notes else ())
+
+
+def history_of(tensor: Tensor) -> Hashable:
+    """Return the same, less its type."""
+    state = state_of(tensor)
+    return state[1:] if type(state) is tuple else None
 
 
 class Obstacle(NamedTuple):
@@ -75,17 +88,23 @@ class TracedCall:
         nest: Callable[[Sequence[Any]], Any],
         compile: Callable[[Graph], Compiled],
         plans: Plans,
+        symbols: Symbols,
     ) -> None:
         self._name = name
-        trace, watcher = CallTrace(name), Watcher()
+        trace, watcher = CallTrace(name, symbols), SizeWatcher(symbols)
         reads = watcher.reads
-        reads.locate_call(function, leaves, [at for at, x in enumerate(leaves) if _is_object(x)])
+        objects = [at for at, x in enumerate(leaves) if _is_object(x)]
         try:
-            with Setting(recorder, trace):
+            reads.locate_call(function, leaves, objects)
+            with Setting(recorder, trace), Setting(guards_in_force, symbols):
                 self._effects, copies, writes = self._record(trace, watcher, function, leaves, nest)
-            self._prepare(trace, watcher, copies, compile, plans)
+            symbols.restore()
+            self._prepare(trace, watcher, copies, leaves, compile, plans)
         except BaseException as error:
+            symbols.restore()
             reads.undo()
+            if symbols.in_use and not isinstance(error, KeyboardInterrupt | SystemExit):
+                reads.take_back()
             trace.release()
             if isinstance(error, Refusal) and watcher.unguardable:
                 raise _no_way(error, watcher.unguardable) from None
@@ -103,7 +122,7 @@ class TracedCall:
     def _record(
         self,
         trace: CallTrace,
-        watcher: Watcher,
+        watcher: SizeWatcher,
         function: Callable[..., Any],
         leaves: Sequence[Any],
         nest: Callable[[Sequence[Any]], Any],
@@ -117,7 +136,10 @@ class TracedCall:
         def work() -> Any:
             if not watcher.sees:
                 raise Unseen(self._name, stack.READABLE)
-            return enter(function, *copies.tree)
+            returned = enter(function, *copies.tree)
+            if watcher.symbols.in_use:
+                record_rules(trace.called)
+            return returned
 
         try:
             returned = watcher.run(work)
@@ -131,13 +153,19 @@ class TracedCall:
         writes = watcher.reads.undo()
         check_hooks(trace)
         effects = Effects(trace, watcher, returned, [*writes, *copies.writes()], copies)
+        if watcher.symbols.in_use:
+            watcher.reads.pin_computed()
+            # A later backward pass tells these cases apart.
+            for size in {size for result in effects.results for size in result.shape}:
+                _ = size == 0, size == 1
         return effects, copies, writes
 
     def _prepare(
         self,
         trace: CallTrace,
-        watcher: Watcher,
+        watcher: SizeWatcher,
         copies: Copies,
+        leaves: Sequence[Any],
         compile: Callable[[Graph], Compiled],
         plans: Plans,
     ) -> None:
@@ -166,6 +194,8 @@ class TracedCall:
         self.found = effects.found
         self._refilled = [(len(self.found) + i, h.input.dtype) for i, h in enumerate(refilled)]
         self.found += [held.array for held in refilled]
+        #: `None` unless its sizes are symbols.
+        self.binding = self._bind(trace, watcher, leaves) if watcher.symbols.in_use else None
 
         inputs: list[Node] = [
             *[outsider.input for outsider in outsiders],
@@ -173,11 +203,15 @@ class TracedCall:
             *[held.input for held in (*refilled, *fixed)],
             *self._grad_inputs.values(),
             *trace.suppliers,
+            *(self.binding.carriers if self.binding else ()),
         ]
         leaf_steps = [o.step for o in outsiders if o.step]
         self.executable = Executable(
             trace, inputs, effects.results, leaf_steps, compile, plans=plans
         )
+
+        if self.binding and self.executable.runs_python:
+            raise watcher.symbols.fail()
 
         steps = [(o.step, o.tensor._step) for o in outsiders if o.tensor is not None]
         #: For each tensor, whether the function asks for its gradient, and whether by `backward`.
@@ -198,6 +232,8 @@ class TracedCall:
         #: Whether it holds copies of arrays, so that few like it should be kept.
         self.bulky = bool(fixed) or reads.holds_arrays()
         self.guard = self._write_guard(reads, copies) if reusable else None
+        if self.binding:
+            self.found.append(self.binding.values(self.found, leaves))
         effects.forget()
         if not self.executable.differentiable:
             trace.release()
@@ -205,6 +241,15 @@ class TracedCall:
             trace.forget_arrays()
         else:
             trace.forget()
+
+    def _bind(self, trace: CallTrace, watcher: SizeWatcher, leaves: Sequence[Any]) -> Binding:
+        symbols, reads, start = watcher.symbols, watcher.reads, len(self.found)
+        # A new object that it keeps may hold a symbol, and a view from outside has a fixed path.
+        if symbols.failure or self.obstacle or not watcher.is_sure() or self._sharing.links:
+            raise symbols.fail()
+        self.found += [reads.objects[slot] for slot in reads.shapes]
+        places = slice(start, len(self.found))
+        return Binding(symbols, leaves, trace.shapes, places, list(reads.shapes.values()))
 
     def _write_guard(self, reads: Reads, copies: Copies) -> Guard:
         for outsider in self._effects.outsiders[: self._count]:
@@ -217,7 +262,7 @@ class TracedCall:
             else:
                 state = "{1}({0}) == {2}"
             label = "stop_gradient or the hooks of a tensor that it reaches"
-            reads.require(tensor, state, label, state_of, state_of(tensor))
+            reads.require(tensor, state, label, history_of, history_of(tensor))
             if outsider.had_grad is not None:
                 condition = "({0}._grad is not None) is {1}"
                 reads.require(tensor, condition, "whether a tensor has a .grad", outsider.had_grad)
@@ -236,6 +281,10 @@ class TracedCall:
                 return "a float argument that Python looks at"
             if self._sharing.may_change and not self._sharing.holds(found[: self._count]):
                 return _VIEWS
+            if self.binding:
+                if (sizes := self.binding.values(found, leaves)) is None:
+                    return SIZES_CHANGED
+                found.append(sizes)
         return found
 
     def _tensors(self, found: list[Any]) -> list[Tensor]:
@@ -285,6 +334,9 @@ class TracedCall:
         for slot in self._grad_inputs:
             grad: Any = tensors[slot]._grad
             values.append(on_device(grad, resident.hold) if resident else grad._value)
+        if self.binding:
+            values += [SizeGuards(found[SIZES]).run(supply) for supply in self._suppliers]
+            return values + [carrier(found[SIZES][symbol]) for symbol in self.binding.free]
         for supply in self._suppliers:
             values.append(supply())
         return values
@@ -305,8 +357,8 @@ class TracedCall:
         results = {}
         for index in effects.wrapped:
             array = arrays[index]
-            if parents:
-                results[index] = executable.result(index, array, values, parents)
+            if parents or self.binding:
+                results[index] = executable.result(index, array, values, parents or ())
             else:
                 results[index] = wrap(array, executable.types[index])
             if resident:
@@ -314,6 +366,7 @@ class TracedCall:
         return effects.finish(results, tensors, found, leaves, arguments, arrays, bool(resident))
 
 
+SIZES_CHANGED = "a size that its Python needs as a number"
 _VIEWS = "which of its tensors are views, and of what"
 
 

@@ -13,6 +13,7 @@ from gradatim.core.floats import TracedNumber
 from gradatim.core.interrupts import completely
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import outdate, rejoin, set_value
+from gradatim.guards.formulas import Formula
 from gradatim.guards.places import APPENDED, CONTENTS, put
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
@@ -44,6 +45,7 @@ class Effects:
         self.results: list[Tensor] = []
         self._indices: dict[int, int] = {}
         leaves, structure = flatten(returned)
+        leaves = [x.as_tensor() if type(x) is Formula else x for x in leaves]
         leaves = [_local(x) if isinstance(x, (Tensor, *ARRAYS, *SCALARS)) else x for x in leaves]
         # Last come the tensors that are only the bases of views.
         self.outsiders = sorted(trace.outsiders, key=lambda outsider: not outsider.captured)
@@ -140,7 +142,7 @@ class Effects:
             if self._writes:
                 completely(self._write, tensors, arrays, results, on_device)
             if self._views.views:
-                self._views.attach(tensors, results)
+                self._views.attach(tensors, results, found)
         return self._returned.filled(tables)
 
     def _write_all(
@@ -148,7 +150,7 @@ class Effects:
     ) -> None:
         results, tensors, found, parts = tables
         self._write(tensors, arrays, results, on_device)
-        self._views.attach(tensors, results)
+        self._views.attach(tensors, results, found)
         for position, index in self.array_writes.items():
             np.copyto(leaves[position], results[index]._value)
         for tensor, index in self._revived:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradatim.autodiff.requests import reversed_since
 from gradatim.backends.compiled import Compiled
-from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
+from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder, with_value
 from gradatim.core.conversion import make_leaf
 from gradatim.core.tape import FREED, Masked, Rule, Step
 from gradatim.core.tensor import Tensor, wrap
@@ -20,8 +21,11 @@ from gradatim.guards.guard import Guard
 from gradatim.guards.watcher import Watcher
 from gradatim.ir import BOOL, Array, Graph, Node, array_type, placeholder
 from gradatim.ir.locks import Lock, cached_property
+from gradatim.ir.size_guards import SizeGuards
+from gradatim.ir.sizes import guards_in_force, symbolic
 from gradatim.ops.comparison import where
 from gradatim.tracing.plans import Plan, Plans
+from gradatim.tracing.sized_plans import SizedPlan
 from gradatim.tracing.trace import Trace
 
 # Differentiating through a trace adds to it, which one thread at a time may do.
@@ -70,14 +74,20 @@ class Executable(Rule):
         self.name = f"the compiled function {trace.name}"
         self.types = [result._type for result in results]
         outputs = [result._value for result in results]
-        self._plan, self._constants = (
-            plans.get(outputs, inputs, compile)
-            if plans
-            else (Plan(outputs, inputs, compile, seed), [])
-        )
-        self.graph, self.masks, self.zeros = self._plan.graph, self._plan.masks, self._plan.zeros
+        outputs = reversed_since(outputs, seed) if seed else outputs
+        #: Whether its sizes are symbols, which each run reads from the shapes of its values.
+        self.is_general = any(symbolic(input.shape) for input in inputs)
+        self._plan: Plan | SizedPlan
+        self._constants: list[Array] = []
+        if self.is_general:
+            self._plan = SizedPlan(outputs, inputs, compile, seed is not None)
+        elif plans:
+            self._plan, self._constants = plans.get(outputs, inputs, compile)
+        else:
+            self._plan = Plan(outputs, inputs, compile, seed is not None)
+        self.graph = self._plan.graph
         self.notes = [*trace.notes, *self._plan.notes]
-        self._used = self._plan.used
+        self._used: Callable[[Sequence[Any]], Sequence[Any]] = self._plan.used
 
         walks = [Walk([y._step] if y._step and leaves else [], leaves) for y in results]
         #: For each result, a flag for each leaf, or none if it depends on none.
@@ -128,6 +138,8 @@ class Executable(Rule):
         gets a step of its own, so that it depends on just the leaves that it reaches.
         """
         type, reached = self.types[index], self._reached[index]
+        if self.is_general:
+            type = array_type(array.shape, type.dtype)
         if reached and parents:
             behind = [step if hit else None for hit, step in zip(reached, parents, strict=True)]
             if self._freed[index] and any(behind):
@@ -148,20 +160,23 @@ class Executable(Rule):
         with _reopening.held:
             backward = self._backwards.get(key)
             if backward is None or not backward.guard or type(backward.guard(None, ())) is str:
-                backward = self._backwards[key] = self._trace_backward(*key)
+                # The forward trace's guards cover all that a request asks about sizes.
+                guards = SizeGuards() if self.is_general else None
+                backward = with_value(guards_in_force, guards, self._trace_backward, *key)
+                self._backwards[key] = backward
         seed, function = dense(cotangent, step.type), backward.function
         values = [*saved, seed._value, *masks, *[supply() for supply in backward.suppliers]]
         parents = [*step.parents, seed._step] if grad_enabled.get() else []
-        arrays = function.run(values)
+        arrays, plan = function.run(values), function._plan.for_arrays(values)
         gradients: dict[Step, Tensor | Masked] = {}
         for position, leaf in enumerate(backward.reached):
-            if position in function.zeros:
+            if position in plan.zeros:
                 continue
             gradient = gradients[leaf] = function.result(
                 position, arrays[position], values, parents
             )
-            if position in function.masks:
-                mask = arrays[function.masks[position]]
+            if position in plan.masks:
+                mask = arrays[plan.masks[position]]
                 gradients[leaf] = Masked(gradient, wrap(mask, array_type(mask.shape, BOOL)))
         return [gradients.get(leaf) for leaf in self._leaves]
 

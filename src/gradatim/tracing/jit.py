@@ -21,14 +21,16 @@ from gradatim.core.subclasses import check_elementwise, check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import accumulating
 from gradatim.guards.kinds import is_value
+from gradatim.guards.symbols import Symbols, Variation
 from gradatim.guards.watcher import current_watcher
 from gradatim.ir import Program
 from gradatim.ir.locks import Lock
 from gradatim.tracing.arguments import ARRAYS, SCALARS
-from gradatim.tracing.call import Obstacle, TracedCall, state_of
+from gradatim.tracing.call import Obstacle, TracedCall, history_of, state_of
 from gradatim.tracing.plans import Plans
 from gradatim.tracing.profile import profile
 from gradatim.tracing.refusals import Aliased, Refusal
+from gradatim.tracing.sizes import attempts
 from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
 from gradatim.tracing.uncompiled import as_tensors, run_uncompiled
 
@@ -74,6 +76,19 @@ def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ..
     return tuple(key)
 
 
+def _without_sizes(key: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Hashable, ...]:
+    """Return what is left of a signature when all its sizes may vary."""
+    parts = list(key)
+    for at, leaf in enumerate(leaves, len(key) - len(leaves)):
+        if isinstance(leaf, np.ndarray):
+            parts[at] = leaf.dtype, leaf.ndim
+        elif isinstance(leaf, Tensor):
+            parts[at] = Tensor, leaf.dtype, leaf.ndim, history_of(leaf)
+        elif type(leaf) is int:
+            parts[at] = int
+    return tuple(parts)
+
+
 def _nested(structure: Structure, leaves: Sequence[Any]) -> Any:
     """Return the arguments and the keywords that have these leaves."""
     return structure.unflatten(x[0] if type(x) is _Static else x for x in leaves)
@@ -103,6 +118,9 @@ class CompiledFunction:
         )
         self._static_names = _parameter_names(function, self._static)
         self._versions: dict[Hashable, list[TracedCall]] = {}
+        #: Those whose sizes are symbols. JAX and PyTorch compile for each size in any case.
+        self._general: dict[Hashable, list[TracedCall]] = {}
+        self._variation, self._binds_sizes = Variation(), backend in ("native", "numpy")
         self._plans = Plans()
         self._causes: Counter[str] = Counter()
         #: How many traces in a row could serve no second call, and whether the user has been told.
@@ -155,12 +173,12 @@ class CompiledFunction:
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """Return the final program for a call with these arguments, without running it."""
-        return Program(self._version(args, kwargs)[0].executable.graph)
+        return Program(self._version(args, kwargs, general=False)[0].executable.graph)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Say which mode each derivative takes, what runs natively, and what doesn't and why."""
         try:
-            call = self._version(args, kwargs)[0]
+            call = self._version(args, kwargs, general=False)[0]
         except Refusal as refusal:
             return f"{refusal} It runs without compiling."
         lines = [*call.executable.notes, *call.executable.compiled.report]
@@ -176,7 +194,7 @@ class CompiledFunction:
         leaves, structure = self._flatten(args, kwargs)
         nest = functools.partial(_nested, structure)
         how = (self._name, self._function, leaves, nest, self._compile, Plans())
-        trace = functools.partial(keeping_modes, TracedCall, *how)
+        trace = functools.partial(keeping_modes, TracedCall, *how, Symbols(Variation(), False))
         try:
             return profile(trace, leaves, self._options[0], self._strict)
         except Refusal as refusal:
@@ -199,7 +217,7 @@ class CompiledFunction:
         return leaves, structure
 
     def _version(
-        self, args: Sequence[Any], kwargs: dict[str, Any]
+        self, args: Sequence[Any], kwargs: dict[str, Any], general: bool = True
     ) -> tuple[TracedCall, list[Any], Sequence[Any]]:
         """Return the version for a call, the objects from outside that it needs, and the leaves."""
         # Most calls nest nothing, and are spared building and hashing a structure.
@@ -224,12 +242,34 @@ class CompiledFunction:
                 break
             cause = cause or found
         else:
-            with self._tracing.held:
-                version = self._trace(key, versions, cause, leaves, self._flatten(args, kwargs)[1])
-            found = vars(version).pop("found")
+            version, found = self._other_version(
+                key, versions, cause, leaves, args, kwargs, general
+            )
         if version.may_refuse:
             version.check(found, leaves, (args, kwargs))
         return version, found, leaves
+
+    def _other_version(
+        self,
+        key: tuple[Hashable, ...],
+        versions: Sequence[TracedCall],
+        cause: Any,
+        leaves: Sequence[Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        general: bool,
+    ) -> tuple[TracedCall, Any]:
+        """Return a version with symbolic sizes, or else a new one, and what it has found."""
+        others = self._general.get(_without_sizes(key, leaves), []) if general else []
+        for version in others:
+            if type(found := version.match(self._function, leaves)) is list:
+                return version, found
+            cause = found if version is others[0] else cause
+        with self._tracing.held:
+            symbols = Symbols(self._variation, general and self._binds_sizes and not self._spoiled)
+            structure = self._flatten(args, kwargs)[1]
+            version = self._trace(key, others or versions, cause, leaves, structure, symbols)
+        return version, vars(version).pop("found")
 
     def _trace(
         self,
@@ -238,11 +278,12 @@ class CompiledFunction:
         cause: Any,
         leaves: Sequence[Any],
         structure: Structure,
+        symbols: Symbols,
     ) -> TracedCall:
         self._plans.unsettled = len(versions) > 1 or self._spoiled > 0
         nest = functools.partial(_nested, structure)
         how = (self._name, self._function, leaves, nest, self._compile, self._plans)
-        version = keeping_modes(TracedCall, *how)
+        version = attempts(symbols, lambda: keeping_modes(TracedCall, *how, symbols))
         obstacle = version.obstacle
         if (
             not obstacle
@@ -258,14 +299,15 @@ class CompiledFunction:
             if self._strict:
                 raise RuntimeError(self._slowness(obstacle))
             self._warn(self._slowness(obstacle))
-        elif version.guard:
+        elif version.guard and not (symbols.varied and self._variation.pays):
             self._count_trace(cause or self._difference(key, structure))
         if version.guard:
-            kept = [version, *versions]
+            table = self._general if version.binding else self._versions
+            key = _without_sizes(key, leaves) if version.binding else key
+            kept = [version, *table.pop(key, ())]
             surplus = [v for v in kept if v.bulky][_MOST_BULKY_VERSIONS:]
             kept = [v for v in kept if v not in surplus][:_MOST_VERSIONS]
-            self._versions.pop(key, None)
-            remember(self._versions, key, kept, _MOST_SIGNATURES)
+            remember(table, key, kept, _MOST_SIGNATURES)
         return version
 
     def _slowness(self, obstacle: Obstacle) -> str:
@@ -299,7 +341,7 @@ class CompiledFunction:
             self._warn(
                 f"{self._name} has been traced {_TRACES_BEFORE_WARNING} times, which is slow. What "
                 f"keeps changing is {self._causes.most_common(1)[0][0]}. Pass changing numbers as "
-                "floats or arrays, and keep shapes fixed."
+                "floats or arrays, and use changing sizes only in arithmetic and in gd's functions."
             )
 
 

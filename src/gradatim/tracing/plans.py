@@ -7,42 +7,60 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.planner import lower
-from gradatim.autodiff.requests import reversed_since
 from gradatim.backends.compiled import Compiled
+from gradatim.backends.specialising import sizes_in, tell_apart
 from gradatim.core.dispatch import picker, remember
 from gradatim.ir import INPUT, Array, Graph, Node, placeholder, rebuild, toposort
 from gradatim.ir.collector import uncollected
 from gradatim.ir.fingerprints import fingerprint
 from gradatim.ir.locks import cached_property
+from gradatim.ir.size_guards import free_symbols
 
 _MOST_PLANS = 16
 
 
 class Plan:
-    """`outputs` in primitives, with their gradients worked out. A backward step has a `seed`."""
+    """`outputs` in primitives, with their gradients worked out.
+
+    Where its sizes are symbols, it takes a value for each of `carriers` after those of `inputs`.
+    """
 
     def __init__(
         self,
         outputs: Sequence[Node],
         inputs: Sequence[Node],
         compile: Callable[[Graph], Compiled],
-        seed: Node | None = None,
+        backward: bool = False,
+        carriers: Sequence[Node] = (),
     ) -> None:
         self._compile = compile
-        lowered, self.notes = lower(reversed_since(outputs, seed) if seed else outputs)
+        if carriers:
+            shapes = {node.type.shape for node in toposort(outputs)}
+            tell_apart({size for shape in shapes for size in shape})
+        lowered, self.notes = lower(outputs)
         #: For each gradient that is zero outside a mask, the place of the mask among the outputs.
         self.masks: dict[int, int] = {}
         #: The gradients that are symbolic zeros: any other would be computed from the seed.
-        self.zeros = {i for i, y in enumerate(lowered) if seed and p.uniform_value(y) == 0}
-        for index, output in enumerate(list(lowered) if seed else ()):
+        self.zeros = {i for i, y in enumerate(lowered) if backward and p.uniform_value(y) == 0}
+        for index, output in enumerate(list(lowered) if backward else ()):
             if output.op is p.where and p.uniform_value(output.args[2]) == 0:
                 self.masks[index] = len(lowered)
                 lowered.append(output.args[0])
         used = sorted((n for n in toposort(lowered) if n.op is INPUT), key=lambda n: n.serial)
+        if carriers:
+            axes = {size for node in used for size in node.shape}
+            read = free_symbols(sizes_in(toposort(lowered)))
+            used += [
+                x for x in carriers if x.shape[0] not in axes and free_symbols(x.shape) <= read
+            ]
         self.graph = Graph(tuple(used), tuple(lowered))
-        positions = {node: index for index, node in enumerate(inputs)}
+        positions = {node: index for index, node in enumerate([*inputs, *carriers])}
         #: From a value for each of `inputs` to those that the graph takes.
         self.used = picker([positions[node] for node in used])
+
+    def for_arrays(self, arrays: Sequence[Array]) -> Plan:
+        """Return the plan that runs on these values of the inputs."""
+        return self
 
     @cached_property
     def compiled(self) -> Compiled:

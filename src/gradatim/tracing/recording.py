@@ -10,11 +10,14 @@ import numpy as np
 from gradatim.backends.numpy import to_python
 from gradatim.core import dtypes
 from gradatim.core.constants import Constants
+from gradatim.core.dispatch import Specialization
 from gradatim.core.floats import TracedFloat, TracedNumber
 from gradatim.core.tensor import Tensor
 from gradatim.guards.kinds import same
+from gradatim.guards.sizes import SizeWatcher
+from gradatim.guards.symbols import Symbols
 from gradatim.guards.watcher import current_watcher
-from gradatim.ir import BOOL, Array, Graph, Node, array_type, decompose, placeholder
+from gradatim.ir import BOOL, Array, Graph, Node, Shape, array_type, decompose, placeholder
 from gradatim.tracing.arguments import ARRAYS, SCALARS
 from gradatim.tracing.trace import Trace
 
@@ -27,10 +30,14 @@ def _hooks_of(tensor: Tensor) -> tuple[Any, ...]:
 class CallTrace(Trace):
     """It knows the values of this one call, and so can let Python look at a float argument."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, symbols: Symbols) -> None:
         super().__init__(name)
+        self._symbols: Symbols | None = symbols
+        #: The shape of each array among the arguments, by its position. An int counts as one.
+        self.shapes: dict[int, Shape] = {}
         #: For each array or float among the arguments, its position and its input.
         self.arguments: list[tuple[int, Node]] = []
+        self.called: dict[Specialization, None] = {}
         self._examples: dict[Node, Array] = {}
         self._numbers = Constants()
         self._floats: list[tuple[int, Node]] = []
@@ -47,10 +54,13 @@ class CallTrace(Trace):
 
     def stand_in(self, position: int, leaf: Any) -> Any:
         """Return what the function gets in place of one leaf of its arguments."""
+        if self._symbols and (type(leaf) is int or isinstance(leaf, np.ndarray)):
+            shape = leaf.shape if isinstance(leaf, np.ndarray) else (leaf,)
+            self.shapes[position] = self._symbols.shape_at(f"argument {position}", shape)
         if not isinstance(leaf, (*ARRAYS, *SCALARS)):
-            return leaf
+            return self.shapes[position][0] if type(leaf) is int else leaf
         array = np.asarray(leaf)
-        input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
+        input = placeholder(array_type(self.shapes.get(position, ()), dtypes.as_dtype(array.dtype)))
         tensor = self.adopt(input)
         self.arguments.append((position, input))
         self._examples[input] = array
@@ -72,6 +82,14 @@ class CallTrace(Trace):
         if watcher := current_watcher.get():
             watcher.reads.claim(array)
         return super().array(array)
+
+    def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
+        self.called[function] = None
+        return super().call(function, args)
+
+    def _shape_of(self, array: Array) -> Shape:
+        watcher = current_watcher.get()
+        return watcher.reads.shape_of(array) if isinstance(watcher, SizeWatcher) else array.shape
 
     def known(self, tensor: Tensor, use: str) -> Array | None:
         value = super().known(tensor, use)
@@ -109,12 +127,12 @@ class CallTrace(Trace):
         self.supplied(supply, array_type((), BOOL))
 
     def leave(self) -> None:
+        if watcher := current_watcher.get():
+            watcher.give_up("makes state of its own, such as a parameter or an optimiser")
         # What is drawn eagerly from here on must follow what the trace has drawn.
         for node, supply in self.suppliers.items():
             if node not in self.drawn:
                 self.drawn[node] = supply()
-        if watcher := current_watcher.get():
-            watcher.give_up("makes state of its own, such as a parameter or an optimiser")
 
     def writes_at_once(self) -> bool:
         return False
@@ -126,7 +144,7 @@ class CallTrace(Trace):
     def forget(self) -> None:
         """Let go of the values of this call."""
         self._examples, self._numbers, self._looks = {}, Constants(), {}
-        self.history_of = {}
+        self.history_of, self._symbols = {}, None
         super().forget()
 
 

@@ -13,16 +13,20 @@ from gradatim.core.context import user_line
 from gradatim.core.floats import TracedFloat, TracedNumber
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor
+from gradatim.guards.formulas import SYMBOLS, evaluate, expression_of
 from gradatim.guards.kinds import is_constant, is_value
 from gradatim.guards.places import APPENDED, CONTENTS, MISSING
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
+from gradatim.ir.size_guards import evaluator
 from gradatim.tracing.trace import Outsider, Trace
 from gradatim.tracing.trees import flatten
 
 #: The tables from which a call fills holes: its results, the tensors that it has used, all the
 #: objects that the guard has found, and the parts of its arguments.
 RESULTS, TENSORS, FOUND, PARTS = range(4)
+#: Where a trace has symbols, their values come last among the objects that are found.
+SIZES = -1
 
 
 class Hole(NamedTuple):
@@ -83,6 +87,9 @@ class Templates:
         """Return where a later call gets what stands for `value`, unless it is a constant."""
         if is_value(value) or value is MISSING:
             return None
+        if type(value) in SYMBOLS:
+            expression = evaluator([expression_of(value)])
+            return Hole(FOUND, SIZES, lambda sizes: evaluate(expression(sizes)[0]))
         if id(value) in self._parts and not self._is_outside(value):
             return Hole(PARTS, self._parts[id(value)])
         if issubclass(type(value), Tensor) and value._home is self._trace:
@@ -128,7 +135,9 @@ class Templates:
 
         def is_leaf(x: Any) -> bool:
             known = id(x) in self._parts or self._is_outside(x)
-            if not (known or isinstance(x, tuple | Tensor) or is_value(x) or x is MISSING):
+            if not (
+                known or isinstance(x, (tuple, Tensor, *SYMBOLS)) or is_value(x) or x is MISSING
+            ):
                 # Built anew in each place, it would no longer be one object.
                 self._kept += [x] * (id(x) in seen and not is_constant(x))
                 seen.add(id(x))

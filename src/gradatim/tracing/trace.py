@@ -20,7 +20,7 @@ from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor, outlived, wrap
-from gradatim.ir import INPUT, Array, Graph, Node, Type, array_type, placeholder, toposort
+from gradatim.ir import INPUT, Array, Graph, Node, Shape, Type, array_type, placeholder, toposort
 from gradatim.tracing.broadcasts import warn_of_outer_broadcast
 
 
@@ -155,10 +155,13 @@ class Trace(Recorder):
     def array(self, array: Array) -> Tensor:
         held = self._arrays_by_id.get(id(array))
         if held is None or not held.unchanged():
-            input = placeholder(array_type(array.shape, dtypes.as_dtype(array.dtype)))
+            input = placeholder(array_type(self._shape_of(array), dtypes.as_dtype(array.dtype)))
             held = self._arrays_by_id[id(array)] = HeldArray(array, np.array(array), input)
             self.arrays.append(held)
         return self.adopt(held.input)
+
+    def _shape_of(self, array: Array) -> Shape:
+        return tuple(array.shape)
 
     def present_values(self, known: Container[Node]) -> dict[Node, Callable[[], Array]]:
         """Return a way to read each tensor and draw from outside that is not among `known`."""

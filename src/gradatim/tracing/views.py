@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradatim.core.aliasing import entangled
-from gradatim.core.links import Path
+from gradatim.core.links import Link, Path
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import as_view, layout, rooted
 from gradatim.ir import Shape
+from gradatim.ir.size_guards import SizeGuards
+from gradatim.ir.sizes import Size
+from gradatim.tracing.templates import SIZES
 from gradatim.tracing.trace import Outsider, Trace
 
 
@@ -94,6 +98,24 @@ def _follows(x: Tensor) -> bool:
     return x._view is not None and x._view.seen is x._view.base._step
 
 
+def _with_numbers(part: Any, number: Callable[[Size], Any]) -> Any:
+    """Return a path, or a part of one, with `number(size)` for each symbolic size."""
+    if isinstance(part, tuple):
+        return tuple.__new__(type(part), [_with_numbers(item, number) for item in part])
+    if type(part) is slice:
+        return slice(*_with_numbers((part.start, part.stop, part.step), number))
+    if isinstance(part, Link) and dataclasses.is_dataclass(part):
+        fields = [getattr(part, field.name) for field in dataclasses.fields(part)]
+        return type(part)(*_with_numbers(tuple(fields), number))
+    return number(part) if type(part) is Size else part
+
+
+def _has_symbols(path: Path) -> bool:
+    sizes: list[Size] = []
+    _with_numbers(path, sizes.append)
+    return bool(sizes)
+
+
 class _Returned(NamedTuple):
     result: int
     #: The slot of its base, or else the index of that among the results.
@@ -132,10 +154,16 @@ class ReturnedViews:
                 slot, base = (slots[outsider], -1) if outsider else (None, index_of(root))
                 self.views.append(_Returned(index_of(tensor), slot, base, path, indices))
                 self.needed.update(indices if outsider else [*indices, base])
+        #: Those whose paths have symbols.
+        self._sized = {view.result for view in self.views if _has_symbols(view.path)}
 
-    def attach(self, tensors: Sequence[Tensor], results: dict[int, Tensor]) -> None:
+    def attach(
+        self, tensors: Sequence[Tensor], results: dict[int, Tensor], found: Sequence[Any]
+    ) -> None:
         """Make views of those `results`, in a call on the outside `tensors`."""
         for index, slot, base, path, indices in self.views:
+            if index in self._sized:
+                path = _with_numbers(path, SizeGuards(found[SIZES]).value)
             if indices:
                 values = (int(results[at]) for at in indices)
                 path = tuple(link.with_indices(values) for link in path)

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from gradatim import primitives as p
 from gradatim.core.operator import emit
 from gradatim.core.tensor import Tensor
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.axes import normal_shape, part
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import ones
@@ -72,7 +72,7 @@ def check_images(name: str, x: Tensor, slidings: Sequence[Sliding]) -> None:
             f"batch, got the shape {x.shape}."
         )
     places = [s.places(length) for s, length in zip(slidings, x.shape[-axes:], strict=True)]
-    if any(not symbolic(count) and count < 1 for count in places):
+    if any(not unguarded(count) and count < 1 for count in places):
         raise ValueError(
             f"{name}: a window of {tuple(s.reach for s in slidings)} doesn't fit in the shape "
             f"{x.shape}, even with its padding."

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import Labels, Primitive, Tangents
 from gradatim.primitives.structural import broadcast, full
 
@@ -39,7 +39,7 @@ class OnMatrices(Primitive):
         if (
             len(a.shape) < 2
             or (form == "square" and a.shape[-2] != a.shape[-1])
-            or (form == "tall" and not symbolic(a.shape[-2:]) and a.shape[-2] < a.shape[-1])
+            or (form == "tall" and not unguarded(a.shape[-2:]) and a.shape[-2] < a.shape[-1])
         ):
             raise ValueError(f"{self.name}: expected {form} matrices, got {a}.")
 

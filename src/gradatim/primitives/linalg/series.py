@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Array, Node, Type
-from gradatim.ir.sizes import symbolic
+from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import LinearInRest, Tangents
 from gradatim.primitives.elementwise import total
 from gradatim.primitives.linalg.algebra import trace_of_product, transposed
@@ -132,7 +132,7 @@ def _row_exponents(xp: Any, a: Any, directions: Sequence[Any]) -> Any:
 
 class Adjugate(Derivatives):
     def simplify(self, type: Type, *args: Node) -> Node | None:
-        beyond_degree = not symbolic(type.shape[-1]) and len(args) > type.shape[-1]
+        beyond_degree = not unguarded(type.shape[-1]) and len(args) > type.shape[-1]
         return full(type, 0) if beyond_degree else super().simplify(type)
 
     def on_numpy(self, a: Array, *directions: Array) -> Any:

@@ -1,0 +1,356 @@
+"""Let a function compute with symbolic sizes, and never notice that they aren't ints.
+
+A symbol moves freely through the code that the watcher follows. Before an instruction gives one to
+other code, its operands are replaced: by numbers, which pins the size, unless that code is known to
+treat a symbol as it would the number. Where neither can be done, the attempt fails, and the
+function is traced with numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import traceback
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradatim.core.floats import TracedNumber
+from gradatim.core.tensor import Tensor
+from gradatim.guards import kinds, stack
+from gradatim.guards.entry import enter
+from gradatim.guards.formulas import NUMBERS, SYMBOLS, Formula, applied, example_of
+from gradatim.guards.kinds import LIBRARY, name_of, role_of
+from gradatim.guards.symbols import SizedReads, Symbols, is_disguised
+from gradatim.guards.watcher import Watcher
+from gradatim.ir.sizes import Size, symbolic
+
+_OPERATORS = {
+    **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"},
+    **{"<": "lt", "<=": "le", "==": "eq", "!=": "ne", ">": "gt", ">=": "ge"},
+    **{"**": "pow", "<<": "lshift", ">>": "rshift", "&": "and_", "UNARY_NEGATIVE": "neg"},
+}
+_COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
+#: What `Size` does itself, and what a tensor does alike with a size and with a number.
+_ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", *_COMPARISONS)
+_ON_TENSORS = ("add", "sub", "mul", "truediv", *_COMPARISONS)
+
+#: The library's functions that take sizes, and those that also take floats made of sizes.
+_TAKE_SIZES = frozenset(
+    (
+        *("arange", "empty", "eye", "full", "identity", "linspace", "ones", "zeros"),
+        *("broadcast_to", "array_split", "reshape", "split", "tile"),
+        *("choice", "normal", "permutation", "randint", "sobol", "uniform"),
+    )
+)
+_TAKE_FLOATS = frozenset(("add", "divide", "exp", "log", "multiply", "sqrt", "subtract"))
+#: Native functions that only move their arguments, and those that use the methods of a `Size`.
+_MOVE: tuple[Any, ...] = (iter, next, zip, enumerate, reversed, list, tuple, len, slice)
+_MOVE += (list.append, list.extend, dict.items, dict.keys, dict.values)
+_COMBINE = (sum, math.prod, min, max, abs, divmod)
+_CONVERT = (int, round, operator.index, math.floor, math.ceil)
+_COMPUTE = (*_CONVERT, float, min, max, abs, pow, np.sqrt, np.log, np.exp)
+_TEXT = {
+    "builtins": ("print",),
+    "logging": ("debug", "info", "warning", "error", "critical", "exception", "log"),
+    **dict.fromkeys(("warnings", "_warnings", "_py_warnings"), ("warn",)),
+}
+_SIZE_ATTRIBUTES = ("shape", "size", "nbytes")
+
+
+class _Answer:
+    """Takes the place of a callee or of a first operand, and gives a result that is known."""
+
+    def __init__(self, result: Any) -> None:
+        self._result = result
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._result
+
+
+for _name in _OPERATORS.values():
+    setattr(_Answer, f"__{_name.rstrip('_')}__", _Answer.__call__)
+
+
+def _among(value: Any, known: Sequence[Any]) -> bool:
+    return any(value is other for other in known)
+
+
+def _has_symbolic_shape(value: Any) -> bool:
+    return issubclass(type(value), Tensor) and symbolic(value._type.shape)
+
+
+class SizeWatcher(Watcher):
+    """Each method `_before_…` comes ahead of the action of that name."""
+
+    reads: SizedReads
+
+    def __init__(self, symbols: Symbols) -> None:
+        super().__init__()
+        self.symbols, self.reads = symbols, SizedReads(symbols)
+        #: Whether the symbols that this instruction gives away may stay as they are.
+        self._keeps = False
+        #: The frames whose instruction takes sizes from a generator.
+        self._collecting: set[int] = set()
+        self._outputs, self._answered = 0, False
+
+    def _act(self, action: str, operands: list[Any]) -> None:
+        self._answered = False
+        if self.symbols.in_use:
+            self._keeps = True
+            self._collecting.discard(id(self._frame))
+            if before := getattr(self, f"_before_{action}", None):
+                before(*operands)
+                operands = stack.operands(self._frame, self._look.places)
+        if not self._answered:
+            super()._act(action, operands)
+
+    def give_up(self, deed: str, module: str = "") -> None:
+        # What no guard can check can't be taken back either, so it must be the last attempt's.
+        if self.symbols.in_use:
+            raise self.symbols.fail()
+        self.symbols.enabled = False
+        super().give_up(deed, module)
+
+    def _inside(self, value: Any, reflects: bool) -> list[Any]:
+        if type(value) in SYMBOLS and not self._keeps:
+            self.symbols.fail()
+        return super()._inside(value, reflects)
+
+    def _attribute(self, holder: Any, name: str, store: bool = False) -> None:
+        if type(holder) is np.ndarray and name in _SIZE_ATTRIBUTES:
+            self.reads.pin_shape(holder)
+        super()._attribute(holder, name, store)
+
+    def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        if _writes_text(callee):
+            # An earlier attempt has written this already, or the next one will.
+            if self._outputs < self.symbols.outputs or self.symbols.failure:
+                self._answer(None)
+            else:
+                self.symbols.outputs += 1
+            self._outputs += 1
+        super()._call(callee, args, kwargs)
+
+    def _replace(self, old: Any, new: Any) -> None:
+        if new is not old:
+            stack.replace(self._frame, self._look.places, old, new)
+
+    def _answer(self, result: Any) -> None:
+        self._replace(stack.operands(self._frame, self._look.places)[0], _Answer(result))
+        self._answered = True
+
+    def _mapped(self, value: Any, number: Callable[[Any], Any], in_place: bool) -> Any:
+        """Return `value` with `number(x)` for each symbol x in it."""
+        kind = type(value)
+        if kind in SYMBOLS:
+            return number(value)
+        is_tuple = kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+        if not (is_tuple or kind in (list, dict, slice)) or self.reads.slot_of(value) is not None:
+            return value
+        old: Any = (value.start, value.stop, value.step) if kind is slice else value
+        old = list(old.values() if kind is dict else old)
+        new = [self._mapped(entry, number, in_place) for entry in old]
+        if all(map(operator.is_, old, new)):
+            return value
+        if is_tuple or kind is slice:
+            return tuple.__new__(kind, new) if is_tuple else slice(*new)
+        value = value if in_place else value.copy()
+        for key, entry in zip(value if kind is dict else range(len(new)), new, strict=True):
+            value[key] = entry
+        return value
+
+    def _number(self, symbol: Any) -> Any:
+        return self.symbols.pin(symbol) if type(symbol) is Size else symbol.pinned()
+
+    def _pin(self, *operands: Any, number: Callable[[Any], Any] | None = None) -> None:
+        self._keeps = number is not None
+        for operand in operands:
+            self._replace(operand, self._mapped(operand, number or self._number, in_place=True))
+
+    def _pin_floats(self, symbol: Any) -> Any:
+        return symbol if type(symbol) is Size else symbol.pinned()
+
+    def _trace_floats(self, *operands: Any) -> None:
+        for operand in operands:
+            if type(operand) is Formula:
+                self._replace(operand, operand.as_tensor())
+            elif type(operand) is not Size:
+                self._pin(operand, number=self._number)
+
+    def _compute(self, function: Callable[..., Any], numbers: Sequence[Any]) -> None:
+        result = applied(self.symbols, function, numbers)
+        self._pin(*numbers) if result is None else self._answer(result)
+
+    def _before_load_attribute(self, holder: Any) -> None:
+        if type(holder) in SYMBOLS:
+            self._pin(holder)
+        elif type(holder) is np.ndarray and self._look.instruction.argval in _SIZE_ATTRIBUTES:
+            size = math.prod(shape := self.reads.shape_of(holder))
+            sizes = types.SimpleNamespace(shape=shape, size=size, nbytes=size * holder.itemsize)
+            self._replace(holder, sizes)
+
+    def _before_match_class(self, subject: Any, kind: Any, names: Any) -> None:
+        self._pin(subject)
+
+    def _before_load_item(self, holder: Any, *keys: Any) -> None:
+        if issubclass(type(holder), Tensor):
+            self._pin(*keys, number=self._pin_floats)
+        elif not kinds.is_followed(kinds.lookup(type(holder), "__getitem__")):
+            self._pin(*keys)
+
+    def _before_store_item(self, *operands: Any) -> None:
+        value = [] if self._look.instruction.opname.startswith("DELETE") else [operands[0]]
+        holder, *keys = operands[len(value) :]
+        if not issubclass(type(holder), kinds.CONTAINERS):
+            self._pin(*value)
+        if issubclass(type(holder), Tensor):
+            self._pin(*keys, number=self._pin_floats)
+        else:
+            self._pin(*keys)
+
+    def _before_contains(self, key: Any, container: Any) -> None:
+        if type(container) not in (list, tuple):
+            self._pin(key)
+
+    def _before_build_keys(self, *operands: Any) -> None:
+        keys = operands[::2] if "MAP" in self._look.instruction.opname else operands
+        self._pin(*keys)
+
+    def _before_unpack(self, *values: Any) -> None:
+        if self._look.instruction.opname == "SET_UPDATE":
+            self._pin(*values)
+            self.hand(stack.operands(self._frame, self._look.places))
+
+    def _before_handle(self, error: BaseException) -> None:
+        """With numbers, this error might not have come."""
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        roles = [role_of(frame.f_globals.get("__name__")) for frame in frames]
+        if LIBRARY in roles or isinstance(error, TypeError):
+            self.symbols.fail()
+
+    def _before_leave(self, *result: Any) -> None:
+        frame = self._frame
+        caller = self._frames.get(frame.f_back)  # type: ignore[arg-type]
+        if id(frame.f_back) in self._collecting:
+            self._pin(*result, number=self._pin_floats)
+        elif not (frame.f_code is enter.__code__ or (caller and caller.to_python)):
+            self._pin(*result)
+
+    def _before_operate(self, *operands: Any) -> None:
+        instruction, kinds_ = self._look.instruction, set(map(type, operands))
+        sign = {
+            "BINARY_OP": instruction.argrepr.removesuffix("="),
+            "COMPARE_OP": instruction.argval,
+        }
+        name = _OPERATORS.get(sign.get(instruction.opname, instruction.opname), "")
+        tensors = [kind for kind in kinds_ if issubclass(kind, Tensor)]
+        if name and kinds_ <= NUMBERS and not kinds_.isdisjoint(SYMBOLS):
+            if (
+                name == "pow"
+                and Size in kinds_
+                and type(operands[1]) is int
+                and 2 <= operands[1] <= 4
+            ):
+                self._answer(math.prod([operands[0]] * operands[1]))
+            elif not (name in _ON_SIZES and kinds_ <= {Size, int}):
+                self._compute(getattr(operator, name), operands)
+        elif tensors and name in _ON_TENSORS:
+            looks = name in _COMPARISONS and issubclass(tensors[0], TracedNumber)
+            self._pin(*operands) if looks else self._trace_floats(*operands)
+        elif not (name in ("add", "eq", "ne") and kinds_ <= {list, tuple}):
+            self._pin(*operands)
+
+    def _before_call(self, callee: Any, *args: Any) -> None:
+        named = bool(self._look.keywords) or self._look.instruction.opname == "CALL_KW"
+        self._prepare_call(callee, args, plain=not named)
+
+    def _before_call_unpacked(self, callee: Any, *packed: Any) -> None:
+        if type(packed[0]) in (list, tuple) and callee is len and len(packed[0]) == 1:
+            self._prepare_call(callee, tuple(packed[0]), plain=True)
+        else:
+            self._prepare_call(callee, packed, plain=False)
+
+    def _prepare_call(self, callee: Any, args: Sequence[Any], plain: bool) -> None:
+        """`args` are the operands. If the call is `plain`, they are its positional arguments."""
+        while type(callee) in (types.MethodType, functools.partial):
+            callee = callee.func if type(callee) is functools.partial else callee.__func__
+            plain = False
+        if _writes_text(callee):
+            for arg in args:
+                self._replace(arg, self._mapped(arg, example_of, in_place=False))
+        elif not (_runs_python(callee) or (plain and args and self._call_natively(callee, args))):
+            module, name, _ = name_of(callee)
+            is_ours = role_of(module) is LIBRARY and _is_built_in(callee)
+            if is_ours and name in _TAKE_FLOATS:
+                self._trace_floats(*args)
+            elif is_ours and name in _TAKE_SIZES:
+                self._pin(*args, number=self._pin_floats)
+            elif _among(callee, _MOVE):
+                self._collecting.add(id(self._frame))
+            else:
+                self._pin(*args)
+                if _reads_shapes_unseen(callee, module, args):
+                    self.symbols.fail()
+
+    def _call_natively(self, callee: Any, args: Sequence[Any]) -> bool:
+        """Prepare a native function that pins no size, or say that this is none."""
+        first, kinds_ = args[0], set(map(type, args))
+        on_numbers = kinds_ <= NUMBERS and not kinds_.isdisjoint(SYMBOLS)
+        if callee is len and (type(first) is np.ndarray or _has_symbolic_shape(first)):
+            shape = self.reads.shape_of(first) if type(first) is np.ndarray else first.shape
+            self._answer(shape[0]) if shape else None
+        elif callee is type and len(args) == 1 and is_disguised(first):
+            self._answer(type(first).__bases__[0])
+        elif _among(callee, (isinstance, type, hasattr, np.isscalar)):
+            self._replace(first, example_of(first) if type(first) in SYMBOLS else first)
+        elif _among(callee, _CONVERT) and len(args) == 1 and type(first) is Size:
+            self._answer(first)
+        elif _among(callee, _COMBINE) and _holds_only_integers(args):
+            self._collecting.add(id(self._frame))
+        elif on_numbers and (_among(callee, _COMPUTE) or name_of(callee)[0] == "math"):
+            self._compute(callee, args)
+        else:
+            return False
+        return True
+
+
+def _holds_only_integers(values: Sequence[Any]) -> bool:
+    return all(
+        _holds_only_integers(x)
+        if type(x) in (list, tuple)
+        else type(x) in (Size, int, types.GeneratorType)
+        for x in values
+    )
+
+
+def _writes_text(callee: Any) -> bool:
+    if type(callee) not in (types.FunctionType, types.BuiltinFunctionType):
+        return False
+    module, name, _ = name_of(callee)
+    return name in _TEXT.get(module, ())
+
+
+def _runs_python(callee: Any) -> bool:
+    """Whether the arguments go to code that the watcher follows."""
+    if issubclass(type(callee), type):
+        made = kinds.lookup(callee, "__new__")
+        methods = [getattr(made, "__func__", None), kinds.lookup(callee, "__init__")]
+        return kinds.native_base(callee) in (object, tuple) and any(map(kinds.is_followed, methods))
+    return kinds.is_followed(callee) or kinds.is_followed(kinds.lookup(type(callee), "__call__"))
+
+
+def _is_built_in(callee: Any) -> bool:
+    """Whether a function whose code is the library's doesn't just wrap one of the user's."""
+    return type(callee) is types.FunctionType and role_of(callee.__module__) is LIBRARY
+
+
+def _reads_shapes_unseen(callee: Any, module: str, args: Sequence[Any]) -> bool:
+    if callee is operator.attrgetter:
+        return any(type(x) is str and x.endswith(_SIZE_ATTRIBUTES) for x in args)
+    entries = [x for arg in args for x in (arg if type(arg) in (list, tuple) else [arg])]
+    is_python = module.startswith("scipy") and type(callee) is not np.ufunc
+    return is_python and any(map(_has_symbolic_shape, entries))
