@@ -190,7 +190,7 @@ class Accesses:
             return False
         with contextlib.suppress(LookupError, TypeError, ValueError):
             outside = self.reads.slot_of(array) is not None and array.dtype.kind != "O"
-            if outside and (kinds.is_value(x := question(array)) or np.may_share_memory(x, array)):
+            if outside and np.may_share_memory(question(array), array):
                 self.reads.ask(array, question)
                 return True
         return False
