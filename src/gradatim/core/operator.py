@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
@@ -17,11 +17,11 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.dispatch import Specialization, apply, apply_to_one
 from gradatim.core.floats import TracedFloat
 from gradatim.core.foreign import check_keywords
-from gradatim.core.observing import unobserved
 from gradatim.core.recorder import Recorder
 from gradatim.core.signatures import Signatures
 from gradatim.core.tensor import Tensor, wrap
-from gradatim.ir import Array, Graph, Node, Type, constant, placeholder
+from gradatim.core.varying import VaryingSizes
+from gradatim.ir import Array, Graph, Node, Type, array_type, constant, placeholder
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -106,6 +106,14 @@ def specialize(
     return Specialization(name, Graph(inputs, outputs), decomposition.used)
 
 
+def types_of(operands: Iterable[Tensor], sizes: Mapping[int, int]) -> list[Type]:
+    """Return the types of `operands`, with `sizes` in place of some numbers."""
+    types = [operand._type for operand in operands]
+    if not sizes:
+        return types
+    return [array_type(tuple(sizes.get(n, n) for n in type.shape), type.dtype) for type in types]
+
+
 class Entry(NamedTuple):
     function: Specialization
     #: Puts the results in the form that the body gave them. `None` for a single tensor.
@@ -151,18 +159,20 @@ def _is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_make")
 
 
-def _substitute(value: Any, operands: Iterator[Tensor]) -> Any:
+def _substitute(value: Any, operands: Iterator[Tensor], sizes: Mapping[int, int]) -> Any:
+    if type(value) is int:
+        return sizes.get(value, value)
     if isinstance(value, _OPERANDS):
         operand = next(operands)
         if type(value) is TracedFloat:
             operand.__class__ = TracedFloat
         return operand
     if type(value) in (tuple, list):
-        return type(value)(_substitute(item, operands) for item in value)
+        return type(value)(_substitute(item, operands, sizes) for item in value)
     if _is_named_tuple(value):
-        return value._make(_substitute(item, operands) for item in value)
+        return value._make(_substitute(item, operands, sizes) for item in value)
     if type(value) is slice:
-        return slice(*_substitute((value.start, value.stop, value.step), operands))
+        return slice(*_substitute((value.start, value.stop, value.step), operands, sizes))
     return value
 
 
@@ -180,25 +190,27 @@ def operator(body: Callable[P, R], records: Records | None = None) -> Callable[P
     for each set of shapes and dtypes. Every derivative is generated.
     """
     name = body.__name__.lstrip("_")
-    entries = Signatures[Entry]()
+    entries, varying = Signatures[Entry](), VaryingSizes()
     built_in = is_library_file(getattr(getattr(body, "__code__", None), "co_filename", ""))
     takes_axes = built_in and not {"axis", "dim"}.isdisjoint(body.__code__.co_varnames)
 
-    def record(args: Any, kwargs: dict[str, Any], operands: list[Tensor]) -> Entry:
+    def record(
+        args: Any, kwargs: dict[str, Any], operands: list[Tensor], sizes: Mapping[int, int]
+    ) -> Entry:
         if kwargs and not body.__code__.co_flags & inspect.CO_VARKEYWORDS:
             check_keywords(name, kwargs, inspect.signature(body).parameters)
         pack = None
 
         def flat(*inputs: Tensor) -> Sequence[Tensor]:
             nonlocal pack
-            positional, named = _substitute((args, tuple(kwargs.values())), iter(inputs))
+            positional, named = _substitute((args, tuple(kwargs.values())), iter(inputs), sizes)
             result: Any = body(*positional, **dict(zip(kwargs, named, strict=True)))
             if not isinstance(result, list | tuple):
                 return [result]
             pack = getattr(type(result), "_make", type(result))
             return result
 
-        function = specialize(name, flat, [operand._type for operand in operands])
+        function = specialize(name, flat, types_of(operands, sizes))
         function.takes_axes = takes_axes
         function.may_have_kinks |= not built_in
         return Entry(function, pack)
@@ -221,9 +233,9 @@ def operator(body: Callable[P, R], records: Records | None = None) -> Callable[P
         if entry is None:
             work = functools.partial(record, args, kwargs, operands)
             if records:
-                entry = records.find(body, signature, work)
+                entry = records.find(body, signature, lambda: work({}))
             else:
-                entry = entries.keep(signature, unobserved(work))
+                entry = entries.keep(signature, Entry(*varying.find(signature, work)))
         function, pack = entry
         if pack:
             return pack(apply(function, operands))

@@ -8,10 +8,10 @@ from gradatim import primitives as p
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, scalar
 from gradatim.core.dispatch import Specialization, apply_to_one, apply_to_two
-from gradatim.core.observing import unobserved
-from gradatim.core.operator import emit, specialize
+from gradatim.core.operator import emit, specialize, types_of
 from gradatim.core.signatures import Signatures
 from gradatim.core.tensor import Tensor
+from gradatim.core.varying import VaryingSizes
 from gradatim.ir.sizes import Size
 from gradatim.ops.arguments import require_kinds
 from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar
@@ -19,11 +19,12 @@ from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar
 
 def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
     """Return a function that records `body` for the types of some tensors."""
+    name, varying = body.__name__.lstrip("_"), VaryingSizes()
 
     def record(cache: Signatures[Specialization], key: Hashable, *args: Tensor) -> Any:
-        name = body.__name__.lstrip("_")
-        function = unobserved(
-            specialize, name, lambda *xs: [body(*xs)], [arg._type for arg in args]
+        function, _ = varying.find(
+            [dtypes.get_default_dtype(), *[arg._type for arg in args]],
+            lambda sizes: (specialize(name, lambda *xs: [body(*xs)], types_of(args, sizes)), None),
         )
         # A result that took the default dtype is right only until that changes.
         if any(arg._type.inexact for arg in args) or not function.types[0].inexact:
