@@ -1,12 +1,15 @@
 """What a native part repeats, where work on NumPy cuts a program in two."""
 
+import re
+
 import numpy as np
 import pytest
 
 import gradatim as gd
 from gradatim import primitives as p
+from gradatim.backends.native import native_program
 from gradatim.compiler.schedule.segments import cut_in_segments
-from gradatim.ir import Graph, array_type, placeholder, toposort
+from gradatim.ir import Graph, array_type, graph_of, placeholder, toposort
 
 
 def is_stored(rows, width, ending):
@@ -45,3 +48,13 @@ def test_a_step_that_eigenvalues_cut_in_two_has_the_eager_gradients(rng):
 
     for actual, expected in zip(gd.jit(step)(points), step(points), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-9, atol=1e-13)
+
+
+def test_the_schedule_prints_its_tiles_and_its_host_calls():
+    def function(x, w):
+        return gd.linalg.eigvalsh(gd.tanh(x @ w).T @ gd.sin(x @ w)) * 2
+
+    graph = graph_of(gd.jit(function).program(np.ones((1000, 2)), np.ones((2, 16))))
+    text = str(native_program(graph))
+    order = ["in 1000 rows", "    v0 = contract of in0, in1", "tanh", "add up", "host call", "mul"]
+    assert re.search(".*".join(order), text, re.DOTALL)
