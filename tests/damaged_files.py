@@ -235,7 +235,7 @@ def _whole_program(number):
         gd.prim.enable_prim()
     with tempfile.TemporaryDirectory() as folder:
         gd.static.save(program, Path(folder, "file"), fetches)
-        return container.read(Path(folder, "file"))
+        return container.read(Path(folder, "file"))[1:]
 
 
 def _results(path, backend):

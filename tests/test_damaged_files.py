@@ -19,7 +19,7 @@ def test_an_indexed_axis_past_the_limit_is_refused(tmp_path):
         y = gd.take(gd.static.data("x", [3]), gd.static.data("index", [2], "int64"))
     gd.prim.orig2prim(program)
     gd.static.save(program, tmp_path / "file", [y])
-    text, arrays = container.read(tmp_path / "file")
+    _, text, arrays = container.read(tmp_path / "file")
     altered = json.loads(text.replace(b'"size":3', b'"size":%d' % 2**64))
     container.write(tmp_path / "file", altered, arrays)
     with pytest.raises(ValueError, match="too large"):

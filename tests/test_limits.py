@@ -154,7 +154,7 @@ def test_a_file_past_a_limit_is_refused(tmp_path, monkeypatch):
         patch.setattr(limits, "MOST_OPERATIONS", 10)
         with pytest.raises(ValueError, match=r"too large: .* more than 10 operations"):
             gd.static.load(path)
-    text, arrays = gd.static.container.read(path)
+    _, text, arrays = gd.static.container.read(path)
     description = json.loads(text.replace(b"7919", str(HUGE**2).encode()))
     gd.static.container.write(path, description, arrays)
     with pytest.raises(ValueError, match=r"too large: An array of shape"):

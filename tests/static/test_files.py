@@ -95,6 +95,21 @@ def test_a_file_of_version_1_still_runs(rng):
     assert_close(run(*load(VERSION_1), x=x), in_closed_form(x))
 
 
+def test_the_packed_factors_of_version_1_still_run(rng, tmp_path):
+    a, z = rng.normal(size=(2, 9, 9)), rng.normal(size=(9, 9)) + 1j * rng.normal(size=(9, 9))
+    gradient = np.linalg.inv(a).mT + (a == a.max())
+    expected = [*np.linalg.qr(a), a, *np.linalg.slogdet(a), *np.linalg.slogdet(z), gradient]
+    program, fetches = load(VERSION_1.with_name("packed1.gradatim"))
+    assert_close(run(program, fetches, a=a, z=z), expected)
+    save(program, tmp_path / "program", fetches)
+    assert_close(run(*load(tmp_path / "program"), a=a, z=z), expected)
+
+
+def test_a_file_of_version_2_still_runs(rng):
+    a = rng.normal(size=(3, 2))
+    assert_close(run(*load(VERSION_1.with_name("version2.gradatim")), a=a), np.linalg.qr(a))
+
+
 def test_a_loaded_operator_with_several_results_can_be_transformed(tmp_path, without_prim):
     with gd.static.program_guard(gd.static.Program()) as program:
         x, y = variable("x", [None]), variable("y", [None])
@@ -130,8 +145,8 @@ def test_every_truncation_and_every_changed_byte_is_refused(path):
 
 def test_a_newer_file_says_so(path):
     content = path.read_bytes()
-    path.write_bytes(content[:8] + b"\2" + content[9:])
-    with pytest.raises(ValueError, match="version 2, which is newer"):
+    path.write_bytes(content[:8] + b"\3" + content[9:])
+    with pytest.raises(ValueError, match="version 3, which is newer"):
         load(path)
 
 
@@ -159,7 +174,7 @@ def node(description, name):
     ],
 )
 def test_a_whole_file_with_a_wrong_program_is_refused(path, change, message):
-    text, arrays = container.read(path)
+    _, text, arrays = container.read(path)
     description = json.loads(text)
     change(description)
     container.write(path, description, arrays)

@@ -153,7 +153,7 @@ def _gradients(entry: Node, tangents: Sequence[Node], index: Node, entries: Node
     single = [c.dense() if c else p.full(t.type, 0) for c, t in zip(found, tangents, strict=True)]
 
     def batched(node: Node, args: list[Node]) -> Node | None:
-        if all(new is old for new, old in zip(args, node.args, strict=True)):
+        if all(new.type is old.type for new, old in zip(args, node.args, strict=True)):
             return None
         if node.op is p.gather and args[0] is node.args[0]:
             axis = node.params["axis"]

@@ -11,12 +11,10 @@ from typing import TypeAlias
 
 from gradatim import primitives as p
 from gradatim.autodiff.partials import PARTIAL
-from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, rebuild, toposort
 from gradatim.ir.graph import reapply
 from gradatim.ir.origins import on_behalf_of
 from gradatim.ir.sizes import unguarded
-from gradatim.primitives.logic import Predicate
 
 _Span: TypeAlias = tuple[int, int, int]
 
@@ -88,14 +86,7 @@ def _axes_read(node: Node, axis: int) -> list[int | None]:
     # A variable must stay whole, since derivatives are taken for it.
     if op is p.variable or not (moves or computes):
         return []
-    # The range may be rounded otherwise than the whole, and then have no entry equal to a maximum.
-    if isinstance(op, Predicate) and any(_is_shared_result(arg, axis) for arg in node.args):
-        return []
     return [own.index(axis) if axis in own else None for own in p.primitive_of(node).labels(node)]
-
-
-def _is_shared_result(node: Node, axis: int) -> bool:
-    return p.unbroadcast(node).shape[axis] == 1 and uniform_example(node) is None
 
 
 def _shortened(node: Node, args: list[Node], axis: int, count: int) -> Node:

@@ -53,11 +53,10 @@ def row_axes(x: Node, path: Sequence[Node]) -> Rows:
     """Follow each axis of `x` along `path`."""
     rows = Rows({axis: {x: axis} for axis, size in enumerate(x.shape) if size > 1}, {})
     for node in path:
-        if node is x:
+        if node is x or not (operands := p.labelled_operands(node)):
             continue
-        labels = p.primitive_of(node).labels(node)
         for axis, at in list(rows.apart.items()):
-            label, *others = {ls[at[a]] for a, ls in zip(node.args, labels, strict=True) if a in at}
+            label, *others = {ls[at[a]] for a, ls in operands if a in at}
             if others or label is None or label < 0:
                 del rows.apart[axis]
                 rows.mixed[axis] = node

@@ -16,9 +16,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM
-from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, constant, toposort
-from gradatim.primitives.logic import Predicate
 
 #: A value, one of its axes, and a vector of indices along that.
 _Rows: TypeAlias = tuple[Node, int, Node]
@@ -86,9 +84,6 @@ def _rule(node: Node, axis: int, index: Node) -> _Rule | None:
     # A user's rule is recorded for fixed shapes.
     if not isinstance(op, p.Primitive) or op is CUSTOM:
         return None
-    # A row may be rounded otherwise than the whole, and then have no entry equal to a maximum.
-    if isinstance(op, Predicate) and any(_is_shared_result(arg, axis) for arg in node.args):
-        return None
     if (
         op is p.gather
         and node.params["axis"] == axis
@@ -107,10 +102,6 @@ def _rule(node: Node, axis: int, index: Node) -> _Rule | None:
     if op is p.concat:
         return _of_joined(node, axis, index)
     return _of_reshaped(node, axis, index) if op is p.reshape else None
-
-
-def _is_shared_result(node: Node, axis: int) -> bool:
-    return p.unbroadcast(node).shape[axis] == 1 and uniform_example(node) is None
 
 
 def _resized_params(node: Node, axis: int, count: int) -> dict[str, object]:

@@ -48,6 +48,8 @@ class Sizing:
             params["slopes"] = self._sized_rule(params["slopes"])
         if op is p.size:
             return p.size(**params)
+        if isinstance(op, p.MultipleResults):
+            return op(*args, **params)
         copy = Node(op, tuple(args), params, type)
         op.check(copy)
         return copy

@@ -20,7 +20,8 @@ from gradatim.autodiff import masks
 from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.masks import Mask
 from gradatim.autodiff.size_constants import uniform_example
-from gradatim.ir import CONSTANT, Node, toposort
+from gradatim.ir import CONSTANT, Node, pick, toposort
+from gradatim.ir.graph import PICK
 
 _MOVES = (p.broadcast, p.reshape, p.permute, p.slice_)
 
@@ -108,9 +109,30 @@ class Supports:
             return p.total([da and self.times(da, b, (True, False)), db and self.times(a, db)])
         if isinstance(op, p.Elementwise) and op.partials:
             return p.total(self.times(op.partial(node, i), t) for i, t in present.items())
+        if isinstance(op, p.MultipleResults):
+            return self._of_results(node, op, tangents)
         result = op.jvp(node, tangents)
-        selects = isinstance(op, p.Elementwise | p.Reduction)
+        selects = isinstance(op, p.Elementwise | p.Reduction) or node.op is PICK
         if result is None or selects or op.linearity is not p.Linearity.NONLINEAR:
             return result
         reached = [masks.results(node, self.of(t), index) for index, t in present.items()]
         return masks.cleared(result, functools.reduce(masks.either, reached))
+
+    def _of_results(self, node: Node, op: p.MultipleResults, tangents: p.Tangents) -> Node | None:
+        moving = {arg: self.of(t) for arg, t in zip(node.args, tangents, strict=True) if t}
+
+        def cleared(result: Node, tangent: Node) -> Node:
+            reached = [
+                masks.projected(
+                    moving[arg],
+                    [labels.index(axis) if axis in labels else None for axis in range(result.ndim)],
+                    result.shape,
+                )
+                for arg, labels in p.labelled_operands(result)
+                if arg in moving
+            ]
+            return masks.cleared(tangent, functools.reduce(masks.either, reached))
+
+        return p.pack(
+            [t and cleared(pick(node, i), t) for i, t in enumerate(op.jvps(node, tangents))]
+        )

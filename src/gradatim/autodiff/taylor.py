@@ -15,6 +15,7 @@ from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.padding import linear_tangent, sparse_mul, sparse_product
 from gradatim.autodiff.support import Supports
 from gradatim.ir import Node, array_type, rebuild
+from gradatim.ir.graph import PICK
 from gradatim.ir.origins import on_behalf_of
 
 _Key: TypeAlias = tuple[Node, Component | None]
@@ -213,11 +214,14 @@ class Taylor:
     def _repeated(self, node: Node, component: Component) -> _Derivation:
         """Apply the first-order rule along one direction, and differentiate that for the rest."""
         terms = []
+        call = node.args[0] if node.op is PICK else node
         for term, weight in component.terms.items():
             tangents = []
-            for arg in node.args:
+            for arg in call.args:
                 tangents.append((yield arg, self._single_terms.owner(term[:1])))
-            result = self.supports.jvp(node, tangents) if any(tangents) else None
+            result = self.supports.jvp(call, tangents) if any(tangents) else None
+            if call is not node:
+                result = p.primitive_of(node).jvp(node, [result])
             if result and len(term) > 1:
                 result = yield result, self._single_terms.owner(term[1:])
             terms.append((weight, result))

@@ -12,6 +12,7 @@ from gradatim.autodiff.linearize import Shortcut, linearize
 from gradatim.autodiff.masks import Mask
 from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, dependents, placeholder
+from gradatim.ir.graph import PICK
 from gradatim.ir.origins import attributed
 
 
@@ -55,8 +56,17 @@ def transpose(
     ends = set(inputs)
     path = dependents(list(cotangents), ends)
     linear = set(path)
+    picked: dict[Node, dict[int, p.Masked]] = {}
     for node in attributed(reversed(path)):
+        if node in picked and isinstance(node.op, p.MultipleResults):
+            flags = [arg in linear for arg in node.args]
+            for index, masked in node.op.transposes(node, picked.pop(node), flags).items():
+                arg = node.args[index]
+                cotangents[arg] = Cotangent(*masked).plus(cotangents.get(arg))
         if node in ends or node not in cotangents:
+            continue
+        if node.op is PICK:
+            picked.setdefault(node.args[0], {})[node.params["index"]] = cotangents.pop(node)[:2]
             continue
         if p.primitive_of(node).linearity is p.Linearity.BILINEAR and linear.issuperset(node.args):
             raise TypeError(f"{node.op.name} multiplies two tangents, so it has no transpose.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from gradatim import primitives as p
 from gradatim.autodiff.transpose import Cotangent, pull_back
 from gradatim.ir import BOOL, INPUT, Graph, Node, array_type, placeholder, rebuild, toposort
-from gradatim.primitives.logic import Predicate
 
 
 class Kind(enum.IntEnum):
@@ -49,10 +48,8 @@ def generate_vjp(
     cotangents = [found.get(node) for node in forward.inputs]
 
     positions = {node: index for index, node in enumerate(forward.inputs)}
-    compared = _compared(_arrays(cotangents))
     for index, output in enumerate(forward.outputs, len(forward.inputs)):
-        usable = output.args and output.type.inexact and output.op.differentiable
-        if usable and output not in compared:
+        if output.args and output.type.inexact and output.op.differentiable:
             positions.setdefault(output, index)
     saved = {
         node: placeholder(node.type) if kept is None or index in kept else p.full(node.type, 0)
@@ -67,23 +64,6 @@ def generate_vjp(
         tuple(Kind(len(_arrays([cotangent]))) for cotangent in cotangents),
         tuple(bool(cotangent and cotangent.padded) for cotangent in cotangents),
     )
-
-
-def _compared(results: Sequence[Node]) -> set[Node]:
-    """Return the computed values that are compared with one another, as a maximum is.
-
-    Both sides must be computed again, since a saved one may have been rounded otherwise.
-    """
-    found: set[Node] = set()
-    for node in toposort(results):
-        if isinstance(node.op, Predicate) and len(node.args) == 2:
-            sides = [[arg] for arg in node.args]
-            for side in sides:
-                while side[-1].op in (p.broadcast, p.reshape, p.permute):
-                    side.append(side[-1].args[0])
-            if all(side[-1].args for side in sides):
-                found.update(*sides)
-    return found
 
 
 def _seed(output: Node, kind: Kind) -> Cotangent | None:

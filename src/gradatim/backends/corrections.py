@@ -43,7 +43,11 @@ def on_finite_matrices(xp: Any, rule: Callable[..., Any], a: Any, *others: Any) 
     """Give NaN for a matrix that isn't finite, on which a solver may raise or never end."""
     spoiled = xp.sum(~xp.isfinite(a), axis=(-2, -1)) > 0
     result = rule(xp.where(spoiled[..., None, None], 0, a), *others)
-    return xp.where(spoiled[(..., *[None] * (result.ndim - spoiled.ndim))], math.nan, result)
+
+    def marked(x: Any) -> Any:
+        return xp.where(spoiled[(..., *[None] * (x.ndim - spoiled.ndim))], math.nan, x)
+
+    return tuple(map(marked, result)) if isinstance(result, tuple) else marked(result)
 
 
 def whole_or_nan(xp: Any, matrices: Any, expected: Any = True) -> Any:

@@ -16,7 +16,8 @@ from gradatim.backends.corrections import complex_pow, correction_for, on_finite
 from gradatim.backends.hosted import SINGLE, on_the_host, with_packed_inputs
 from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
-from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, TupleType, toposort
+from gradatim.ir.graph import PICK
 from gradatim.primitives.linalg.base import OnMatrices
 
 #: From the engine's arrays to the engine's arrays.
@@ -114,6 +115,8 @@ class Engine:
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
         """Compute one node."""
         xp = self.xp
+        if node.op is PICK:
+            return args[0][node.params["index"]]
         if node.type.size == 0:
             # Some of PyTorch's kernels refuse an empty array.
             return xp.zeros(node.shape, dtype=node.dtype)
@@ -124,7 +127,10 @@ class Engine:
         if isinstance(node.op, OnMatrices):
             rule = partial(on_finite_matrices, xp, rule)
         try:
-            return xp.astype(rule(*args, **node.params), node.dtype)
+            result = rule(*args, **node.params)
+            if isinstance(node.type, TupleType):
+                return [xp.astype(x, t.dtype) for x, t in zip(result, node.type.parts, strict=True)]
+            return xp.astype(result, node.dtype)
         except (Lacking, NotImplementedError) as missing:
             remedy = "Compile this function with backend='native'."
             raise lacks(f"The {self.name} backend", {node: missing}, remedy) from None

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.ir import Graph, Node, array_type, placeholder, rebuild
+from gradatim.ir.graph import PICK
 
 _DOUBLE = (np.float64, np.complex128)
 SINGLE = np.dtype(np.float32)
@@ -20,6 +21,8 @@ def on_the_host(nodes: Sequence[Node]) -> dict[Node, str]:
         elif node.op is p.pow_ and not node.type.inexact:
             # A negative exponent must raise, and XLA reads only its lowest six bits.
             hosted[node] = "powers of integers"
+        elif node.op is PICK and node.args[0] in hosted:
+            hosted[node] = hosted[node.args[0]]
     return hosted
 
 

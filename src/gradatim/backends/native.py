@@ -16,6 +16,7 @@ from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
 from gradatim.ir import Graph, Node, toposort
+from gradatim.ir.graph import PICK
 from gradatim.ir.size_guards import Values
 
 
@@ -53,6 +54,7 @@ class SegmentedProgram:
         lines = {
             n: f"{n.op.name} ({n.type}) runs on NumPy, because {why}"
             for n, why in obstacles.items()
+            if n.op is not PICK
         }
         row_counts = {rows for program in native for rows in program.row_counts}
         for node, line in lines.items() if strict else ():

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import CONSTANT, Array, Graph, Node, Shape, Type, consumers, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, Shape, TupleType, Type, consumers, toposort
 from gradatim.ir.size_guards import Values, evaluator
 from gradatim.ir.sizes import symbolic
 
@@ -73,7 +73,7 @@ class PythonCode:
                 call = f"quiet().run({function}, {args})" if computes else f"{function}({args})"
                 last_use.update({names[arg]: len(lines) for arg in node.args})
                 # NumPy gives a scalar, not an array, where there are no axes.
-                lines.append([f"v{index} = {call if node.ndim else f'asarray({call})'}"])
+                lines.append([f"v{index} = {f'asarray({call})' if _is_scalar(node) else call}"])
         returned = [names[node] for node in graph.outputs]
         for name in last_use.keys() - returned:
             if name.startswith("v"):
@@ -103,6 +103,10 @@ class PythonCode:
             named = dict(zip(node.params, params, strict=True))
             scope[name] = p.primitive_of(node).evaluator(*types, **named)
         return FunctionType(self._run.__code__, scope)
+
+
+def _is_scalar(node: Node) -> bool:
+    return not node.ndim and not isinstance(node.type, TupleType)
 
 
 def _sizes_of(node: Node) -> tuple[tuple[Shape, ...], tuple[Any, ...]]:

@@ -18,7 +18,7 @@ from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.run.timing import Stopwatch
 from gradatim.compiler.schedule.cost import cost_of
-from gradatim.ir import CONSTANT, Array, Graph, Node, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, TupleType, toposort
 
 # The number is fixed, as the ranks of a job must all make the same exchanges.
 _RUNS = 5
@@ -96,7 +96,8 @@ def _timed_on_numpy(graph: Graph, seconds: dict[Node, float]) -> Runner:
         values = constants | dict(zip(graph.inputs, arrays, strict=True))
         for node, function in functions.items():
             args, start = [values[arg] for arg in node.args], time.perf_counter()
-            values[node] = np.asarray(function(*args))
+            value = function(*args)
+            values[node] = value if isinstance(node.type, TupleType) else np.asarray(value)
             seconds[node] += time.perf_counter() - start
             for arg in set(node.args) - results:
                 if last_readers[arg] is node:

@@ -73,7 +73,7 @@ def _joined(states: Sequence[_State]) -> _State:
 def _follow(outputs: Sequence[Node], known: dict[Node, _State], rows: int) -> _States:
     for node in dependents(outputs, known):
         if node not in known:
-            pairs = zip(node.args, p.primitive_of(node).labels(node), strict=True)
+            pairs = p.labelled_operands(node)
             known[node] = _joined([_moved(known.get(a), node, ls, rows) for a, ls in pairs])
     return tuple(map(known.get, outputs))
 

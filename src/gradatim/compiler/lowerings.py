@@ -10,7 +10,8 @@ from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS, Instruction
 from gradatim.compiler.rewrite import expansions
 from gradatim.compiler.views import VIEWS
-from gradatim.ir import Node, Op
+from gradatim.ir import Node, Op, TupleType
+from gradatim.ir.graph import PICK
 
 #: Gives the reason why a node can't be lowered, if there is one.
 Limit: TypeAlias = Callable[[Node], str | None]
@@ -102,6 +103,8 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | Expansion] =
     p.search_left: Lookup(),
     p.search_right: Lookup(),
     p.position: Expansion(expansions.from_the_front),
+    p.is_max: Expansion(expansions.largest),
+    p.is_min: Expansion(expansions.smallest),
     p.argsort: Expansion(expansions.order, _long_sort),
     p.cumulative_sum: Expansion(expansions.running_sum, _long_running_sum),
 }
@@ -113,6 +116,8 @@ JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
 
 def obstacle(node: Node) -> str | None:
     """Return why `node` can't run natively, or `None` if it can."""
+    if node.op is PICK or isinstance(node.type, TupleType):
+        return "it has no native code"
     for value in (node, *node.args):
         if value.dtype not in _DTYPES:
             return f"there is no native code for {value.dtype}"

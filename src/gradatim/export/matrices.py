@@ -56,8 +56,8 @@ def det(xp: Any, a: Any) -> Any:
 
 def slogdet(xp: Any, a: Any) -> Any:
     factors = _eliminate(xp, a, _size(a, _LARGEST_ELIMINATED))[1]
-    parts = [xp.prod(xp.sign(factors), axis=-1), xp.sum(xp.log(xp.abs(factors)), axis=-1)]
-    return xp.concat(parts, axis=-1)
+    axes = (-2, -1)
+    return xp.prod(xp.sign(factors), axis=axes), xp.sum(xp.log(xp.abs(factors)), axis=axes)
 
 
 def cholesky(xp: Any, a: Any) -> Any:

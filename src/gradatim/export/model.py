@@ -8,6 +8,7 @@ from typing import Any
 
 from onnx import helper
 
+from gradatim import primitives as p
 from gradatim.autodiff.custom import without_markers
 from gradatim.backends.engine import Lacking, lacks
 from gradatim.backends.numpy import repeats_implicitly, to_python
@@ -19,6 +20,7 @@ from gradatim.ir import (
     CONSTANT,
     Graph,
     Node,
+    TupleType,
     constant,
     consumers,
     decompose,
@@ -26,6 +28,7 @@ from gradatim.ir import (
     rebuild,
     toposort,
 )
+from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import symbolic
 from gradatim.prim.counterparts import as_operators
 
@@ -111,7 +114,7 @@ def _in_kernels(outputs: Sequence[Node]) -> list[Node]:
 def _rewritten(node: Node, args: Sequence[Node], under_way: tuple[Any, ...]) -> Node | None:
     if any(value.dtype.kind == "c" for value in (node, *args)) and args:
         raise Lacking("complex numbers")
-    if not args or rule_for(node):
+    if not args or node.op is PICK or rule_for(node):
         return None
     name = node.op.name.removesuffix("_p")
     task = (name, node.dtype, *node.params.items(), *[arg.ndim for arg in args])
@@ -119,6 +122,7 @@ def _rewritten(node: Node, args: Sequence[Node], under_way: tuple[Any, ...]) -> 
         raise Lacking(name)
     # On stand-ins, so that the walks below see the formula alone.
     inputs = [placeholder(arg.type) for arg in args]
-    formula = without_markers(decompose([as_operators(node, inputs, FORMULAS.get(name))]))
+    formula = without_markers(decompose(as_operators(node, inputs, FORMULAS.get(name))))
     known = dict(zip(inputs, args, strict=True))
-    return rebuild(formula, lambda n, new: _rewritten(n, new, (*under_way, task)), known)[0]
+    results = rebuild(formula, lambda n, new: _rewritten(n, new, (*under_way, task)), known)
+    return p.pack(results) if isinstance(node.type, TupleType) else results[0]

@@ -12,7 +12,7 @@ from gradatim.ir.graph import (
 )
 from gradatim.ir.node import CONSTANT, INPUT, Node, Op, constant, intern, placeholder
 from gradatim.ir.program import Program, check, graph_of
-from gradatim.ir.types import BOOL, Array, DType, Shape, Type, array_type
+from gradatim.ir.types import BOOL, Array, DType, Shape, TupleType, Type, array_type, tuple_type
 
 __all__ = [
     "BOOL",
@@ -26,6 +26,7 @@ __all__ = [
     "Op",
     "Program",
     "Shape",
+    "TupleType",
     "Type",
     "array_type",
     "check",
@@ -39,4 +40,5 @@ __all__ = [
     "placeholder",
     "rebuild",
     "toposort",
+    "tuple_type",
 ]

@@ -6,13 +6,14 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from gradatim.ir.node import NO_PARAMS, Node, Op
+from gradatim.ir.node import NO_PARAMS, Node, Op, intern
 from gradatim.ir.origins import attributed
-from gradatim.ir.types import BOOL, Type, array_type
+from gradatim.ir.types import BOOL, TupleType, Type, array_type
 
-#: The type of a node with several results, which are read through `pick`.
+#: The type of a recorded call with several results. Those of a primitive have a `TupleType`.
 BUNDLE = array_type((0,), BOOL)
-PICK = Op("pick")
+#: A tuple that a rule makes of values it has already. The param `indices` has their places.
+PACK = Op("pack")
 #: Gives the nodes that a walk goes on to, in place of a node's arguments.
 Reads: TypeAlias = Callable[[Node], Sequence[Node]]
 
@@ -51,9 +52,29 @@ class Function(Op):
             raise TypeError(f"{self.name}: expected arguments {expected}, got {given}.")
 
 
-def pick(call: Node, index: int, type: Type) -> Node:
-    """Return one result of a node that has several."""
-    return Node(PICK, (call,), {"index": index}, type)
+class _Pick(Op):
+    def with_args(self, node: Node, args: Sequence[Node]) -> Node:
+        return pick(args[0], node.params["index"], node.type)
+
+
+PICK = _Pick("pick")
+
+
+def pick(call: Node, index: int, type: Type | None = None) -> Node:
+    """Return one result of a node that has several. Only a `BUNDLE` needs to be told its `type`."""
+    if call.op is PACK:
+        position: int = call.params["indices"].index(index)
+        return call.args[position]
+    type = call.type.parts[index] if isinstance(call.type, TupleType) else type
+    assert type is not None
+    return intern((PICK, call.serial, index), PICK, (call,), {"index": index}, type)
+
+
+def result_types(node: Node) -> tuple[Type, ...]:
+    """Return the type of each result of an operator or a primitive."""
+    if isinstance(node.op, Function):
+        return node.op.types
+    return node.type.parts if isinstance(node.type, TupleType) else (node.type,)
 
 
 def toposort(
@@ -169,6 +190,8 @@ def dependents(
     path = []
     for node in toposort(outputs, _Unreachable(min(s.serial for s in sources), reached), reads):
         args = reads(node) if reads else node.args
+        if node.op is PICK and args[0] in reached:
+            args = args[0].op.sources(args[0], node.params["index"])
         if node in reached or (node not in cuts and not reached.isdisjoint(args)):
             reached.add(node)
             path.append(node)

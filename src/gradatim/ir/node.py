@@ -34,6 +34,10 @@ class Op:
         """Return what `node` computes when it is given other arguments."""
         return Node(self, tuple(args), node.params, node.type)
 
+    def sources(self, node: Node, index: int) -> Sequence[Node]:
+        """Return the arguments from which a derivative can pass to one of several results."""
+        return node.args
+
     def check(self, node: Node) -> None:
         """Raise `TypeError` unless the node's type follows from its arguments."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gradatim.ir.graph import PICK, Function, Graph, toposort
+from gradatim.ir.graph import PICK, Graph, result_types, toposort
 from gradatim.ir.node import CONSTANT, INPUT, Node
 from gradatim.ir.types import Type
 
@@ -30,7 +30,7 @@ class Program:
     def ops(self) -> list[Operation]:
         """The operations. Inputs and constants aren't any."""
         return [
-            Operation(node.op.name, tuple(arg.type for arg in node.args), _result_types(node))
+            Operation(node.op.name, tuple(arg.type for arg in node.args), result_types(node))
             for node in _operations(self._graph())
         ]
 
@@ -88,14 +88,10 @@ def _operations(graph: Graph) -> list[Node]:
     return [node for node in toposort(graph.outputs) if node.op not in (INPUT, CONSTANT, PICK)]
 
 
-def _result_types(node: Node) -> tuple[Type, ...]:
-    return node.op.types if isinstance(node.op, Function) else (node.type,)
-
-
 def _line(node: Node, names: Mapping[Node, str]) -> str:
     args = [names[arg] for arg in node.args]
     args += [f"{key}={value}" for key, value in node.params.items()]
-    types = ", ".join(map(str, _result_types(node)))
+    types = ", ".join(map(str, result_types(node)))
     return f"{names[node]}: {types} = {node.op.name}({', '.join(args)})"
 
 

@@ -1,6 +1,7 @@
 """The type of a value: its shape and dtype."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -34,6 +35,25 @@ class Type:
         return array_type, (self.shape, self.dtype)
 
 
+class TupleType(Type):
+    """The type of a primitive's several results. It has no axes and no entries of its own."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: tuple[Type, ...]) -> None:
+        super().__init__((), np.dtype(object))
+        self.parts = parts
+        self.size = sum(part.size for part in parts)
+        self.inexact = any(part.inexact for part in parts)
+
+    def __repr__(self) -> str:
+        return f"({', '.join(map(repr, self.parts))})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple_type, (self.parts,)
+
+
+_tuples: WeakValueDictionary[tuple[Type, ...], TupleType] = WeakValueDictionary()
 _types: WeakValueDictionary[tuple[Shape, DType], Type] = WeakValueDictionary()
 # A weak dictionary's `setdefault` isn't atomic, and types are compared by identity.
 _interning = Lock()
@@ -47,3 +67,10 @@ def array_type(shape: Shape, dtype: DType) -> Type:
     check_shape(shape)
     with _interning.held:
         return _types.setdefault(key, Type(shape, dtype))
+
+
+def tuple_type(parts: Iterable[Type]) -> TupleType:
+    """Return the one `TupleType` with these parts."""
+    key = tuple(parts)
+    with _interning.held:
+        return _tuples.setdefault(key, TupleType(key))

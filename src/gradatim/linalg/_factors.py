@@ -18,6 +18,7 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import eye, zeros
 from gradatim.ops.joining import concat
 from gradatim.ops.norms import squared_magnitude
+from gradatim.ops.several import emit_all
 
 __all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
 
@@ -81,8 +82,7 @@ def qr(x: Tensor, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResu
     check_choice("qr", "mode", mode, ("reduced", "complete"))
     x = matrices("qr", x)
     *stack, rows, columns = x.shape
-    both = emit(p.qr, x[..., :rows] if is_wide(x) else x)
-    q, r = both[..., :rows, :], both[..., rows:, :]
+    q, r = emit_all(p.qr, x[..., :rows] if is_wide(x) else x)
     if is_wide(x):
         return QRResult(q, concat([r, adjoint(q) @ x[..., rows:]], axis=-1))
     if mode == "reduced":
@@ -129,8 +129,11 @@ def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
     """Return `U`, `S` and `Vh`: the singular vectors as columns, the values, and rows."""
     x = matrices("svd", x)
     tall = adjoint(x) if is_wide(x) else x
-    both, rows = _with_fixed_phases(emit(p.svdvecs, tall)), tall.shape[-2]
-    long, short = both[..., :rows, :], both[..., rows:, :]
+    long, short = emit_all(p.svdvecs, tall)
+    if x.dtype.kind == "c":
+        # A column of each factor turns by the same phase.
+        both, rows = _with_fixed_phases(concat([long, short], axis=-2)), tall.shape[-2]
+        long, short = both[..., :rows, :], both[..., rows:, :]
     long = _completed(long) if full_matrices else long
     u, v = (short, long) if is_wide(x) else (long, short)
     return SVDResult(u, emit(p.svdvals, tall), adjoint(v))

@@ -13,6 +13,7 @@ from gradatim.ops.arguments import check_choice
 from gradatim.ops.diagonals import triu
 from gradatim.ops.manipulation import flip, moveaxis
 from gradatim.ops.operands import broadcast_shapes, fitted, promoted, repeated
+from gradatim.ops.several import emit_all
 
 __all__ = ["det", "inv", "slogdet", "solve", "solve_triangular"]
 
@@ -90,6 +91,4 @@ def slogdet(x: Tensor, /) -> SlogdetResult:
     x = matrices("slogdet", x, square=True)
     if _elimination.is_small(x):
         return SlogdetResult(*_elimination.slogdet(x))
-    both = emit(p.slogdet, x)
-    sign = both[..., 0] if x.dtype.kind == "c" else emit(p.sign, both[..., 0])
-    return SlogdetResult(sign, emit(p.real, both[..., 1]))
+    return SlogdetResult(*emit_all(p.slogdet, x))

@@ -4,43 +4,34 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from gradatim import primitives as p
 from gradatim.core.context import Setting, recorder
-from gradatim.core.dispatch import Specialization
-from gradatim.core.recorder import Recorder
-from gradatim.core.tensor import Tensor, wrap
-from gradatim.ir import Array, Node, constant
-
-
-class _Calls(Recorder):
-    """Records each operator as one node. It keeps no tape."""
-
-    def local(self, tensor: Tensor) -> Tensor:
-        return tensor
-
-    def adopt(self, node: Node) -> Tensor:
-        return wrap(node, node.type, None, self)
-
-    def array(self, array: Array) -> Tensor:
-        return self.adopt(constant(array))
-
-    def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
-        nodes = tuple(arg._value for arg in args)
-        if len(args) == 1 and function.graph.outputs == function.graph.inputs:
-            return [self.adopt(nodes[0])]
-        return [self.adopt(node) for node in function.record(nodes)]
+from gradatim.ir import Function, Node, constant, rebuild
+from gradatim.ir.graph import result_types
+from gradatim.tracing.trace import Trace
 
 
 def as_operators(
-    node: Node, args: Sequence[Node], spelling: Callable[..., Tensor] | None = None
-) -> Node:
-    """Return what the primitive of `node` gives for `args`, as calls of operators.
+    node: Node, args: Sequence[Node], spelling: Callable[..., Any] | None = None
+) -> list[Node]:
+    """Return the results of the primitive of `node` for `args`, as calls of operators.
 
     `spelling` takes the place of the primitive's own.
     """
-    write, calls = spelling or p.primitive_of(node).spelled, _Calls()
-    with Setting(recorder, calls):
-        result: Node = write(sys.modules["gradatim"], *map(calls.adopt, args), **node.params)._value
-    assert result.type is node.type
-    return result
+    write, trace = spelling or p.primitive_of(node).spelled, Trace(node.op.name)
+    trace.has_rows = False
+    with Setting(recorder, trace):
+        made = write(sys.modules["gradatim"], *map(trace.adopt, args), **node.params)
+    known = {arg: arg for arg in args} | {x.input: constant(x.snapshot) for x in trace.arrays}
+    outputs = [x._value for x in (made if isinstance(made, tuple) else [made])]
+    results = rebuild(outputs, _without_identities, known)
+    assert tuple(result.type for result in results) == result_types(node)
+    return results
+
+
+def _without_identities(node: Node, args: list[Node]) -> Node | None:
+    op = node.op
+    returns_argument = isinstance(op, Function) and op.graph.outputs == op.graph.inputs
+    return args[0] if op is p.stop_gradient or (returns_argument and len(args) == 1) else None

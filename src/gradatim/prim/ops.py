@@ -11,6 +11,7 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ops.several import emit_all
 from gradatim.static.signatures import checked_params
 
 # These two stand for symbolic sizes, which only a program holds.
@@ -18,8 +19,10 @@ __all__ = sorted(p.BY_NAME.keys() - {p.fit.name, p.size.name})
 
 
 def _function(primitive: p.Primitive) -> Callable[..., Tensor]:
-    def body(*operands: Any, **params: Any) -> Tensor:
+    def body(*operands: Any, **params: Any) -> Any:
         checked = checked_params(primitive, len(operands), params)
+        if isinstance(primitive, p.MultipleResults):
+            return tuple(emit_all(primitive, *map(as_tensor, operands), **checked))
         return emit(primitive, *map(as_tensor, operands), **checked)
 
     body.__name__ = body.__qualname__ = primitive.name

@@ -50,7 +50,7 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
 
     def composed(node: Node, args: list[Node]) -> Sequence[Node] | None:
         if isinstance(node.op, p.Primitive) and node.op.name not in kept:
-            return [as_operators(node, args)]
+            return as_operators(node, args)
         return None
 
     contents.spelling = contents.spelled().rewritten(composed).frozen()

@@ -19,6 +19,7 @@ from gradatim.primitives.special import *
 from gradatim.primitives.structural import *
 from gradatim.primitives.transcendental import *
 from gradatim.primitives.trigonometric import *
+from gradatim.primitives.tuples import *
 from gradatim.primitives.windows import *
 
 #: Each primitive that a program can show or a file can hold.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern
+from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern, pick
+from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import symbolic
 
 __all__ = ["Labels", "LinearInRest", "Linearity", "Primitive", "Tangents", "primitive_of"]
@@ -122,8 +124,30 @@ def mixing(ndim: int, axis: int) -> Labels:
     return tuple(None if other == axis else other for other in range(ndim))
 
 
+class _Pick(Primitive):
+    """The rules of `ir.pick`. Those of the call do the work."""
+
+    def __call__(self, *args: Node, **params: Any) -> Node:
+        return pick(args[0], params["index"])
+
+    def evaluator(self, call: Type, *, index: int) -> Callable[..., Array]:
+        return itemgetter(index)
+
+    def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
+        return self(*args, **node.params)
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        (packed,), index = tangents, node.params["index"]
+        return pick(packed, index) if packed and index in packed.params["indices"] else None
+
+
+_PICK_RULES = _Pick("pick")
+
+
 def primitive_of(node: Node) -> Primitive:
     """Return the primitive that `node` applies."""
     if not isinstance(node.op, Primitive):
+        if node.op is PICK:
+            return _PICK_RULES
         raise TypeError(f"Expected a primitive, got {node.op.name}. Decompose the graph first.")
     return node.op

@@ -4,8 +4,16 @@ import numpy as np
 
 from gradatim.ir import BOOL, Node, Type, array_type
 from gradatim.primitives.base import Linearity
-from gradatim.primitives.elementwise import ANY, Elementwise
-from gradatim.primitives.structural import Linear, full, uniform_value
+from gradatim.primitives.elementwise import ANY, Elementwise, stop_gradient, variable
+from gradatim.primitives.structural import (
+    Linear,
+    Reduction,
+    aligned,
+    broadcast,
+    full,
+    reshape,
+    uniform_value,
+)
 
 __all__ = [
     "equal",
@@ -53,6 +61,36 @@ class Predicate(Elementwise):
         return array_type(super().result_type(*types).shape, BOOL)
 
 
+class Comparison(Predicate):
+    """An array that is compared with its own maximum gives the selection mask, exactly."""
+
+    def simplify(self, type: Type, a: Node, b: Node) -> Node | None:
+        for side, (bound, x) in enumerate(((a, b), (b, a))):
+            if (node := _reduction_of(x, bound)) and isinstance(node.op, Reduction):
+                return node.op.compare(node, self, side)
+        return super().simplify(type, a, b)
+
+
+def _reduction_of(x: Node, bound: Node) -> Node | None:
+    """Return the reduction of `x` that `bound` repeats along the reduced axes, if it does."""
+    node = _unmarked(bound)
+    if node.op is not broadcast or x.dtype.kind != "f":
+        return None
+    kept, node = aligned(node.args[0].shape, x.ndim), _unmarked(node.args[0])
+    while node.op is reshape:
+        node = _unmarked(node.args[0])
+    if not isinstance(node.op, Reduction) or _unmarked(node.args[0]) is not _unmarked(x):
+        return None
+    lined_up = tuple(1 if axis in node.params["axes"] else n for axis, n in enumerate(x.shape))
+    return node if kept == lined_up else None
+
+
+def _unmarked(node: Node) -> Node:
+    while node.op is stop_gradient or node.op is variable:
+        node = node.args[0]
+    return node
+
+
 class And(Predicate):
     def simplify(self, type: Type, a: Node, b: Node) -> Node | None:
         for known, other in ((a, b), (b, a)):
@@ -67,10 +105,10 @@ def equals(x: Node, value: complex) -> Node:
 
 
 where = Where("where", np.where, kinds=ANY)
-equal = Predicate("equal", np.equal, kinds=ANY, commutative=True)
-not_equal = Predicate("not_equal", np.not_equal, kinds=ANY, commutative=True)
-less = Predicate("less", np.less, kinds="biuf")
-less_equal = Predicate("less_equal", np.less_equal, kinds="biuf")
+equal = Comparison("equal", np.equal, kinds=ANY, commutative=True)
+not_equal = Comparison("not_equal", np.not_equal, kinds=ANY, commutative=True)
+less = Comparison("less", np.less, kinds="biuf")
+less_equal = Comparison("less_equal", np.less_equal, kinds="biuf")
 isnan = Predicate("isnan", np.isnan)
 isinf = Predicate("isinf", np.isinf)
 isfinite = Predicate("isfinite", np.isfinite)

@@ -235,6 +235,10 @@ class Reduction(Primitive):
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         return self(args[0], axes=tuple(axis + 1 for axis in node.params["axes"]))
 
+    def compare(self, node: Node, comparison: Primitive, side: int) -> Node | None:
+        """Return `comparison` of the argument with the result, which is on `side`, if known."""
+        return None
+
     def restore(self, node: Node, value: Node) -> Node:
         """Repeat `value`, which is shaped like the result, along the reduced axes."""
         shape = node.args[0].shape

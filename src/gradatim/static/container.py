@@ -8,7 +8,7 @@ from typing import Any
 
 from gradatim.core.atomic import write_whole
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"gradatim"
 #: The magic, the version, and the lengths of the description and of the arrays.
 _HEADER = struct.Struct("<8sIQQ")
@@ -22,8 +22,8 @@ def write(path: Path, description: Any, arrays: bytes) -> None:
     write_whole(path, content + hashlib.sha256(content).digest())
 
 
-def read(path: Path) -> tuple[bytes, bytes]:
-    """Return the description, still as text, and the arrays of a file that is whole."""
+def read(path: Path) -> tuple[int, bytes, bytes]:
+    """Return the version, the description as text, and the arrays of a file that is whole."""
     content = path.read_bytes()
     if not _MAGIC.startswith(content[: len(_MAGIC)]):
         raise ValueError(f"load: {path} is not a program that gd.static.save wrote.")
@@ -41,6 +41,6 @@ def read(path: Path) -> tuple[bytes, bytes]:
         raise ValueError(
             f"load: {path} is truncated: it has {len(content)} of its {end + _DIGEST} bytes."
         )
-    if version != VERSION or hashlib.sha256(content[:end]).digest() != content[end:]:
+    if version < 1 or hashlib.sha256(content[:end]).digest() != content[end:]:
         raise ValueError(f"load: {path} has been altered or damaged: its checksum doesn't match.")
-    return content[_HEADER.size : middle], content[middle:end]
+    return version, content[_HEADER.size : middle], content[middle:end]

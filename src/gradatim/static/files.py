@@ -30,7 +30,7 @@ from gradatim.ir import (
     placeholder,
     toposort,
 )
-from gradatim.ir.graph import BUNDLE, PICK
+from gradatim.ir.graph import BUNDLE, PICK, result_types
 from gradatim.ir.limits import ArrayTooLarge, TooManyOperations, check_operations
 from gradatim.ir.node import NO_PARAMS
 from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
@@ -77,9 +77,9 @@ def save(program: Program, path: str | os.PathLike[str], fetch_list: Sequence[Te
 
 def load(path: str | os.PathLike[str]) -> tuple[Program, list[Tensor]]:
     """Return the program in a file, with parameters of its own, and its fetch list."""
-    text, arrays = container.read(Path(path))
+    version, text, arrays = container.read(Path(path))
     try:
-        return _Reader(arrays).program(json.loads(text))
+        return _Reader(arrays, version).program(json.loads(text))
     except (ArrayTooLarge, TooManyOperations) as error:
         raise ValueError(f"load: the program in {path} is too large: {error}") from None
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
@@ -163,8 +163,9 @@ def _named(table: Mapping[str, Any], name: Any, kind: str) -> Any:
 class _Reader:
     """Builds each node through its type rule, so that what it returns is well typed."""
 
-    def __init__(self, arrays: bytes) -> None:
+    def __init__(self, arrays: bytes, version: int) -> None:
         self._arrays = arrays
+        self._version = version
         self._symbols: dict[str, Symbol] = {}
         self._operations = 0
 
@@ -268,7 +269,7 @@ class _Reader:
             (call,) = [_entry(nodes, index) for index in entry["args"]]
             if not is_bundle(call):
                 raise ValueError(f"{call.op.name} doesn't have several results.")
-            return pick(call, entry["result"], _entry(call.op.types, entry["result"]))
+            return pick(call, entry["result"], _entry(result_types(call), entry["result"]))
         args = _values(nodes, entry["args"])
         if "operator" in entry:
             function: Function = _entry(operators, entry["operator"])
@@ -280,4 +281,14 @@ class _Reader:
         params = {key: self._value(value) for key, value in entry["params"].items()}
         if "dtype" in params:
             params["dtype"] = _named(_DTYPES, params["dtype"], "dtype")
-        return primitive(*args, **checked_params(primitive, len(args), params))
+        node = primitive(*args, **checked_params(primitive, len(args), params))
+        return _packed(primitive, node) if self._version == 1 and is_bundle(node) else node
+
+
+def _packed(primitive: p.Primitive, call: Node) -> Node:
+    """Return the one array in which version 1 held the two results of a factorisation."""
+    first, second = p.results(call)
+    if primitive is not p.slogdet:
+        return p.concat(first, second, axis=first.ndim - 2)
+    parts = [p.convert(x, dtype=first.dtype) for x in (first, second)]
+    return p.concat(*[p.reshape(x, shape=(*x.shape, 1)) for x in parts], axis=first.ndim)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS, without_markers
-from gradatim.ir import Function, Node, Op, rebuild, toposort
-from gradatim.ir.graph import PICK, reapply
+from gradatim.ir import Function, Node, Op, TupleType, rebuild, toposort
+from gradatim.ir.graph import PICK, reapply, result_types
 from gradatim.static.tangents import DERIVATIVES, expand
 
 #: Gives the nodes for the results of an operation on new arguments, or `None` to keep it.
@@ -78,8 +78,8 @@ class Spelling:
 
 
 def is_bundle(node: Node) -> bool:
-    """Whether `node` calls an operator that has several results."""
-    return isinstance(node.op, Function) and len(node.op.types) != 1
+    """Whether `node` calls an operator or a primitive whose results are read through `pick`."""
+    return isinstance(node.type, TupleType) or len(result_types(node)) != 1
 
 
 def _spell(nodes: Sequence[Node], forms: dict[Node, Node], values: Mapping[Node, None]) -> None:

@@ -14,6 +14,22 @@ def from_the_front(index: Node, size: int) -> Node:
     return p.where(p.less(index, p.full(index.type, 0)), wrapped, index)
 
 
+def largest(x: Node, axes: tuple[int, ...]) -> Node:
+    """A plain comparison with the maximum would simplify to the selection mask again."""
+    top = _restored(p.reduce_max(x, axes=axes), x, axes)
+    return p.logical_not(p.less(p.minimum(x, top), top))
+
+
+def smallest(x: Node, axes: tuple[int, ...]) -> Node:
+    bottom = _restored(p.reduce_min(x, axes=axes), x, axes)
+    return p.logical_not(p.less(bottom, p.maximum(x, bottom)))
+
+
+def _restored(reduced: Node, x: Node, axes: tuple[int, ...]) -> Node:
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return p.broadcast(p.reshape(reduced, shape=kept), shape=x.shape)
+
+
 def order(x: Node) -> Node:
     """Sort by counting the entries that come before each: all rows do the same work."""
     *lead, size = x.shape

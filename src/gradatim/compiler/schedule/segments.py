@@ -11,6 +11,7 @@ from gradatim.compiler.rewrite.constants import is_constant
 from gradatim.compiler.schedule import cost
 from gradatim.compiler.views import source_of
 from gradatim.ir import Graph, Node, placeholder, rebuild
+from gradatim.ir.graph import PICK
 from gradatim.primitives.logic import Predicate
 
 # Fewer entries stay in the cache, and don't repay a longer compilation.
@@ -75,6 +76,8 @@ def _numbered(nodes: Sequence[Node], obstacles: Container[Node]) -> tuple[dict[N
             numbers[node] = needed.get(node, last) // 2 * 2
         for arg in node.args:
             needed[arg] = min(needed.get(arg, last), numbers[node])
+    # No tuple crosses from one segment to another.
+    numbers.update({node: numbers[node.args[0]] for node in numbers if node.op is PICK})
     return numbers, last
 
 
@@ -107,8 +110,8 @@ class _Recomputation:
     def worthwhile(self, own: Sequence[Node], index: int) -> list[Node]:
         """Return the nodes that segment `index` should repeat: all the native work, or none.
 
-        A repeated value may be rounded otherwise. Were a maximum kept and its arguments repeated,
-        its gradient might find no argument equal to it.
+        A repeated value may be rounded otherwise. Were a median kept and its arguments repeated,
+        the user's `x <= median` might miss the entry that it came from.
         """
         seen = set(own)
         pending = list(dict.fromkeys(a for node in own for a in node.args if a not in seen))

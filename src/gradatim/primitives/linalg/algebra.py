@@ -12,7 +12,6 @@ from gradatim.primitives.logic import where
 from gradatim.primitives.piecewise import abs_
 from gradatim.primitives.structural import broadcast, full, permute, reshape
 from gradatim.primitives.trigonometric import hypot
-from gradatim.primitives.windows import band, slice_
 
 
 def transposed(a: Node) -> Node:
@@ -48,13 +47,6 @@ def in_each_row(vector: Node, like: Node) -> Node:
     """Return a matrix like `like` that has `vector[j]` in all of column j."""
     row = reshape(vector, shape=(*vector.shape[:-1], 1, vector.shape[-1]))
     return broadcast(to_complex(row) if like.dtype.kind == "c" else row, shape=like.shape)
-
-
-def halves(stacked: Node, rows: int) -> tuple[Node, Node]:
-    """Return the first `rows` rows, and the rest."""
-    axis, rest = stacked.ndim - 2, stacked.shape[-2] - rows
-    first, second = band(stacked.shape, axis, 0, rows), band(stacked.shape, axis, rows, rest)
-    return slice_(stacked, window=first), slice_(stacked, window=second)
 
 
 def in_each_matrix(entries: Array, like: Node) -> Node:

@@ -9,25 +9,31 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradatim.ir import Array, DType, Node, Shape, Type, array_type
+from gradatim.ir import Array, DType, Node, Shape, TupleType, Type, array_type, tuple_type
 from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import Labels, Primitive, Tangents
 from gradatim.primitives.structural import broadcast, full
+from gradatim.primitives.tuples import MultipleResults, pack, results
 
 
-def _each_matrix(function: Callable[..., Array], type: Type, a: Array, *others: Array) -> Array:
+def _each_matrix(
+    function: Callable[..., Sequence[Array]], types: Sequence[Type], a: Array, *others: Array
+) -> list[Array]:
     """Apply `function`. A matrix that it fails on gives NaN, and spoils no other."""
     with np.errstate(all="ignore"):
         # LAPACK may never converge on an entry that isn't finite.
         finite = np.isfinite(a).all(axis=(-2, -1))
         if finite.all():
             with contextlib.suppress(np.linalg.LinAlgError):
-                return function(a, *others).astype(type.dtype, copy=False)
-        result = np.full(type.shape, np.nan, type.dtype)
+                pairs = zip(function(a, *others), types, strict=True)
+                return [x.astype(type.dtype, copy=False) for x, type in pairs]
+        results = [np.full(type.shape, np.nan, type.dtype) for type in types]
         for index in map(tuple, np.argwhere(finite)):
             with contextlib.suppress(np.linalg.LinAlgError):
-                result[index] = function(a[index], *[other[index] for other in others])
-        return result
+                parts = function(a[index], *[other[index] for other in others])
+                for result, part in zip(results, parts, strict=True):
+                    result[index] = part
+        return results
 
 
 class OnMatrices(Primitive):
@@ -48,7 +54,8 @@ class OnMatrices(Primitive):
         return self.spelled(np, *arrays)
 
     def evaluator(self, *types: Type) -> Callable[..., Array]:
-        return partial(_each_matrix, self.on_numpy, self.result_type(*types))
+        result = [self.result_type(*types)]
+        return lambda *arrays: _each_matrix(lambda *xs: [self.on_numpy(*xs)], result, *arrays)[0]
 
     def simplify(self, type: Type, *args: Node) -> Node | None:
         return full(type, 0) if type.size == 0 else None
@@ -94,6 +101,43 @@ class MatrixFunction(OnMatrices):
     def jvp(self, node: Node, tangents: Tangents) -> Node | None:
         assert self.rule
         return tangents[0] and self.rule(node.args[0], node, tangents[0])
+
+
+class Factorisation(MultipleResults, OnMatrices):
+    """A function of one matrix that has several results.
+
+    `parts` gives their shapes and dtypes from the rows, the columns and the dtype. `rule` takes the
+    matrix, each result and a tangent.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        spelling: Callable[[Any, Any], Sequence[Any]],
+        parts: Callable[[int, int, DType], Sequence[tuple[Shape, DType]]],
+        rule: Callable[..., Tangents],
+        form: Literal["square", "tall"],
+    ) -> None:
+        super().__init__(name)
+        self.spelling, self.parts, self.rule, self.form = spelling, parts, rule, form
+
+    def result_type(self, a: Type) -> TupleType:
+        self.check_matrices(a, self.form)
+        parts = self.parts(a.shape[-2], a.shape[-1], a.dtype)
+        return tuple_type(array_type((*a.shape[:-2], *shape), dtype) for shape, dtype in parts)
+
+    def evaluator(self, *types: Type) -> Callable[..., Any]:
+        return partial(_each_matrix, self.on_numpy, self.result_type(*types).parts)
+
+    def spelled(self, xp: Any, a: Any) -> Any:
+        return tuple(self.spelling(xp, a))
+
+    def simplify(self, type: Type, *args: Node) -> Node | None:
+        assert isinstance(type, TupleType)
+        return pack([full(part, 0) for part in type.parts]) if type.size == 0 else None
+
+    def jvps(self, node: Node, tangents: Tangents) -> Tangents:
+        return self.rule(node.args[0], *results(node), tangents[0])
 
 
 def spelled_adjoint(xp: Any, a: Any) -> Any:

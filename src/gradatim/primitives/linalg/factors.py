@@ -6,7 +6,6 @@ from gradatim.ir import Node
 from gradatim.primitives.elementwise import add, mul, scale, sub
 from gradatim.primitives.linalg.algebra import (
     adjoint,
-    halves,
     hermitian,
     identity,
     in_each_row,
@@ -16,11 +15,10 @@ from gradatim.primitives.linalg.algebra import (
     undefined_where,
     upper_half,
 )
-from gradatim.primitives.linalg.base import MatrixFunction, spelled_hermitian
+from gradatim.primitives.linalg.base import Factorisation, MatrixFunction, spelled_hermitian
 from gradatim.primitives.linalg.systems import solve
 from gradatim.primitives.logic import less_equal
 from gradatim.primitives.structural import full, reduce_sum
-from gradatim.primitives.windows import concat
 
 
 def _cholesky_rule(a: Node, lower: Node, da: Node) -> Node:
@@ -28,8 +26,7 @@ def _cholesky_rule(a: Node, lower: Node, da: Node) -> Node:
     return times(lower, adjoint(upper_half(inner)))
 
 
-def _qr_rule(a: Node, stacked: Node, da: Node) -> Node:
-    q, r = halves(stacked, a.shape[-2])
+def _qr_rule(a: Node, q: Node, r: Node, da: Node) -> tuple[Node, Node]:
     sizes, rows = magnitude(r), (r.ndim - 2,)
     pivots = reduce_sum(mul(sizes, identity(sizes)), axes=rows)
     # A column that those before it span has no direction of its own.
@@ -38,7 +35,7 @@ def _qr_rule(a: Node, stacked: Node, da: Node) -> Node:
     moved = adjoint(solve(adjoint(r), adjoint(da)))
     within = times(adjoint(q), moved)
     growth = upper_half(add(within, adjoint(within)))
-    return concat(sub(moved, times(q, growth)), times(growth, r), axis=a.ndim - 2)
+    return sub(moved, times(q, growth)), times(growth, r)
 
 
 def _reflection_signs(xp: Any, a: Any) -> Any:
@@ -57,11 +54,11 @@ cholesky = MatrixFunction(
     lambda m, n: (n, n),
     _cholesky_rule,
 )
-#: The reduced Q, with R beneath it.
-qr = MatrixFunction(
+#: The reduced Q, and R.
+qr = Factorisation(
     "qr",
-    lambda xp, a: xp.concat(list(xp.linalg.qr(a)), axis=-2),
-    lambda m, n: (m + n, n),
+    lambda xp, a: xp.linalg.qr(a),
+    lambda m, n, dtype: [((m, n), dtype), ((n, n), dtype)],
     _qr_rule,
     form="tall",
 )

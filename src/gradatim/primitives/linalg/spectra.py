@@ -15,7 +15,6 @@ from gradatim.primitives.elementwise import add, mul, reciprocal, scale, sub
 from gradatim.primitives.linalg.algebra import (
     adjoint,
     diagonal_of_product,
-    halves,
     hermitian,
     identity,
     in_each_row,
@@ -26,13 +25,18 @@ from gradatim.primitives.linalg.algebra import (
     transposed,
     undefined_where,
 )
-from gradatim.primitives.linalg.base import MatrixFunction, spelled_adjoint, spelled_hermitian
+from gradatim.primitives.linalg.base import (
+    Factorisation,
+    MatrixFunction,
+    spelled_adjoint,
+    spelled_hermitian,
+)
 from gradatim.primitives.linalg.systems import inverse
 from gradatim.primitives.logic import less, less_equal, logical_and
 from gradatim.primitives.piecewise import minimum
 from gradatim.primitives.reductions import reduce_max
 from gradatim.primitives.structural import broadcast, full, reduce_sum, reshape
-from gradatim.primitives.windows import concat
+from gradatim.primitives.tuples import results
 
 
 def _least_gap(values: Node, like: Node) -> Node:
@@ -97,13 +101,12 @@ def _eigvecs_rule(a: Node, v: Node, da: Node) -> Node:
 
 
 def _svdvals_rule(a: Node, values: Node, da: Node) -> Node:
-    u, v = halves(svdvecs(a), a.shape[-2])
+    u, v = results(svdvecs(a))
     return real(diagonal_of_product(adjoint(u), times(da, v)))
 
 
-def _svdvecs_rule(a: Node, stacked: Node, da: Node) -> Node:
-    (u, v), values = halves(stacked, a.shape[-2]), svdvals(a)
-    moved = times(da, v)
+def _svdvecs_rule(a: Node, u: Node, v: Node, da: Node) -> tuple[Node, Node]:
+    values, moved = svdvals(a), times(da, v)
     within, least, row = times(adjoint(u), moved), _least_gap(values, v), in_each_row(values, v)
     symmetric, sums = hermitian(within), add(row, transposed(row))
     together, skew = _over_off_diagonal(symmetric, _gaps(values, v), least), sub(within, symmetric)
@@ -113,12 +116,12 @@ def _svdvecs_rule(a: Node, stacked: Node, da: Node) -> Node:
     if a.shape[-2] != a.shape[-1]:
         over_values = _over(in_each_row(values, u), _least_gap(values, u))
         du = add(du, mul(sub(moved, times(u, within)), over_values))
-    return concat(du, times(v, sub(together, apart)), axis=a.ndim - 2)
+    return du, times(v, sub(together, apart))
 
 
 def _spelled_svdvecs(xp: Any, a: Any) -> Any:
     u, _, vh = xp.linalg.svd(a, full_matrices=False)
-    return xp.concat([u, spelled_adjoint(xp, vh)], axis=-2)
+    return u, spelled_adjoint(xp, vh)
 
 
 eigvalsh: MatrixFunction = MatrixFunction(
@@ -157,7 +160,11 @@ svdvals: MatrixFunction = MatrixFunction(
     form="tall",
     dtype=real_dtype,
 )
-#: The reduced U, with V beneath it.
-svdvecs: MatrixFunction = MatrixFunction(
-    "svdvecs", _spelled_svdvecs, lambda m, n: (m + n, n), _svdvecs_rule, form="tall"
+#: The reduced U, and V.
+svdvecs: Factorisation = Factorisation(
+    "svdvecs",
+    _spelled_svdvecs,
+    lambda m, n, dtype: [((m, n), dtype), ((n, n), dtype)],
+    _svdvecs_rule,
+    form="tall",
 )

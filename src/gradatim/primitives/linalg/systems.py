@@ -19,9 +19,8 @@ from gradatim.primitives.linalg.algebra import (
     trace_of_product,
     transposed,
 )
-from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices
-from gradatim.primitives.structural import permute, reshape
-from gradatim.primitives.windows import band, concat, pad, slice_
+from gradatim.primitives.linalg.base import Factorisation, OnMatrices
+from gradatim.primitives.structural import permute
 
 # From this size on, substitution saves more than it costs to notice a triangle.
 _LEAST_SUBSTITUTED = 32
@@ -106,22 +105,20 @@ class PseudoInverse(OnMatrices):
         return total([times(factor, node), times(times(node, adjoint(node)), outside_range)])
 
 
-def _spelled_slogdet(xp: Any, a: Any) -> Any:
-    sign, size = xp.linalg.slogdet(a)
-    return xp.concat([sign[..., None], xp.astype(size, a.dtype)[..., None]], axis=-1)
-
-
-def _slogdet_rule(a: Node, y: Node, da: Node) -> Node:
-    axis = y.ndim - 1
-    change = reshape(trace_of_product(inverse(a), da), shape=(*y.shape[:-1], 1))
+def _slogdet_rule(a: Node, sign: Node, size: Node, da: Node) -> Tangents:
+    change = trace_of_product(inverse(a), da)
     if a.dtype.kind != "c":
-        return pad(change, window=band(y.shape, axis, 1, 1), shape=y.shape)
-    growth = to_complex(real(change))
-    turn = mul(slice_(y, window=band(y.shape, axis, 0, 1)), sub(change, growth))
-    return concat(turn, growth, axis=axis)
+        return None, change
+    return mul(sign, sub(change, to_complex(real(change)))), real(change)
 
 
 solve = Solve("solve")
 pinv = PseudoInverse("pinv")
 #: The sign of the determinant, and then the logarithm of its magnitude.
-slogdet = MatrixFunction("slogdet", _spelled_slogdet, lambda m, n: (2,), _slogdet_rule)
+slogdet = Factorisation(
+    "slogdet",
+    lambda xp, a: xp.linalg.slogdet(a),
+    lambda m, n, dtype: [((), dtype), ((), real_dtype(dtype))],
+    _slogdet_rule,
+    form="square",
+)
