@@ -7,7 +7,7 @@ import threading
 
 import pytest
 import torch
-from pytorch_programs import compare, grad, grads, loss_of, network, points
+from pytorch_programs import compare, grad, grads, loss_of, network, points, residual
 
 from gradatim.torch import accelerate, programs, sources
 from gradatim.torch.graph import Node
@@ -16,7 +16,8 @@ from gradatim.torch.graph import Node
 @pytest.fixture
 def compilations(monkeypatch):
     made, compiler_for = [], programs.compiler_for
-    monkeypatch.setattr(programs, "_programs", {})
+    programs._family.cache_clear()
+    programs._found.cache_clear()
     monkeypatch.setattr(
         programs, "compiler_for", lambda *a, **k: made.append(a) or compiler_for(*a, **k)
     )
@@ -111,6 +112,38 @@ def test_numbers_that_change_compile_nothing_new(compilations):
 
     assert compare(program, strict=True).compiled == 5
     assert len(compilations) == 1
+
+
+def rows_and_slices(net, n, m):
+    x = torch.cat([points(n), points(m)])
+    r = residual(net, x)
+    target = torch.rand(n + m, 1, dtype=torch.float64)
+    return (r[m:] ** 2).mean() + ((net(x) - target)[:m].view(m) ** 2).sum() / m + r[-m:].sum()
+
+
+def masks(net, n, m):
+    x = points(n)
+    return residual(net, x)[torch.arange(n) % 3 > 0].square().mean()
+
+
+def edges(net, n, m):
+    x, (i, j) = points(n), torch.randint(n, (2, 4 * m))
+    sums = x.new_zeros(n, 1).index_add_(0, i, net(x[i] - x[j]))
+    return grad(sums.square().sum(), x).reshape(2 * n).square().mean()
+
+
+@pytest.mark.parametrize("loss", [rows_and_slices, masks, edges])
+def test_sizes_that_change_compile_nothing_new(loss, compilations):
+    def program():
+        net = network()
+        for n, m in [(30, 11), (41, 13), (37, 17), (60, 9), (52, 21), (90, 14), (6, 6), (9, 1)]:
+            counts.append(len(compilations))
+            (value := loss(net, n, m)).backward()
+            yield value, grads(net)
+
+    counts = []
+    assert compare(program, strict=True).compiled == 8
+    assert counts[-2] == 2
 
 
 def test_a_program_that_keeps_changing_stops_compiling(compilations):

@@ -13,7 +13,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from gradatim.torch.functions import TABLE
-from gradatim.torch.graph import Node, Structure, Type, filled, pattern_of, type_of
+from gradatim.torch.graph import Node, Structure, Type, filled, parts_of, pattern_of, type_of
 from gradatim.torch.lazy import tensors_in
 from gradatim.torch.snapshots import DTYPES
 from gradatim.torch.translation import check
@@ -81,15 +81,17 @@ class Call:
         self.writes = writes
         self.entry = TABLE[function]
         self.pattern = (function, grad, pattern_of(template), names, writes)
-        self.types = list(_types_in(template))
+        parts = list(parts_of(template))
+        self.types = [part for part in parts if type(part) is Type]
+        self.sizes = [abs(part) for part in parts if type(part) is int and abs(part) > 1]
         self.refusal: Refusal | None = None
         try:
             self._probe()
         except Refusal as refusal:
             self.refusal = refusal.with_traceback(None)
 
-    def arguments(self, operands: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values = filled(self.template, iter(operands))
+    def arguments(self, operands: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
+        values = filled(self.template, iter(operands), iter(sizes))
         count = len(values) - len(self.names)
         return values[:count], dict(zip(self.names, values[count:], strict=True))
 
@@ -98,7 +100,7 @@ class Call:
         with torch.set_grad_enabled(self.grad):
             if self.writes:
                 operands = [torch.clone(operands[0]), *operands[1:]]
-            args, kwargs = self.arguments(operands)
+            args, kwargs = self.arguments(operands, self.sizes)
             result = self.function(*args, **kwargs)
         return operands[0] if self.writes else result
 
@@ -148,14 +150,6 @@ class Call:
 call_for = functools.lru_cache(maxsize=2**14)(Call)
 
 
-def _types_in(template: Any) -> Iterator[Type]:
-    for part in template:
-        if type(part) is Type:
-            yield part
-        elif type(part) is tuple:
-            yield from _types_in(part)
-
-
 def _memory(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -176,12 +170,16 @@ def _saved_behind(results: Sequence[Any]) -> tuple[set[int], bool]:
     frees = False
     for step in steps_behind([result.grad_fn for result in results]):
         frees |= step.name().endswith("CopySlices")
-        for name in dir(step):
-            if name.startswith("_raw_saved_"):
-                value = getattr(step, name.removeprefix("_raw"))
-                frees |= value is not None
-                saved.update(map(_memory, tensors_in(value)))
+        for name in _saved_names(step.__class__):
+            value = getattr(step, name)
+            frees |= value is not None
+            saved.update(map(_memory, tensors_in(value)))
     return saved, frees
+
+
+@functools.cache
+def _saved_names(kind: Any) -> list[str]:
+    return [name.removeprefix("_raw") for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 class Gradient(NamedTuple):
@@ -190,6 +188,10 @@ class Gradient(NamedTuple):
     outputs: int
     inputs: int
     create_graph: bool = True
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return ()
 
     @property
     def pattern(self) -> Gradient:

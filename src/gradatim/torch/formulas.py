@@ -207,7 +207,7 @@ def expand(input: Tensor, *sizes: Any, size: Any = None) -> Any:
 
 
 def repeat_interleave(input: Tensor, repeats: int, dim: int | None = None) -> Any:
-    _require(isinstance(repeats, int), "the repeats are a tensor")
+    _require(not isinstance(repeats, Tensor), "the repeats are a tensor")
     return gd.repeat(input, repeats, dim)
 
 
@@ -220,7 +220,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = 
 
 
 def split(input: Tensor, sizes: Any, dim: int = 0) -> Any:
-    if isinstance(sizes, int):
+    if not isinstance(sizes, list | tuple):
         return gd.split(input, list(range(sizes, input.shape[dim], sizes)), dim)
     return gd.split(input, list(itertools.accumulate(sizes))[:-1], dim)
 
@@ -230,7 +230,7 @@ def along_axis(input: Tensor, dim: int, index: Any) -> Any:
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Any:
-    _require(isinstance(start, int), "the start is a tensor")
+    _require(not isinstance(start, Tensor), "the start is a tensor")
     start += input.shape[dim] if start < 0 else 0
     return along_axis(input, dim, slice(start, start + length))
 

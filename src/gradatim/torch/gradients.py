@@ -18,8 +18,8 @@ from gradatim.torch.calls import (
 )
 from gradatim.torch.graph import Node, Structure, Type, dense_type
 from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves, undisguised
-from gradatim.torch.programs import program_for
-from gradatim.torch.reads import by_products, in_own_memory, settle
+from gradatim.torch.programs import Task, computed, in_layout
+from gradatim.torch.reads import by_products, settle
 from gradatim.torch.recording import constant_like, node_for
 from gradatim.torch.runs import current
 from gradatim.torch.sources import Step, foreign, has_hooks
@@ -144,19 +144,19 @@ def _run(args: list[Node], inputs: list[Node] | None, retain: bool, what: str, a
     if not allow and None in facts.requires_grad:
         raise Refusal
     used = [x for x, needs in zip(inputs, facts.requires_grad, strict=True) if needs is not None]
-    outputs, gradients, report = by_products(structure), {}, []
+    gradients = {}
     if used:
-        program = program_for(structure, outputs, call._replace(inputs=len(used)), args + used)
-        values, report, owned = program(structure.inputs), program.report, program.owns_results
+        outputs = by_products(structure)
+        values = computed(
+            Task(structure, outputs, call._replace(inputs=len(used)), args + used), what
+        )
         for node, value in zip(outputs, values, strict=False):
-            node.value = in_own_memory(value, node.type, owned)
-        found = values[len(outputs) :]
-        gradients = dict(zip(used, found if owned else [x.clone() for x in found], strict=True))
+            node.value = in_layout(value, node.type)
+        gradients = dict(zip(used, values[len(outputs) :], strict=True))
     if not retain:
         spent = list(leaves.values())
         for place in facts.reads:
             structure.nodes[place].spent = spent
-    current().count_compiled(what, report)
     end_step(True, structure.inputs)
     return [leaves.get(x) for x in inputs], [gradients.get(x) for x in inputs]
 

@@ -26,6 +26,7 @@ class Type:
         self.shape, self.stride, self.dtype, self.device = shape, stride, dtype, device
         self.requires_grad = requires_grad
         self.size = math.prod(shape)
+        self.sizes = [n for n in shape if n > 1]
         #: What is left without the sizes. It decides which gradients are `None`.
         self.pattern = (tuple(min(n, 2) for n in shape), dtype, device, requires_grad)
         #: A tensor without values, which lazy tensors of this type are copied from.
@@ -123,6 +124,10 @@ class Structure:
         """Return the key without its sizes."""
         return tuple(part if type(part) is int else part.pattern for part in self.key)
 
+    def sizes(self) -> list[int]:
+        """Return what the pattern leaves out."""
+        return [n for part in self.key if type(part) is not int for n in part.sizes]
+
     def evaluate(
         self, given: Callable[[Node], Any], apply: Callable[[Node, list[Any]], Any]
     ) -> dict[Node, Any]:
@@ -139,21 +144,24 @@ class Structure:
         return values
 
 
-def filled(template: Iterable[Any], operands: Iterator[Any]) -> list[Any]:
+def filled(template: Iterable[Any], operands: Iterator[Any], sizes: Iterator[Any]) -> list[Any]:
     """Return the arguments that `template` encodes, with an operand in place of each `Type`.
 
-    A tuple holds a class, and then the items of a container or the constant itself.
+    A tuple holds a class, and then the items of a container or the constant itself. A bare int
+    other than 0, 1 and -1 may be a size, and takes its magnitude from `sizes`.
     """
     values = []
     for part in template:
         if type(part) is Type:
             part = next(operands)
+        elif type(part) is int and abs(part) > 1:
+            part = next(sizes) if part > 0 else -next(sizes)
         elif type(part) is tuple:
             kind, *items = part
             if kind is slice:
-                part = slice(*filled(items, operands))
+                part = slice(*filled(items, operands, sizes))
             else:
-                part = kind(filled(items, operands)) if kind in (list, tuple) else items[0]
+                part = kind(filled(items, operands, sizes)) if kind in (list, tuple) else items[0]
         values.append(part)
     return values
 
@@ -161,5 +169,20 @@ def filled(template: Iterable[Any], operands: Iterator[Any]) -> list[Any]:
 def pattern_of(part: Any) -> Any:
     """Return a template without its sizes, or the ints that may be sizes."""
     if type(part) is tuple:
-        return part if part and part[0] in (int, float) else tuple(map(pattern_of, part))
-    return part.pattern if type(part) is Type else min(part, 2) if type(part) is int else part
+        return part if _is_constant(part) else tuple(map(pattern_of, part))
+    if type(part) is int:
+        return max(-2, min(part, 2))
+    return part.pattern if type(part) is Type else part
+
+
+def parts_of(template: Iterable[Any]) -> Iterator[Any]:
+    """Yield the parts of a template, from within its containers, in the order of `filled`."""
+    for part in template:
+        if type(part) is tuple and not _is_constant(part):
+            yield from parts_of(part)
+        else:
+            yield part
+
+
+def _is_constant(part: tuple[Any, ...]) -> bool:
+    return bool(part) and part[0] in (bool, int, float)

@@ -8,7 +8,7 @@ from typing import Any
 from gradatim.torch.calls import Gradient, Refusal, Result, on_pytorch, usual_context
 from gradatim.torch.graph import Node, Structure, Type, type_of
 from gradatim.torch.lazy import Lazy, make_real, with_spent_history
-from gradatim.torch.programs import NotFinite, program_for
+from gradatim.torch.programs import NotFinite, Task, computed, in_layout
 from gradatim.torch.runs import current
 from gradatim.torch.snapshots import Snapshot
 
@@ -36,10 +36,6 @@ def by_products(structure: Structure) -> list[Node]:
     return wanted
 
 
-def in_own_memory(value: Any, type: Type, owned: bool) -> Any:
-    return value if owned and value.stride() == type.stride else type.empty().copy_(value)
-
-
 def _compute(node: Node) -> None:
     known = structure = Structure([node])
     if any(n.value is not None and n.args for n in structure.nodes):
@@ -56,16 +52,14 @@ def _compute(node: Node) -> None:
         structure = Structure(roots)
     outputs = [n for n in dict.fromkeys([*roots, *by_products(structure)]) if n.value is None]
     try:
-        program = program_for(structure, outputs)
-        values = program(structure.inputs)
+        values = computed(Task(structure, outputs), "a read")
     except Refusal as refusal:
         current().refuse(str(refusal), excused=type(refusal) is NotFinite)
         current().run.fallbacks += 1
         _compute_on_pytorch(structure, outputs)
         return
-    current().count_compiled("a read", program.report)
     for output, value in zip(outputs, values, strict=True):
-        output.value = in_own_memory(value, output.type, program.owns_results)
+        output.value = in_layout(value, output.type)
 
 
 def _needs_gradient(node: Node) -> bool:
@@ -75,7 +69,7 @@ def _needs_gradient(node: Node) -> bool:
 def _compute_on_pytorch(structure: Structure, outputs: Sequence[Node]) -> None:
     values = structure.evaluate(lambda n: n.snapshot.copy() if n.snapshot else n.value, on_pytorch)
     for node in outputs:
-        node.value = in_own_memory(values[node].detach(), node.type, owned=False)
+        node.value = node.type.empty().copy_(values[node].detach())
 
 
 def value_of(node: Node, kept: bool = True) -> Any:

@@ -13,6 +13,7 @@ from gradatim.core.context import Setting, enable_grad, recorder
 from gradatim.core.conversion import make_leaf
 from gradatim.core.tensor import Tensor
 from gradatim.ir import array_type, placeholder
+from gradatim.ir.sizes import example
 from gradatim.torch.graph import Type
 from gradatim.torch.snapshots import DTYPES
 from gradatim.tracing.trace import Trace
@@ -39,7 +40,7 @@ def new_input(trace: Trace, shape: Sequence[int], dtype: Any) -> Tensor:
 
 def as_type(x: Tensor, type: Type) -> Tensor:
     """Return `x` in the dtype of `type`, with a history just if that needs a gradient."""
-    if x.shape != tuple(type.shape):
+    if tuple(map(example, x.shape)) != tuple(type.shape):
         raise ValueError(f"the result has the shape {x.shape}")
     x = gd.astype(x, DTYPES[type.dtype], copy=False)
     if not type.requires_grad:
@@ -49,7 +50,7 @@ def as_type(x: Tensor, type: Type) -> Tensor:
     return x
 
 
-def translated(call: Call, operands: Sequence[Tensor]) -> Any:
+def translated(call: Call, operands: Sequence[Tensor], sizes: Sequence[Any]) -> Any:
     """Return the result of `call`, or the list of them."""
     if call.entry.promotes or call.dtype.is_floating_point:
         # Masks and indices stay what they are, unless the function is elementwise.
@@ -59,7 +60,7 @@ def translated(call: Call, operands: Sequence[Tensor]) -> Any:
             else x
             for x in operands
         ]
-    args, kwargs = call.arguments(operands)
+    args, kwargs = call.arguments(operands, sizes)
     kwargs = {_SYNONYMS.get(name, name): value for name, value in kwargs.items()}
     result = call.entry.translate(*args, **kwargs)
     results = result if call.container else [result]
@@ -74,7 +75,9 @@ def check(call: Call) -> str | None:
             _problems.clear()
         try:
             with tracing() as trace:
-                translated(call, [new_input(trace, t.shape, t.dtype) for t in call.types])
+                translated(
+                    call, [new_input(trace, t.shape, t.dtype) for t in call.types], call.sizes
+                )
             _problems[call.pattern] = None
         except Exception as error:
             detail = str(error).rpartition("() ")[2]
