@@ -86,7 +86,7 @@ def test_a_loss_that_only_runs_eagerly_is_minimised(method):
         method([x]).run(gd.jit(loss))
 
 
-@pytest.mark.parametrize("spelling", ["direct", "method", "partial"])
+@pytest.mark.parametrize("spelling", ["direct", "method", "partial", "lambda"])
 def test_the_backend_of_a_compiled_loss_is_used(method, monkeypatch, spelling):
     used, original = set(), jit_module.compiler_for
 

@@ -6,6 +6,7 @@ from gradatim.core import foreign as _foreign
 from gradatim.optim import schedules
 from gradatim.optim.clipping import clip_grad_norm_, clip_grad_value_
 from gradatim.optim.first_order import SGD, Adam, AdamW
+from gradatim.optim.least_squares import LevenbergMarquardt
 from gradatim.optim.quasi_newton import LBFGS, SSBroyden
 from gradatim.optim.runs import Result
 
@@ -14,6 +15,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "LevenbergMarquardt",
     "Result",
     "SSBroyden",
     "clip_grad_norm_",

@@ -76,10 +76,10 @@ class Evaluator:
         self.obstacle = obstacle
         return result
 
-    def check_steady(self, name: str, first: Tensor, args: Sequence[Any], count: int) -> None:
+    def check_steady(self, name: str, first: Tensor, count: int, *args: Any, **kwargs: Any) -> None:
         """Raise unless a second call gives the leading `count` entries of the `first` again."""
         stream = random.get_state()
-        second = self(*args).numpy()
+        second = self(*args, **kwargs).numpy()
         drew = random.get_state() != stream
         if drew or second.shape != first.shape or differ(first.numpy()[:count], second[:count]):
             raise ValueError(

@@ -23,17 +23,25 @@ from gradatim.tree import ravel
 class Objective:
     """Its gradients are padded with zeros, as the estimates of curvature need."""
 
-    def __init__(self, name: str, function: Callable[..., Tensor], params: list[Tensor]) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        params: list[Tensor],
+        loss_of: Callable[[Any], Any] = lambda loss: loss,
+    ) -> None:
         self.unknowns = Unknowns(params)
         self.length = padded(self.unknowns.size)
-        self.evaluator = Evaluator(functools.partial(_loss_and_gradient, name, params), function)
+        self.evaluator = Evaluator(
+            functools.partial(_loss_and_gradient, name, params, loss_of), function
+        )
         self._name, self._checked = name, False
 
     def __call__(self, args: Sequence[Any], ranks: Ranks) -> tuple[float, Array]:
         """Return the loss and its gradient at the parameters' present values."""
         flat = self.evaluator(*args)
         if not self._checked:
-            self.evaluator.check_steady(self._name, flat, args, 1)
+            self.evaluator.check_steady(self._name, flat, 1, *args)
             self._checked = True
         values = np.zeros(1 + self.length)
         values[: flat.size] = ranks.mean(flat.numpy())
@@ -41,9 +49,9 @@ class Objective:
 
 
 def _loss_and_gradient(
-    name: str, params: list[Tensor], loss_fn: Callable[..., Tensor], *args: Any
+    name: str, params: list[Tensor], loss_of: Callable[[Any], Any], function: Any, *args: Any
 ) -> Tensor:
-    loss = loss_fn(*args)
+    loss = loss_of(function(*args))
     if not isinstance(loss, Tensor) or loss.size != 1 or loss.dtype.kind == "c":
         raise ValueError(f"{name}: the loss must be a real tensor with one entry, got {loss!r}.")
     gradients = grad(loss, params, allow_unused=True)

@@ -24,6 +24,7 @@ NOT_FINITE = (
 )
 NO_PROGRESS = "Rounding prevents further progress."
 BAD_START = "The loss or its gradient is not finite (NaN or infinite) at the start."
+BAD_JACOBIAN = "The Jacobian is not finite (NaN or infinite) at these parameters."
 SMALL_GRADIENT = "No entry of the gradient is above tolerance_grad."
 _MAX_ITER = "It reached max_iter."
 _SPOILED = "The loss or its gradient is not finite (NaN or infinite) after the callback."

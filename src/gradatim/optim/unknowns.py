@@ -28,12 +28,20 @@ class Unknowns:
             x[span] = parameter.numpy().reshape(-1).view(real_of(parameter.dtype))
         return x
 
+    def rounded(self, x: Array) -> Array:
+        """Round `x` in place to the parameters' dtypes, and return it."""
+        for parameter, span in zip(self.params, self.spans, strict=True):
+            if (real := real_of(parameter.dtype)) != x.dtype:
+                with np.errstate(over="ignore"):
+                    x[span] = x[span].astype(real)
+        return x
+
     @no_grad
     def move_to(self, x: Array) -> Array:
-        """Round `x` in place to the parameters' dtypes, give it to them, and return it."""
+        """Round `x` in place, give it to the parameters, and return it."""
+        self.rounded(x)
         for parameter, span in zip(self.params, self.spans, strict=True):
-            with np.errstate(over="ignore"):
-                x[span] = entries = x[span].astype(real_of(parameter.dtype))
+            entries = x[span].astype(real_of(parameter.dtype))
             # One that stays keeps its copy on a device.
             if entries.tobytes() != parameter._value.tobytes():
                 parameter.copy_(entries.view(parameter.dtype).reshape(parameter.shape))
