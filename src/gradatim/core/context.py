@@ -10,10 +10,9 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar, Token
 from types import FrameType
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, overload
 
-if TYPE_CHECKING:
-    from gradatim.core.recorder import Recorder
+from gradatim.core.recorder import Recorder
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -27,7 +27,8 @@ def from_array(array: Array) -> Tensor:
     """Return a tensor for an array that nothing else holds. In a trace it is a constant."""
     current = recorder.get()
     if current:
-        return current.adopt(constant(array))
+        tensor: Tensor = current.adopt(constant(array))
+        return tensor
     return wrap(array, array_type(array.shape, array.dtype))
 
 

@@ -18,18 +18,10 @@ from gradatim.autodiff.vjp import Kind, generate_vjp
 from gradatim.backends.eager import eager_runner
 from gradatim.backends.numpy import Runner
 from gradatim.core.context import Setting, grad_enabled, recorder, user_frame, user_line
+from gradatim.core.cotangents import Cotangent, Masked, Padded, unless_covered
 from gradatim.core.observing import unobserved
 from gradatim.core.recorder import Recorder
-from gradatim.core.tape import (
-    Cotangent,
-    Masked,
-    Padded,
-    Rule,
-    Step,
-    result_step,
-    twin,
-    unless_covered,
-)
+from gradatim.core.tape import Rule, Step, result_step, twin
 from gradatim.core.tensor import Tensor, compact, outlived, wrap
 from gradatim.ir import INPUT, Function, Graph, Node, dependents, origins, toposort
 from gradatim.ir.graph import BUNDLE

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from gradatim.core.layouts import Layout
+from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
-
-if TYPE_CHECKING:
-    from gradatim.core.tensor import Tensor
-
 
 _strided = attrgetter("strided")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -11,10 +11,17 @@ from gradatim.core.foreign import TENSOR_MEMBERS, check_keywords, lacks
 from gradatim.core.subclasses import check_elementwise
 from gradatim.ir.sizes import Size
 
-if TYPE_CHECKING:
-    from gradatim.core.tensor import Tensor
+#: The class that has these methods, which is `Tensor`.
+T = TypeVar("T")
 
-Binary: TypeAlias = Callable[[Any, Any], "Tensor"]
+
+class _Method(Protocol):
+    """A function in the body of `Methods`, as a type checker should see it."""
+
+    @overload
+    def __get__(self, instance: None, owner: type[Methods[T]], /) -> Callable[..., T]: ...
+    @overload
+    def __get__(self, instance: Methods[T], owner: Any = None, /) -> Callable[..., T]: ...
 
 
 class _Table:
@@ -31,45 +38,42 @@ class _Table:
 table = _Table()
 
 
-def _binary(name: str, reflected: bool = False) -> Binary:
+def _binary(name: str, reflected: bool = False) -> _Method:
     functions, differs = vars(table), name in ("multiply", "pow")
 
-    def method(self: Tensor, other: Any) -> Tensor:
+    def method(self: Any, other: Any) -> Any:
         if not isinstance(other, _OPERANDS):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         if differs and type(other) is np.matrix:
             check_elementwise(other)
-        result: Tensor = functions[name](other, self) if reflected else functions[name](self, other)
-        return result
+        return functions[name](other, self) if reflected else functions[name](self, other)
 
     return method
 
 
-def _three_forms(name: str) -> tuple[Binary, Binary, Binary]:
+def _three_forms(name: str) -> tuple[_Method, _Method, _Method]:
     """Return the plain, the reflected and the in-place method for a binary operator."""
 
-    def in_place(self: Tensor, other: Any) -> Tensor:
-        result: Tensor = table.update(self, getattr(table, name), other)
-        return result
+    def in_place(self: Any, other: Any) -> Any:
+        return table.update(self, getattr(table, name), other)
 
     return _binary(name), _binary(name, reflected=True), in_place
 
 
-def _method(name: str) -> Callable[..., Tensor]:
+def _method(name: str) -> _Method:
     functions = vars(table)
 
-    def method(self: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if kwargs:
             check_keywords(name, kwargs)
-        result: Tensor = functions[name](self, *args, **kwargs)
-        return result
+        return functions[name](self, *args, **kwargs)
 
     method.__doc__ = f"Return `gd.{name}` of this tensor."
     return method
 
 
 @lacks(TENSOR_MEMBERS)
-class Methods:
+class Methods(Generic[T]):
     """A base of `Tensor`."""
 
     __slots__ = ()
@@ -87,8 +91,8 @@ class Methods:
     __xor__, __rxor__, __ixor__ = _three_forms("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _three_forms("bitwise_left_shift")
     __rshift__, __rrshift__, __irshift__ = _three_forms("bitwise_right_shift")
-    __divmod__: Callable[[Any, Any], Any] = _binary("divmod")
-    __rdivmod__: Callable[[Any, Any], Any] = _binary("divmod", reflected=True)
+    __divmod__: Any = _binary("divmod")
+    __rdivmod__: Any = _binary("divmod", reflected=True)
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__ = _binary("equal")  # type: ignore[assignment]
@@ -130,7 +134,7 @@ class Methods:
     max = _method("max")
     mean = _method("mean")
     min = _method("min")
-    nonzero: Callable[..., Any] = _method("nonzero")
+    nonzero: Any = _method("nonzero")
     pow = _method("pow")
     prod = _method("prod")
     ravel = _method("ravel")
@@ -141,7 +145,7 @@ class Methods:
     sign = _method("sign")
     sin = _method("sin")
     sinh = _method("sinh")
-    split: Callable[..., Any] = _method("split")
+    split: Any = _method("split")
     sqrt = _method("sqrt")
     square = _method("square")
     squeeze = _method("squeeze")
@@ -155,26 +159,27 @@ class Methods:
     trace = _method("trace")
     var = _method("var")
 
-    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+    def reshape(self, *shape: Any, **options: Any) -> T:
         """Return `gd.reshape` of this tensor. The sizes may be given apart."""
         sizes = shape[0] if len(shape) == 1 else shape or options.pop("shape", ())
-        result: Tensor = table.reshape(self, sizes, **options)
+        result: T = table.reshape(self, sizes, **options)
         return result
 
-    def transpose(self, *axes: Any) -> Tensor:
+    def transpose(self, *axes: Any) -> T:
         """Return `gd.transpose` of this tensor. The axes may be given apart."""
         together = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
-        result: Tensor = table.transpose(self, axes[0] if together else axes or None)
+        result: T = table.transpose(self, axes[0] if together else axes or None)
         return result
 
-    def copy(self) -> Tensor:
+    def copy(self) -> T:
         """Return a tensor with this value and this history, which is written to apart."""
-        result: Tensor = table.asarray(self, copy=True)
+        result: T = table.asarray(self, copy=True)
         return result
 
-    def flatten(self) -> Tensor:
+    def flatten(self) -> T:
         """Return a copy with one axis."""
-        return self.reshape(-1).copy()
+        result: T = table.asarray(self.reshape(-1), copy=True)
+        return result
 
 
 _OPERANDS = (Methods, float, int, complex, Size, np.ndarray, np.generic, list, tuple)

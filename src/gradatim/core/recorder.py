@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 from gradatim.core.constants import Constants
+from gradatim.core.tape import Step
 from gradatim.ir import Array, Node, Type
 from gradatim.ir.limits import check_operations
 from gradatim.ir.sizes import guards_in_force
 
-if TYPE_CHECKING:
-    from gradatim.core.dispatch import Specialization
-    from gradatim.core.tape import Step
-    from gradatim.core.tensor import Tensor
+# Tensors and operators refer to their recorder, so this interface can't name their classes.
+# Each subclass does.
+Tensor: TypeAlias = Any
+Specialization: TypeAlias = Any
 
 
 class Recorder:

@@ -4,43 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Container, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 from weakref import ReferenceType
 
 from gradatim.ir import Type
 
-if TYPE_CHECKING:
-    from gradatim.core.tensor import Tensor
+#: Takes a tensor, and may give one.
+Hook: TypeAlias = Callable[[Any], Any]
 
 next_serial = itertools.count().__next__
 _hook_ids = itertools.count()
-
-
-class Masked(NamedTuple):
-    """A cotangent that is a symbolic zero wherever `mask` is false."""
-
-    value: Tensor
-    mask: Tensor
-
-
-class Padded(Masked):
-    """A masked cotangent whose value holds zeros outside the mask, as that of a slice does."""
-
-    __slots__ = ()
-
-
-def unless_covered(cotangent: Masked) -> Tensor | Masked:
-    """Return `cotangent`, without its mask if that is known to hide nothing."""
-    if cotangent.mask._home:
-        return cotangent
-    mask = cotangent.mask._value
-    if 0 in mask.strides:
-        mask = mask[tuple(slice(None if stride else 1) for stride in mask.strides)]
-    return cotangent.value if mask.all() else cotangent
-
-
-#: `None` is a symbolic zero.
-Cotangent: TypeAlias = "Tensor | Masked | None"
 
 
 class Rule:
@@ -92,9 +65,9 @@ class Notes:
     """What few steps have. Keeping it apart makes the ordinary ones cheap."""
 
     def __init__(self) -> None:
-        self.hooks: dict[int, Callable[[Tensor], Any]] = {}
+        self.hooks: dict[int, Hook] = {}
         #: The tensor whose `.grad` a backward pass fills.
-        self.owner: ReferenceType[Tensor] | None = None
+        self.owner: ReferenceType[Any] | None = None
         #: Set while its tensor has `stop_gradient`, which cuts the graph here.
         self.frozen = False
         #: The same computation, as the step's own rule sees it: without hooks or cuts.
@@ -102,7 +75,7 @@ class Notes:
         #: The user's line that made the step, if anomalies were being detected.
         self.origin = ""
 
-    def add_hook(self, hook: Callable[[Tensor], Any]) -> HookHandle:
+    def add_hook(self, hook: Hook) -> HookHandle:
         key = next(_hook_ids)
         self.hooks[key] = hook
         return HookHandle(self.hooks, key)

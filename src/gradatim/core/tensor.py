@@ -6,7 +6,8 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,14 +15,9 @@ from gradatim.core.context import grad_enabled, recorder, user_line
 from gradatim.core.devices import CPU, check_device
 from gradatim.core.exits import Exits
 from gradatim.core.methods import Methods, table
+from gradatim.core.recorder import Recorder
 from gradatim.core.tape import HookHandle, Notes, Step
 from gradatim.ir import Array, DType, Node, Shape, Type, array_type
-
-if TYPE_CHECKING:
-    from gradatim.core.links import Path
-    from gradatim.core.recorder import Recorder
-    from gradatim.core.views import Views
-
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 # NumPy allows 64 axes.
@@ -33,12 +29,24 @@ class View:
     """How a view is found. `base` is a view itself only if it has a history of its own."""
 
     base: Tensor
-    path: Path
+    #: The `links.Link`s that lead from it to the view.
+    path: tuple[Any, ...]
     #: The history of the base that the view's own comes from.
     seen: Step | None
 
 
-class Tensor(Methods, Exits):
+class Views(dict[int, "weakref.ref[Tensor]"]):
+    """The views of one tensor that are alive and not stale, by their ids."""
+
+    #: Whether its array has been written to in place, so that small views shouldn't share it.
+    written = False
+
+    def add(self, view: Tensor) -> None:
+        key = id(view)
+        self[key] = weakref.ref(view, partial(self.pop, key))
+
+
+class Tensor(Methods["Tensor"], Exits):
     """An array that can keep its history. Make one with `gd.to_tensor`.
 
     A write gives the tensor and its views a new value, and leaves the old one whole for whatever
@@ -76,7 +84,8 @@ class Tensor(Methods, Exits):
             return self
         if current is None:
             raise outlived(self)
-        return current.local(self)
+        local: Tensor = current.local(self)
+        return local
 
     def _alias(self) -> Tensor:
         """Return another tensor with this one's present value and history."""

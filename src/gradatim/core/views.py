@@ -7,10 +7,8 @@ when it is next read. Until then it has a subclass of `Tensor`, so other tensors
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterator
 from contextvars import copy_context
-from functools import partial
 from typing import Any
 
 from gradatim.core import windows
@@ -19,21 +17,10 @@ from gradatim.core.dispatch import watching
 from gradatim.core.layouts import Layout, contiguous
 from gradatim.core.links import Link, Path, follow, is_strided, layout_of
 from gradatim.core.methods import table
-from gradatim.core.tensor import Tensor, View, wrap
+from gradatim.core.tensor import Tensor, View, Views, wrap
 from gradatim.ir import Array
 
 _LONGEST_PATH = 6
-
-
-class Views(dict[int, "weakref.ref[Tensor]"]):
-    """The views of one tensor that are alive and not stale, by their ids."""
-
-    #: Whether its array has been written to in place, so that small views shouldn't share it.
-    written = False
-
-    def add(self, view: Tensor) -> None:
-        key = id(view)
-        self[key] = weakref.ref(view, partial(self.pop, key))
 
 
 def views_of(base: Tensor) -> Views:

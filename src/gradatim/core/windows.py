@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from gradatim.core.context import grad_enabled
+from gradatim.core.cotangents import Masked, Padded
 from gradatim.core.dispatch import Specialization
 from gradatim.core.links import Path, follow, replaced
 from gradatim.core.methods import table
 from gradatim.core.operator import specialize
-from gradatim.core.tape import Masked, Padded, Rule, Step
+from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.ir import BOOL, Array, Type, array_type
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
+from gradatim.core.cotangents import Cotangent, Masked, Padded, unless_covered
 from gradatim.core.operator import operator
-from gradatim.core.tape import FREED, Cotangent, Detour, Masked, Padded, Step, unless_covered
+from gradatim.core.tape import FREED, Detour, Step
 from gradatim.core.tensor import Tensor
 from gradatim.core.windows import Scattered, takes_scattered
 from gradatim.ir import Shape, Type

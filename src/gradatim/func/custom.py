@@ -12,7 +12,8 @@ from typing import Any
 from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import taped_node
-from gradatim.core.tape import Masked, Rule, Step, next_serial
+from gradatim.core.cotangents import Masked
+from gradatim.core.tape import Rule, Step, next_serial
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import Walk
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from gradatim.autodiff.custom import CUSTOM, Slopes
 from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
-from gradatim.core.conversion import as_tensor, taped_node
+from gradatim.core.conversion import taped_node
 from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
-from gradatim.func.steps import leaf_of
-from gradatim.ir import Array, Graph, Node, Type, dependents, placeholder, rebuild
+from gradatim.func.subtrace import Subtrace
+from gradatim.ir import Graph, Node, Type, dependents, placeholder, rebuild
 from gradatim.tracing.trace import Trace
 
 #: From the primals and their tangents to the tangent of each result.
@@ -41,7 +42,7 @@ class _Family:
             started = True
             try:
                 with Setting(_family, self):
-                    return _RuleTrace(name, self).recorded(rule, types)
+                    return _recorded(name, self, rule, types)
             finally:
                 started = False
 
@@ -98,64 +99,27 @@ def _closed(rules: Sequence[Slopes], read: tuple[Node, ...]) -> dict[Slopes, Slo
     return closed
 
 
-class _RuleTrace(Trace):
-    has_rows = False
-
-    def __init__(self, name: str, family: _Family) -> None:
-        super().__init__(f"the rule of {name}")
-        self._function, self._family = name, family
-        self._captured: dict[int, tuple[Tensor, Node, Tensor]] = {}
-
-    def local(self, tensor: Tensor) -> Tensor:
-        if tensor._home is self:
-            return tensor
-        if id(tensor) not in self._captured:
-            local = self._from_outside(tensor)
-            self._captured[id(tensor)] = local, local._value, tensor
-        return self._captured[id(tensor)][0]
-
-    def array(self, array: Array) -> Tensor:
-        return self._from_outside(array)
-
-    def reads_grad(self, tensor: Tensor) -> None:
-        if any(tensor is local for local, _, _ in self._captured.values()):
-            raise self._refusal()
-
-    writes_grad = reads_grad
-
-    def _from_outside(self, value: Tensor | Array) -> Tensor:
-        if self._family.trace is None:
-            raise self._refusal()
-        with Setting(recorder, self._family.trace):
-            outer = as_tensor(value)._local()
-        if outer._step:
-            raise self._refusal()
-        node = placeholder(outer._type)
-        self._family.read[node] = outer._alias()
-        return self.adopt(node)
-
-    def _refusal(self) -> TypeError:
-        return TypeError(
-            f"{self._function}: inside an operator, its rule can't read a tensor or an array from "
-            "outside, draw random numbers, or use a hook or a PyLayer. Call it from a plain "
-            "function."
+def _recorded(name: str, family: _Family, rule: Rule, types: Sequence[Type]) -> Graph:
+    def refuse(*args: object) -> NoReturn:
+        raise TypeError(
+            f"{name}: inside an operator, its rule can't read a tensor or an array from outside, "
+            "draw random numbers, or use a hook or a PyLayer. Call it from a plain function."
         )
 
-    def recorded(self, rule: Rule, types: Sequence[Type]) -> Graph:
-        inputs = tuple(placeholder(type) for type in (*types, *types))
-        with Setting(recorder, self), enable_grad():
-            tensors = [
-                leaf_of(self, node) if node.type.inexact else self.adopt(node) for node in inputs
-            ]
-            steps = [tensor._step for tensor in tensors if tensor._step]
-            results = rule(tensors[: len(types)], tensors[len(types) :])
-        walk = Walk([y._step for y in results if y._step], steps)
-        writes = any(local._value is not node for local, node, _ in self._captured.values())
-        if writes or self.suppliers or shows_more_than_the_graph(walk, self):
-            raise self._refusal()
-        outputs, _ = lower([taped_node(y) for y in results], final=False)
-        if any(node.op is CUSTOM for node in dependents(outputs, inputs[len(types) :])):
-            raise TypeError(
-                f"{self._function}: inside an operator, its rule can't give a tangent to another."
-            )
-        return Graph(inputs, tuple(outputs))
+    trace = Subtrace(f"the rule of {name}", draw=refuse, unknown="isn't known when it is recorded")
+    own, tensors = zip(*[trace.argument(type) for type in (*types, *types)], strict=True)
+    inputs, steps = tuple(x.node for x in own), [x.step for x in own if x.step]
+    with Setting(recorder, family.trace), trace.recording(may_write=True), enable_grad():
+        results = rule(tensors[: len(types)], tensors[len(types) :])
+        results = [result._local() for result in results]
+    captured = [input for input in trace.inputs.values() if input not in own]
+    walk = Walk([y._step for y in results if y._step], steps)
+    if any(x.step or not family.trace for x in captured) or trace.writes:
+        refuse()
+    if shows_more_than_the_graph(walk, trace):
+        refuse()
+    family.read.update({input.node: input.outer for input in captured})
+    outputs, _ = lower([taped_node(y) for y in results], final=False)
+    if any(node.op is CUSTOM for node in dependents(outputs, inputs[len(types) :])):
+        raise TypeError(f"{name}: inside an operator, its rule can't give a tangent to another.")
+    return Graph(inputs, tuple(outputs))

@@ -10,8 +10,9 @@ from gradatim.autodiff.directional import along_a_line
 from gradatim.core.anomalies import rejecting_kinks
 from gradatim.core.context import enable_grad, grad_enabled, no_grad, recorder
 from gradatim.core.conversion import taped_node
+from gradatim.core.cotangents import Masked
 from gradatim.core.dispatch import Specialization, apply
-from gradatim.core.tape import Masked, Step
+from gradatim.core.tape import Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.engine import Pass, depending_on
 from gradatim.eager.opacity import shows_more_than_the_graph

@@ -29,7 +29,7 @@ def variable(x: Tensor) -> Tensor:
 
 def leaf_of(trace: Recorder, node: Node) -> Tensor:
     """Return a leaf that is `node` itself, so that the graph can be differentiated for it too."""
-    leaf = trace.adopt(node)
+    leaf: Tensor = trace.adopt(node)
     leaf._step = Step(None, (), None, node.type)
     leaf._step.noted().owner = weakref.ref(leaf)
     trace.bind(leaf._step, node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
@@ -15,7 +16,7 @@ from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
-from gradatim.core.tensor import Tensor
+from gradatim.core.tensor import Tensor, wrap
 from gradatim.core.views import rooted
 from gradatim.eager.walk import Walk
 from gradatim.func.steps import leaf_of
@@ -33,6 +34,9 @@ from gradatim.ir import (
 )
 from gradatim.ops.creation import zeros
 from gradatim.tracing.trace import Trace
+
+#: Takes what `Recorder.supplied` does.
+Draw: TypeAlias = Callable[[Callable[..., Array], Type], Tensor]
 
 
 @dataclass(eq=False)
@@ -56,8 +60,15 @@ class Subtrace(Trace):
 
     has_rows = False
 
-    def __init__(self, name: str, size: int | None = None) -> None:
+    def __init__(
+        self, name: str, size: int | None = None, draw: Draw | None = None, unknown: str = ""
+    ) -> None:
+        """`draw` gives the random numbers, if not the surroundings do.
+
+        `unknown` says what a value is that Python can't read, if not an example or a cotangent.
+        """
         super().__init__(name)
+        self._draw, self._unknown = draw, unknown
         #: The number of examples, under `vmap`.
         self.size = size
         self.inputs: dict[Node, Input] = {}
@@ -89,6 +100,12 @@ class Subtrace(Trace):
         local = leaf_of(self, node) if tracked else self.adopt(node)
         input = Input(outer._alias(), node, local._step, batched, varies=batched)
         self.inputs[node] = input
+        return input, local
+
+    def argument(self, type: Type) -> tuple[Input, Tensor]:
+        """Return an input that has no value outside, and its local tensor."""
+        input, local = self.take(wrap(None, type), tracked=type.inexact)
+        input.varies = True
         return input, local
 
     def unknown(self, type: Type) -> Tensor:
@@ -136,6 +153,8 @@ class Subtrace(Trace):
         return self.take(outer, tracked=False)[1]
 
     def supplied(self, supply: Callable[..., Array], type: Type) -> Tensor:
+        if self._draw:
+            return self._draw(supply, type)
         size = self.size
         drawn = type if size is None else array_type((size, *type.shape), type.dtype)
 
@@ -169,6 +188,7 @@ class Subtrace(Trace):
     def _value_outside(self, input: Input | None, use: str) -> Array:
         if input is None or input.varies:
             what = "differs between examples" if input and input.batched else "is a cotangent"
+            what = self._unknown or what
             raise TypeError(
                 f"{user_line()}: under {self.name}, {use} needs a value that {what}, so it has no "
                 "single one. Select with gd.where, and compute with gd's operators."
@@ -187,6 +207,8 @@ class Subtrace(Trace):
             self._parent.inline(compiled)
 
     def perform(self, action: Callable[[], None]) -> None:
+        if self._draw:
+            raise TypeError(f"{user_line()}: {self.name} can't set the seed. Set it outside.")
         self._parent.perform(action) if self._parent else action()
 
     def leave(self) -> None:

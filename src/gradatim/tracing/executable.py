@@ -12,7 +12,8 @@ from gradatim.autodiff.requests import reversed_since
 from gradatim.backends.compiled import Compiled
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder, with_value
 from gradatim.core.conversion import make_leaf
-from gradatim.core.tape import FREED, Masked, Rule, Step
+from gradatim.core.cotangents import Masked
+from gradatim.core.tape import FREED, Rule, Step
 from gradatim.core.tensor import Tensor, wrap
 from gradatim.eager.engine import Pass
 from gradatim.eager.opacity import runs_python
