@@ -92,11 +92,12 @@ def test_work_along_the_rows(export, rng):
     assert_allclose(run(*arrays)[0], model(*map(gd.to_tensor, arrays)).numpy(), rtol=1e-13)
 
 
-def test_squeeze_keeps_the_rows_unless_their_count_is_fixed(export):
+def test_squeeze_drops_the_rows_only_if_their_count_is_fixed(export):
     example = np.array([[[1.0], [2.0]]])
     assert_array_equal(export(gd.squeeze, example, fixed_argnums=0)(example)[0], [1, 2])
-    run = export(gd.squeeze, example)
-    assert [run(np.ones((rows, 2, 1)))[0].shape for rows in (1, 3)] == [(1, 2), (3, 2)]
+    with pytest.raises(ValueError, match="Name the axes to drop"):
+        export(gd.squeeze, example)
+    assert export(gd.squeeze, np.ones((2, 2, 1)))(np.ones((3, 2, 1)))[0].shape == (3, 2)
 
 
 _WIDE = np.concatenate([10.0 ** np.arange(-300, 300, 7), np.linspace(0, 26, 400), [np.inf, np.nan]])

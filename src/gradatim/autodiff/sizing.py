@@ -6,8 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM, Slopes
-from gradatim.ir import Function, Graph, Node, Op, array_type, placeholder, rebuild
+from gradatim.ir import CONSTANT, Function, Graph, Node, Op, array_type, placeholder, rebuild
 from gradatim.ir.sizes import Symbol, substitute, symbolic
+
+#: The operator that has dropped every axis of size one, and has taken no symbol for one.
+SQUEEZE = "squeeze_all"
 
 
 class Sizing:
@@ -48,7 +51,11 @@ class Sizing:
             params["slopes"] = self._sized_rule(params["slopes"])
         if op is p.size:
             return p.size(**params)
-        if isinstance(op, p.MultipleResults):
+        if op.name == SQUEEZE and 1 in type.shape:
+            raise ValueError("squeeze would drop an axis of size None. Name the axes to drop.")
+        # Equal constants are one node, as they would be with these sizes from the start.
+        is_constant = op is p.broadcast and args[0].op is CONSTANT
+        if isinstance(op, p.Primitive) and (is_constant or isinstance(op, p.MultipleResults)):
             return op(*args, **params)
         copy = Node(op, tuple(args), params, type)
         op.check(copy)

@@ -15,6 +15,7 @@ from gradatim.backends.numpy import repeats_implicitly, to_python
 from gradatim.export.formulas import FORMULAS
 from gradatim.export.kernels import rule_for
 from gradatim.export.recording import Recorded
+from gradatim.export.requirements import checked, requirements
 from gradatim.export.writer import Writer, element_type
 from gradatim.ir import (
     CONSTANT,
@@ -57,8 +58,9 @@ def model_of(recorded: Recorded) -> Any:
                 names[node] = rule(writer, node, *args, **node.params)
         except Lacking as missing:
             raise lacks("ONNX", {node: missing}, _REMEDY) from None
+    required = requirements(recorded.written)
     for name, node in zip(recorded.outputs, outputs, strict=True):
-        writer.append("Identity", [names[node]], [name])
+        writer.append("Identity", [checked(writer, names[node], required)], [name])
     graph = helper.make_graph(
         writer.nodes,
         "gradatim",

@@ -10,16 +10,16 @@ import numpy as np
 
 from gradatim.autodiff.custom import without_markers
 from gradatim.autodiff.planner import lower
+from gradatim.autodiff.sizing import Sizing
 from gradatim.core.conversion import as_tensor, make_leaf
 from gradatim.core.floats import TracedFloat
 from gradatim.core.tensor import Tensor
 from gradatim.guards.entry import enter
 from gradatim.guards.watcher import Watcher
 from gradatim.ir import INPUT, Node, constant, rebuild, toposort
-from gradatim.ir.sizes import Symbol, UnknownSize, symbols
+from gradatim.ir.sizes import Symbol, UnknownEquality, UnknownSize, symbols
 from gradatim.static.program import Program, contents_of, data, program_guard
 from gradatim.static.recording import Recording
-from gradatim.static.sizing import Sizing
 from gradatim.static.tangents import expand, without_tangents
 from gradatim.tracing.trees import flatten
 
@@ -31,13 +31,15 @@ class Recorded(NamedTuple):
 
     inputs: dict[str, Node]
     outputs: dict[str, Node]
+    #: The outputs as they were recorded, before any simplification.
+    written: list[Node]
 
 
 def record(fn: Callable[..., Any], args: Sequence[Any], fixed: Collection[int]) -> Recorded:
     """Record `fn`. Axis 0 of each array has any size, but in the arguments at `fixed`."""
     try:
         return _record(fn, args, fixed, tied=False)
-    except (ValueError, AssertionError):
+    except (ValueError, AssertionError, UnknownEquality):
         # It may insist that arguments have the same rows, as the examples do.
         return _record(fn, args, fixed, tied=True)
 
@@ -79,7 +81,8 @@ def _record(
         raise _draws()
     # The sizes were symbols, so nothing has yet checked that the examples fit together.
     Sizing(sizes)(list(results.values()))
-    return Recorded(feeds, dict(zip(results, _closed(recording, [*results.values()]), strict=True)))
+    written = list(results.values())
+    return Recorded(feeds, dict(zip(results, _closed(recording, written), strict=True)), written)
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:

@@ -18,7 +18,7 @@ from gradatim.guards.reads import Reads, Write
 from gradatim.ir import Array, Shape, Type, array_type
 from gradatim.ir.size_equations import Equations
 from gradatim.ir.size_guards import Coincidence, NeedsNumbers, SizeGuards
-from gradatim.ir.sizes import Size, Symbol, guards_in_force, size_of, symbolic
+from gradatim.ir.sizes import Size, Symbol, asking_frame, guards_in_force, size_of, symbolic
 
 #: The smallest sizes are special to broadcasting, or equal to some other size by chance.
 _SIZES = range(4, 2**31)
@@ -129,7 +129,7 @@ class Symbols(SizeGuards):
             return super().equal(size, other)
         except Coincidence as coincidence:
             # Only the library takes equal sizes for equal formulas.
-            if _role(_caller()) is not LIBRARY:
+            if _role(asking_frame()) is not LIBRARY:
                 return True
             self.failure = self.failure or coincidence
             raise
@@ -151,14 +151,6 @@ class Symbols(SizeGuards):
                 # Another thread has written to it.
                 self.fail()
         self.tensors = {}
-
-
-def _caller() -> Any:
-    """Return the frame that has asked a `Size` the present question."""
-    frame: Any = sys._getframe(2)
-    while frame.f_globals is vars(sys.modules[Size.__module__]):
-        frame = frame.f_back
-    return frame
 
 
 def _role(frame: FrameType) -> str:

@@ -12,10 +12,12 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from numbers import Number
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,6 +31,10 @@ guards_in_force: ContextVar[SizeGuards | None] = ContextVar("size guards", defau
 
 class UnknownSize(TypeError):
     """Something needs a number for a size that is still a symbol."""
+
+
+class UnknownEquality(UnknownSize):
+    """The user's code asks whether such a size equals another."""
 
 
 class Symbol(NamedTuple):
@@ -45,7 +51,9 @@ _Monomial: TypeAlias = tuple[Symbol, ...]
 
 
 class Size:
-    """A polynomial in symbols. Unguarded, `==` compares formulas, and `<` raises unless certain.
+    """A polynomial in symbols. Unguarded, a comparison raises unless its answer is certain.
+
+    Only for the library itself does `==` then compare formulas.
 
     With what is no integer, it is a scalar like any other.
     """
@@ -76,7 +84,14 @@ class Size:
         if isinstance(other, Size) and self.terms == other.terms:
             return True
         guards = _guards_for(self, other)
-        return guards is not None and guards.equal(self, other)
+        if guards is not None:
+            return guards.equal(self, other)
+        # The library takes them for different, and has each run check what follows from that.
+        if self.has_example or not _is_asked_by_user():
+            return False
+        if certainly_at_least(self, other + 1) or certainly_at_least(other, self + 1):
+            return False
+        raise UnknownEquality(*self._unknown(f"whether it is {other}").args)
 
     def __ne__(self, other: object) -> Any:
         return Size.as_scalar("not_equal", self, other) if _is_array(other) else not self == other
@@ -205,6 +220,19 @@ class Size:
 
 
 _INTEGERS = (Size, int, np.integer)
+
+
+def asking_frame() -> FrameType:
+    """Return the frame that has put the present question to a `Size`."""
+    frame = sys._getframe(2)
+    while frame.f_globals is globals() and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def _is_asked_by_user() -> bool:
+    module = str(asking_frame().f_globals.get("__name__"))
+    return not module.startswith("gradatim.") or module.startswith("gradatim.examples")
 
 
 def _guards_for(size: Any, other: Any = 0) -> SizeGuards | None:

@@ -20,6 +20,7 @@ from gradatim.ir.sizes import Size, symbolic, unguarded
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.axes import has_negative, normal_shape
+from gradatim.ops.comparison import where
 from gradatim.ops.joining import concat
 from gradatim.ops.manipulation import along, filled_with, reshape
 from gradatim.ops.operands import Operand, aligned, as_operands, as_scalar, broadcast_shapes
@@ -189,6 +190,9 @@ def _linspace(start: Operand, stop: Operand, num: int, endpoint: bool) -> Tensor
         return filled_with(first, (num, *first.shape))
     counts = reshape(arange(steps, dtype=first.dtype), (steps, *(1,) * first.ndim))
     values = counts * ((last - first) / steps) + first
+    if unguarded(num):
+        # A single value is the start.
+        last = where(asarray(num) == 1, first, last)
     return concat([values, reshape(last, (1, *last.shape))]) if endpoint else values
 
 

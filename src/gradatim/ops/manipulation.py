@@ -18,6 +18,7 @@ from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import as_view
 from gradatim.ir import Array, Shape
+from gradatim.ir.sizes import unguarded
 from gradatim.ops import operands
 from gradatim.ops.axes import Axes, has_negative, normal_axes, normal_axis, normal_shape
 from gradatim.ops.operands import Operand, broadcasts, cast, repeated
@@ -268,7 +269,16 @@ def squeeze(x: Operand, /, axis: Axes = None) -> Tensor:
     axes = [a for a in normal_axes("squeeze", axis, x.ndim) if axis is not None or x.shape[a] == 1]
     if any(x.shape[a] != 1 for a in axes):
         raise ValueError(f"squeeze: axis {axis} of the shape {x.shape} doesn't have size one.")
-    return reshape(x, [size for index, size in enumerate(x.shape) if index not in axes])
+    shape = tuple([size for index, size in enumerate(x.shape) if index not in axes])
+    if axis is None and unguarded(shape):
+        return as_view(_squeeze_all(x, shape), x, Reshape(shape))
+    return reshape(x, shape)
+
+
+@operator
+def _squeeze_all(x: Tensor, shape: Shape) -> Tensor:
+    """A static program knows this operator by name, and checks that no size turns out to be 1."""
+    return emit(p.reshape, x, shape=shape)
 
 
 @operator

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
-from gradatim.autodiff.sizing import Sizing as Sizing
+from gradatim.autodiff.sizing import Sizing
 from gradatim.ir import Function, Node, toposort
 from gradatim.ir.sizes import Size, Symbol, guards_in_force, substitute, symbols
 from gradatim.static.tangents import without_tangents
