@@ -59,6 +59,9 @@ class Recorder:
         """Return the tensor that stands for a NumPy array of the user's."""
         raise NotImplementedError
 
+    def reads_contents(self, array: Array) -> None:
+        """Note that the record depends on the entries of a NumPy array of the user's."""
+
     def supplied(self, supply: Callable[[], Array], type: Type) -> Tensor:
         """Return a tensor whose value `supply` gives anew for each run."""
         raise NotImplementedError

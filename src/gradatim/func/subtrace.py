@@ -152,6 +152,10 @@ class Subtrace(Trace):
             outer = as_tensor(array)
         return self.take(outer, tracked=False)[1]
 
+    def reads_contents(self, array: Array) -> None:
+        if self._parent:
+            self._parent.reads_contents(array)
+
     def supplied(self, supply: Callable[..., Array], type: Type) -> Tensor:
         if self._draw:
             return self._draw(supply, type)

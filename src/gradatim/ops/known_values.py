@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.backends.numpy import to_python
-from gradatim.core.context import user_line
+from gradatim.core.context import recorder, user_line
 from gradatim.core.subclasses import check_plain
 from gradatim.core.tensor import Tensor
 from gradatim.ir import INPUT, Array, Graph, toposort
@@ -27,6 +27,8 @@ def values_of(x: Any, use: str) -> Array:
     """Return the entries of `x`, for a `use` whose result has a shape that depends on them."""
     if not isinstance(x, Tensor):
         check_plain(x)
+        if isinstance(x, np.ndarray) and (current := recorder.get()):
+            current.reads_contents(x)
         return np.asarray(x)
     x = x._local()
     if x._home:

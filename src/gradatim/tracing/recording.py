@@ -83,6 +83,10 @@ class CallTrace(Trace):
             watcher.reads.claim(array)
         return super().array(array)
 
+    def reads_contents(self, array: Array) -> None:
+        if watcher := current_watcher.get():
+            watcher.reads.use_array(array, 0)
+
     def call(self, function: Specialization, args: Sequence[Tensor]) -> list[Tensor]:
         self.called[function] = None
         return super().call(function, args)
