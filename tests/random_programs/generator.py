@@ -190,6 +190,8 @@ def generated(seed, kind=None):
     modes.append(
         pick.choice(NATIVE + (["native, unoptimised"] * 15 if kind == "tiny" else ["native"] * 3))
     )
+    if seed % 4 == 0:
+        modes.append("changing sizes" if seed % 32 else "changing sizes, native")
     with warnings.catch_warnings(action="ignore"):
         try:
             results = KINDS[kind](builder)

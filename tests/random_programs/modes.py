@@ -1,9 +1,11 @@
 """The ways to run a program. Each is a function from a program to its results, as arrays."""
 
+import contextlib
 import dataclasses
 import functools
 from unittest import mock
 
+import numpy as np
 from operator_harness.executions import EXECUTIONS
 
 import gradatim as gd
@@ -66,12 +68,47 @@ def _from_outside(program):
     return gd.tree.map(lambda y: y.numpy(), outer.function()(*scope.values()))
 
 
+def _lengthened(arrays, extra):
+    """Return the inputs with more rows, and with longer lists of indices."""
+    rows = next(iter(arrays.values())).shape[:1]
+    return {
+        name: np.resize(x, (len(x) + extra, *x.shape[1:]))
+        if x.ndim and (name[0] == "k" or (name[0] in "xm" and x.shape[:1] == rows))
+        else x
+        for name, x in arrays.items()
+    }
+
+
+def _after_other_sizes(backend, program):
+    """Call a function that has met other sizes, and require the bits of one that hasn't."""
+    function, held = program.function(), []
+    convert = gd.to_tensor if program.seed % 3 else np.asarray
+
+    def call(compiled, arrays):
+        gd.seed(0)
+        held[:] = map(convert, arrays.values())
+        results = compiled() if program.seed % 3 == 1 else compiled(*held)
+        return gd.tree.map(lambda y: y.numpy(), results)
+
+    compiled, fresh = (gd.jit(lambda *xs: function(*(xs or held)), backend) for _ in range(2))
+    for extra in (5, 2):
+        # The program may have its sizes written into it.
+        with contextlib.suppress(ValueError, IndexError, TypeError):
+            call(compiled, _lengthened(program.arrays(), extra))
+    found, expected = (call(f, program.arrays()) for f in (compiled, fresh))
+    for a, b in zip(gd.tree.leaves(found), gd.tree.leaves(expected), strict=True):
+        assert np.array_equal(a, b, equal_nan=True), "The bits depend on earlier sizes."
+    return found
+
+
 MODES = {
     **{name: functools.partial(_executed, name) for name in EXECUTIONS},
     "static gradients": functools.partial(_executed, "prim on", grad=_static_grad),
     "static gradients, prim off": functools.partial(_executed, "prim off", grad=_static_grad),
     "static, any rows": _with_any_rows,
     "from outside": _from_outside,
+    "changing sizes": functools.partial(_after_other_sizes, "numpy"),
+    "changing sizes, native": functools.partial(_after_other_sizes, "native"),
     "native, unoptimised": _hastily,
     "native, as AVX2": functools.partial(_tiled, 32, 16, 2**18),
     "native, as AVX-512": functools.partial(_tiled, 64, 32, 2**13),

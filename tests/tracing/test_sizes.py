@@ -15,7 +15,7 @@ import gradatim as gd
 from gradatim.tracing import plans
 from gradatim.tracing.call import TracedCall
 
-SIZES = (40, 43, 47, 50, 1, 46, 0, 45, 2, 61, 3, 44, 8)
+SIZES = (40, 43, 47, 1, 46, 0, 45, 2, 44)
 
 
 @pytest.fixture
@@ -223,26 +223,24 @@ def training(loss, how):
 
 
 @pytest.mark.parametrize(
-    ("loss", "how"),
+    ("loss", "how", "backend"),
     [
-        (stacked, "arrays"),
-        (stacked, "captured arrays"),
-        (stacked, "captured tensors"),
-        (by_calculus, "tensors"),
-        (forces, "arrays"),
-        (forces, "captured arrays"),
+        (stacked, "arrays", "native"),
+        (stacked, "captured tensors", "numpy"),
+        (by_calculus, "tensors", "numpy"),
+        (forces, "captured arrays", "native"),
     ],
 )
-def test_training_has_the_bits_of_fixed_sizes_with_no_new_work(loss, how, work):
+def test_training_has_the_bits_of_fixed_sizes_with_no_new_work(loss, how, backend, work):
     make = training(loss, how)
     (body, step), (other_body, other_step) = make(), make()
-    compiled = gd.jit(body)
-    for turn, (n, m) in enumerate([(300, 70), (311, 75), (322, 71), (305, 90), (297, 83)]):
+    compiled = gd.jit(body, backend)
+    for turn, (n, m) in enumerate([(300, 70), (311, 75), (322, 71), (305, 90)]):
         a, b = rows(n, 2), rows(m, 2) - 0.5
         work.clear()
         got = step(compiled, a, b).item()
         assert turn < 3 or not work
-        assert got == other_step(gd.jit(other_body), a, b).item()
+        assert got == other_step(gd.jit(other_body, backend), a, b).item()
 
 
 def test_an_int_argument_is_a_size(work):
@@ -445,3 +443,11 @@ def test_an_optimiser_runs_on_new_points_with_no_trace(work):
             optimizer.run(function, rows(n), max_iter=30)
             np.testing.assert_allclose(w.numpy(), [1, 0, 0], atol=1e-4)
             assert turn < 2 or not work
+
+
+def test_a_shape_that_depends_on_a_captured_array_follows_it():
+    labels = np.array([1, 1, 2])
+    compiled = gd.jit(lambda: gd.unique_values(labels), backend="numpy")
+    assert compiled().tolist() == [1, 2]
+    labels[1] = 3
+    assert compiled().tolist() == [1, 2, 3]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradatim import primitives as p
 from gradatim.autodiff.activations import has_no_pole
 from gradatim.autodiff.basis import Direction, Polynomial
-from gradatim.autodiff.size_constants import pin_example, uniform_example
+from gradatim.autodiff.size_constants import uniform_example
 from gradatim.ir import Node, Op, Shape, Type, rebuild
 from gradatim.ir.graph import reapply
 from gradatim.ir.origins import attributed
@@ -118,9 +119,26 @@ class Partials:
     def __init__(self) -> None:
         self._sums: dict[Node, _Sum] = {}
         self._tidy: dict[Node, Node] = {}
+        #: The scalars made of symbolic sizes whose examples it has taken for their values.
+        self.examples: dict[Node, None] = {}
         #: Derivatives side by side, as in a gradient, and what is made of those entry by entry.
         self._joined: set[Node] = set()
         self._slices: dict[p.Window, dict[Node, Node]] = defaultdict(dict)
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """If the block raises, forget the examples that it took, and all that was made of them."""
+        tables: Any = self.examples, self._tidy, self._sums
+        lengths = list(map(len, tables))
+        try:
+            yield
+        except Exception:
+            if len(self.examples) > lengths[0]:
+                self._slices.clear()
+                for table, length in zip(tables, lengths, strict=True):
+                    while len(table) > length:
+                        table.popitem()
+            raise
 
     def tidy(self, nodes: Sequence[Node]) -> list[Node]:
         return rebuild(nodes, lambda node, args: self.merge(reapply(node, args)), self._tidy)
@@ -229,8 +247,7 @@ class Partials:
         # The divisor of a mean stays outside its sum, so that the number of rows may vary.
         is_one = whole.rest is None and [operand.total for operand in operators] == [None]
         if shares_a_base or is_one:
-            for scalar in examples:
-                pin_example(scalar)
+            self.examples.update(dict.fromkeys(examples))
             node = (
                 p.total([whole.rest, *[o.apply(terms) for o, terms in operators.items()]]) or node
             )

@@ -15,6 +15,7 @@ from gradatim.autodiff.partials import PARTIAL, SLOPE, Partials, Path, polynomia
 from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.rows import peel, row_axes
+from gradatim.autodiff.size_constants import pin_example
 from gradatim.autodiff.taylor import Taylor
 from gradatim.autodiff.variables import mark_variables
 from gradatim.ir import Node, array_type, consumers, dependents, rebuild, toposort
@@ -48,6 +49,7 @@ def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]
         plan = _Plan(outputs, names, refusals)
         bases = plan.bases_if_cheaper()
         if bases is not None:
+            plan.pin_examples()
             planned = take_ranges_first(plan.outputs) if names else plan.outputs
             markers = MARKERS if final else (p.variable,)
             return without_markers(_expand(planned, bases), markers), plan.report(bases)
@@ -117,6 +119,9 @@ class _Plan:
         self._refusals = refusals
         self._readers = consumers(toposort(outputs))
         self._results = set(outputs)
+        # Reverse mode answers r requests in fewer than 2**r passes, so more directions seldom pay.
+        requests = sum(node.op is GRADIENT for node in self._readers)
+        self._widest_without_rows = 2 ** min(max(requests, 3), 7)
         self._orders: dict[Node, int] = {}
         #: For each request whose input has no rows, what mixes them.
         self._mixing: dict[Node, str] = {}
@@ -125,6 +130,10 @@ class _Plan:
         self._partials = Partials()
         self._derived: dict[Node, bool] = {}
         self.outputs = rebuild(outputs, _resolver(self._answer, self._copy))
+
+    def pin_examples(self) -> None:
+        for scalar in self._partials.examples:
+            pin_example(scalar)
 
     def _copy(self, node: Node, args: list[Node]) -> Node:
         copy = self._partials.merge(reapply(node, args))
@@ -137,10 +146,11 @@ class _Plan:
             return None
         picks = {reader.params["index"]: reader for reader in self._readers[node]}
         try:
-            return [
-                self._gradient(node, request, x, picks[index]) if index in picks else x
-                for index, x in enumerate(request.inputs)
-            ]
+            with self._partials.tentatively():
+                return [
+                    self._gradient(node, request, x, picks[index]) if index in picks else x
+                    for index, x in enumerate(request.inputs)
+                ]
         except _StandAside as reason:
             self._refusals[node] = str(reason)
             self._orders.pop(node, None)
@@ -173,7 +183,8 @@ class _Plan:
         repeats = x.params["tag"] in between.tags()
         if last and not repeats and not rows and (x.type.size > 1 or order > 1):
             raise _StandAside(_ONE_PASS)
-        positions = self._positions_read(result, set(rows))
+        widest = _MOST_DIRECTIONS if rows else self._widest_without_rows
+        positions = self._positions_read(result, set(rows), 1 if last and not repeats else widest)
         if last and not repeats and (positions is None or len(positions) > 1):
             raise _StandAside(_ONE_PASS)
         if (
@@ -204,7 +215,9 @@ class _Plan:
             self._derived[node] = node.op is PARTIAL or behind
         return {node for node in nodes if not self._derived[node]}
 
-    def _positions_read(self, gradient: Node, rows: set[int]) -> list[tuple[int, ...]] | None:
+    def _positions_read(
+        self, gradient: Node, rows: set[int], widest: int
+    ) -> list[tuple[int, ...]] | None:
         """Return the columns of a gradient that the program goes on to use, if it has few."""
         columns = math.prod(n for axis, n in enumerate(gradient.shape) if axis not in rows)
         if columns > _MOST_DIRECTIONS:
@@ -216,6 +229,9 @@ class _Plan:
             windows = [p.whole(gradient.shape)]
         positions: set[tuple[int, ...]] = set()
         for window in windows:
+            # Counting first leaves a symbolic size free.
+            if math.prod(span[1] for axis, span in enumerate(window) if axis not in rows) > widest:
+                return None
             ranges = [
                 range(-1, 0) if axis in rows else range(start, start + count * step, step)
                 for axis, (start, count, step) in enumerate(window)

@@ -14,7 +14,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.ir import CONSTANT, Node
 from gradatim.ir.size_guards import free_symbols
-from gradatim.ir.sizes import derived, guards_in_force, size_of
+from gradatim.ir.sizes import derived, guards_in_force, size_of, symbolic
 
 _DEEPEST = 8
 
@@ -27,6 +27,8 @@ def uniform_example(node: Node) -> Any:
     value, guards = p.uniform_value(node), guards_in_force.get()
     if value is not None or not guards or not (recipe := _recipe(p.unbroadcast(node))):
         return value
+    if not symbolic(recipe):
+        return None
     guards.pin(derived(_kind, recipe))
     return _value(guards.value(recipe)).item()
 

@@ -86,7 +86,7 @@ class PseudoInverse(OnMatrices):
 
     def result_type(self, a: Type, rtol: Type) -> Type:
         self.check_matrices(a, "any")
-        if rtol is not array_type(a.shape[:-2], real_dtype(a.dtype)):
+        if (rtol.shape, rtol.dtype) != (a.shape[:-2], real_dtype(a.dtype)):
             raise ValueError(f"{self.name}: {rtol} is not one real number for each of {a}.")
         return array_type((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
 
