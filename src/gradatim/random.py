@@ -91,7 +91,7 @@ def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dty
         raise ValueError(
             f"{name}: expected a real floating-point dtype and no negative size, got {type}."
         )
-    return _supplied(lambda generator, shape: method(generator, shape, type.dtype), type)
+    return _supplied(lambda generator, shape: method(generator, shape, type.dtype), type, method)
 
 
 def _integers(name: str, method: Callable[..., Any], shape: int | Sequence[int]) -> Tensor:
@@ -101,13 +101,17 @@ def _integers(name: str, method: Callable[..., Any], shape: int | Sequence[int])
     return _supplied(method, type)
 
 
-def _supplied(method: Callable[[np.random.Generator, Shape], Any], type: Type) -> Tensor:
+def _supplied(
+    method: Callable[[np.random.Generator, Shape], Any], type: Type, kind: Any = None
+) -> Tensor:
     """Return a draw. Under `vmap`, `method` is given a shape with more leading axes."""
 
-    def supply(shape: Shape = type.shape) -> Any:
+    def supply(shape: Shape = type.shape, generator: Any = None) -> Any:
         """Draw. A static program passes the shape, once its feeds have settled the sizes."""
-        return np.asarray(method(_generator, example(shape)), type.dtype)
+        return np.asarray(method(generator or _generator, example(shape)), type.dtype)
 
+    # A loop has a generator of its own, or a formula for the distribution.
+    vars(supply)["method"] = kind or method
     current = recorder.get()
     if current is None and in_vmap.get():
         raise RuntimeError(

@@ -14,7 +14,7 @@ MISTAKES = {
     "gd.nn.ModuleList()": (AttributeError, "plain list"),
     "gd.random.shuffle(3)": (AttributeError, "gd.random.permutation"),
     "gd.optim.lr_scheduler": (AttributeError, "gd.optim.schedules"),
-    "gd.func.custom_vjp": (AttributeError, "gd.PyLayer"),
+    "gd.func.remat": (AttributeError, "gd.func.checkpoint"),
     "x.view(-1)": (AttributeError, "x.reshape"),
     "net.layers[0].weight.data": (AttributeError, "'Parameter' object .* x.copy_"),
     "setattr(x, 'data', x)": (AttributeError, "x.copy_"),

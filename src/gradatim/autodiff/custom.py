@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from gradatim import primitives as p
@@ -10,6 +10,7 @@ from gradatim.autodiff.batching import batch
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.rows import row_axes
 from gradatim.ir import Array, Graph, Node, Op, Type, dependents, placeholder, rebuild, toposort
+from gradatim.ir.bodies import with_nested
 from gradatim.ir.locks import cached_property
 
 # Rules that go on making new rules never close.
@@ -40,8 +41,7 @@ class Slopes:
         """Return this rule and all that its higher orders need. Raise if there is no end."""
         found = [self]
         for rule in found:
-            called = [n.params["slopes"] for n in toposort(rule.graph.outputs) if n.op is CUSTOM]
-            found += [other for other in dict.fromkeys(called) if other not in found]
+            found += [x for x in rules_in(toposort(rule.graph.outputs)) if x not in found]
             if len(found) > _MOST_RULES:
                 raise TypeError(f"A custom rule leads to more than {_MOST_RULES} others.")
         return found
@@ -129,4 +129,21 @@ MARKERS = (p.variable, p.stop_gradient, CUSTOM)
 
 def without_markers(outputs: Sequence[Node], markers: Container[Op] = MARKERS) -> list[Node]:
     """Drop what only matters to derivatives that are still to be taken."""
-    return rebuild(outputs, lambda node, args: args[0] if node.op in markers else None)
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if isinstance(node.op, p.HigherOrder):
+            return node.op.mapped(node, args, lambda body: without_markers(body.outputs, markers))
+        return args[0] if node.op in markers else None
+
+    return rebuild(outputs, replace)
+
+
+def rules_in(nodes: Iterable[Node]) -> list[Slopes]:
+    """Return the custom rules of `nodes`, and of their bodies."""
+    return list(dict.fromkeys(n.params["slopes"] for n in with_nested(nodes) if n.op is CUSTOM))
+
+
+def has_forward_mode(nodes: Iterable[Node]) -> bool:
+    """Whether no custom rule among `nodes` is for reverse mode alone."""
+    tangents = with_nested(toposort(y for rule in rules_in(nodes) for y in rule.graph.outputs))
+    return all(getattr(node.op, "has_forward_mode", True) for node in tangents)

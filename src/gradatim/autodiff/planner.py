@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from gradatim import primitives as p
 from gradatim.autodiff.basis import Basis, Direction, Polynomial
-from gradatim.autodiff.custom import MARKERS, without_markers
+from gradatim.autodiff.custom import MARKERS, has_forward_mode, without_markers
 from gradatim.autodiff.partials import PARTIAL, SLOPE, Partials, Path, polynomial_of
 from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
@@ -165,6 +165,8 @@ class _Plan:
             raise _StandAside("no_grad_vars or stop_gradient cuts its path")
         if x.type.size == 0 or x.dtype.kind != "f":
             raise _StandAside("its input is empty or not real")
+        if not has_forward_mode(path):
+            raise _StandAside("a custom_vjp on its path has no forward mode")
         last = not node.params["differentiable"]
         if any(step.op is GRADIENT for step in path):
             raise _StandAside(_ONE_PASS if last else "it differentiates a result of reverse mode")

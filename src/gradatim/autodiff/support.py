@@ -11,19 +11,31 @@ A factor that is finite wherever the inputs are, as in most networks, needs no s
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff import masks
 from gradatim.autodiff.activations import has_no_pole
+from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.masks import Mask
 from gradatim.autodiff.size_constants import uniform_example
-from gradatim.ir import CONSTANT, Node, pick, toposort
-from gradatim.ir.graph import PICK
+from gradatim.ir import CONSTANT, Graph, Node, pick, toposort
+from gradatim.ir.bodies import bodies_in
+from gradatim.ir.graph import PICK, result_types
+
+#: Derivatives of some values, each by the position of its value and by which derivative it is.
+Derivatives: TypeAlias = Mapping[tuple[int, Hashable], Node]
+#: Gives the derivatives of a body's outputs from those of its inputs.
+BodyRule: TypeAlias = Callable[["Supports", Graph, Derivatives], Derivatives]
 
 _MOVES = (p.broadcast, p.reshape, p.permute, p.slice_)
+
+
+def _first_order(tangents: p.Tangents) -> Derivatives:
+    return {(index, 1): tangent for index, tangent in enumerate(tangents) if tangent}
 
 
 def _linear_arguments(node: Node) -> Sequence[Node]:
@@ -44,6 +56,8 @@ def _unweighted_arguments(node: Node) -> Sequence[Node]:
 def _has_pole(node: Node) -> bool:
     if node.op is CONSTANT:
         return not np.isfinite(node.params["value"]).all()
+    if bodies := bodies_in(node.params):
+        return any(map(Supports().is_singular, [y for body in bodies for y in body.outputs]))
     return isinstance(node.op, p.Elementwise) and bool(node.op.partials) and not has_no_pole(node)
 
 
@@ -118,7 +132,30 @@ class Supports:
         reached = [masks.results(node, self.of(t), index) for index, t in present.items()]
         return masks.cleared(result, functools.reduce(masks.either, reached))
 
+    def through(self, node: Node, given: Derivatives, rule: BodyRule) -> Derivatives:
+        """Carry derivatives through a loop or a branch, and their supports with them."""
+
+        def with_supports(body: Graph, seeds: p.Jets) -> p.Jets:
+            inner = Supports()
+            inner._masks.update(seeds.values())
+            inner._singular.update(zip(body.inputs, map(self.is_singular, node.args), strict=True))
+            found = rule(inner, body, {key: seed for key, (seed, _) in seeds.items()})
+            return {key: (value, inner.of(value)) for key, value in found.items()}
+
+        assert isinstance(node.op, p.ControlFlow)
+        results = node.op.push(node, {k: (t, self.of(t)) for k, t in given.items()}, with_supports)
+        for value, mask in results.values():
+            self._masks.setdefault(value, mask)
+        return {key: value for key, (value, _) in results.items()}
+
+    def _tangents_of_body(self, body: Graph, seeds: Derivatives) -> Derivatives:
+        moving = {body.inputs[index]: seed for (index, _), seed in seeds.items()}
+        return _first_order(linearize(body.outputs, moving, jvp=self.jvp))
+
     def _of_results(self, node: Node, op: p.MultipleResults, tangents: p.Tangents) -> Node | None:
+        if isinstance(op, p.ControlFlow):
+            found = self.through(node, _first_order(tangents), Supports._tangents_of_body)
+            return p.pack([found.get((index, 1)) for index in range(len(result_types(node)))])
         moving = {arg: self.of(t) for arg, t in zip(node.args, tangents, strict=True) if t}
 
         def cleared(result: Node, tangent: Node) -> Node:

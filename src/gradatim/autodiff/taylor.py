@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradatim import primitives as p
 from gradatim.autodiff.activations import Activations
 from gradatim.autodiff.basis import Basis, Component, Direction, Polynomial
+from gradatim.autodiff.custom import without_markers
 from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.padding import linear_tangent, sparse_mul, sparse_product
-from gradatim.autodiff.support import Supports
-from gradatim.ir import Node, array_type, rebuild
+from gradatim.autodiff.support import Derivatives, Supports
+from gradatim.ir import INPUT, Graph, Node, array_type, rebuild
 from gradatim.ir.graph import PICK
 from gradatim.ir.origins import on_behalf_of
 
@@ -95,7 +97,41 @@ class Taylor:
             return self._product(node, component)
         if isinstance(op, p.Elementwise) and op.partials:
             return self._composition(node, op, component)
+        if node.op is PICK and isinstance(node.args[0].op, p.ControlFlow):
+            return self._through_bodies(node, component)
         return self._repeated(node, component)
+
+    def _through_bodies(self, node: Node, component: Component) -> _Derivation:
+        """Push a component through a loop or a branch, together with all those that it needs."""
+        (call,) = node.args
+        components, carried = [component], 0
+
+        def rule(supports: Supports, body: Graph, seeds: Derivatives) -> Derivatives:
+            known: dict[Any, Node] = {(body.inputs[i], c): seed for (i, c), seed in seeds.items()}
+            inner = _InBody(known, self._single_terms, supports, components)
+            found = {
+                (index, c): derivative
+                for c in components[:carried]
+                for index, output in enumerate(body.outputs)
+                if (derivative := inner._solve((output, c)))
+            }
+            plain = without_markers(list(found.values()), (p.variable,))
+            return dict(zip(found, plain, strict=True))
+
+        given: dict[tuple[int, Hashable], Node] = {}
+        while carried < len(components):
+            for part in itertools.islice(components, carried, None):
+                lower = dict.fromkeys(c for _, c, _ in part.product_rule if c)
+                components += [c for c in lower if c not in components]
+                for index, arg in enumerate(call.args):
+                    if derivative := (yield arg, part):
+                        given[index, part] = derivative
+            carried = len(components)
+            results = self.supports.through(call, given, rule) if given else {}
+        for index, result in enumerate(p.results(call)):
+            for part in components:
+                self._known.setdefault((result, part), results.get((index, part)))
+        return results.get((node.params["index"], component))
 
     def _linear(self, node: Node, component: Component) -> _Derivation:
         tangents = []
@@ -225,6 +261,41 @@ class Taylor:
             if result and len(term) > 1:
                 result = yield result, self._single_terms.owner(term[1:])
             terms.append((weight, result))
+        return _weighted_sum(terms)
+
+
+class _InBody(Taylor):
+    """Derivatives inside a body, from the `seeds` of its inputs.
+
+    If it needs a component of an input that isn't among `components`, it adds it there.
+    """
+
+    def __init__(
+        self,
+        seeds: Mapping[tuple[Node, Component], Node],
+        single_terms: Basis,
+        supports: Supports,
+        components: list[Component],
+    ) -> None:
+        super().__init__({})
+        self._known.update(seeds.items())
+        self._meanings = {seed: key for key, seed in seeds.items()}
+        self._single_terms, self.supports, self._components = single_terms, supports, components
+
+    def _may_depend(self, node: Node, component: Component) -> bool:
+        if node in self._meanings:
+            return True
+        if node.op is INPUT and component not in self._components:
+            self._components.append(component)
+        return super()._may_depend(node, component)
+
+    def _derive(self, node: Node, component: Component) -> _Derivation:
+        if node not in self._meanings:
+            return (yield from super()._derive(node, component))
+        # The derivative of a seed is a higher one of its input.
+        (x, own), terms = self._meanings[node], []
+        for (a, v), (b, w) in itertools.product(own.terms.items(), component.terms.items()):
+            terms.append((v * w, (yield x, self._single_terms.owner(tuple(sorted(a + b))))))
         return _weighted_sum(terms)
 
 

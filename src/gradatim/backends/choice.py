@@ -10,6 +10,7 @@ from gradatim.backends.compiled import Compiled, NumpyProgram
 from gradatim.backends.engine import Engine
 from gradatim.backends.native import native_program
 from gradatim.compiler.rewrite.writes import split_written_arrays
+from gradatim.control.passes import optimise
 from gradatim.ir import Graph
 
 
@@ -42,4 +43,6 @@ def builder_for(backend: str, strict: bool) -> Callable[[Graph], Unbound] | None
 
 
 def _numpy_program(graph: Graph) -> NumpyProgram:
-    return NumpyProgram(split_written_arrays(graph), "Everything runs on NumPy, as asked.")
+    return NumpyProgram(
+        split_written_arrays(optimise(graph)), "Everything runs on NumPy, as asked."
+    )

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradatim.backends.numpy import PythonCode, Runner
+from gradatim import primitives as p
+from gradatim.backends.numpy import PythonCode, Runner, to_python
 from gradatim.ir import Array, Graph, Program
 from gradatim.ir.size_guards import Values
 
@@ -30,10 +31,10 @@ class Compiled(NamedTuple):
 class NumpyProgram:
     """A graph on NumPy, whose results are arrays of their own."""
 
-    def __init__(self, graph: Graph, *report: str) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, *report: str, compile: p.BodyCompiler = to_python) -> None:
+        self.graph, self.compile = graph, compile
         self.report = report
-        self._code = PythonCode(graph)
+        self._code = PythonCode(graph, compile)
 
     def bind(self, values: Values) -> Runner:
         run = self._code.bind(values)
@@ -48,6 +49,6 @@ class NumpyProgram:
         return str(Program(self.graph))
 
 
-def on_numpy(graph: Graph) -> Runner:
+def on_numpy(graph: Graph, compile: p.BodyCompiler = to_python) -> Runner:
     """Return a runner on NumPy whose results are arrays of their own."""
-    return NumpyProgram(graph).bind({})
+    return NumpyProgram(graph, compile=compile).bind({})

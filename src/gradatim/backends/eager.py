@@ -66,6 +66,10 @@ def _without_markers(graph: Graph) -> Graph:
 
 def _program(graph: Graph) -> Bindable:
     nodes = toposort(graph.outputs)
+    if any(isinstance(node.op, p.HigherOrder) for node in nodes):
+        from gradatim.control.passes import optimise
+
+        return PythonCode(optimise(graph), eager_runner)
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
         return PythonCode(graph)
     # The compiler is slow to import, and small programs never need it.

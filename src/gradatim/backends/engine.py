@@ -16,6 +16,7 @@ from gradatim.backends.corrections import complex_pow, correction_for, on_finite
 from gradatim.backends.hosted import SINGLE, on_the_host, with_packed_inputs
 from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
+from gradatim.control.passes import optimise
 from gradatim.ir import CONSTANT, Array, Graph, Node, TupleType, toposort
 from gradatim.ir.graph import PICK
 from gradatim.primitives.linalg.base import OnMatrices
@@ -112,6 +113,10 @@ class Engine:
             return value
         return DeviceArray(self, host=_fetched(value))
 
+    def lowers(self, node: Node) -> bool:
+        """Whether `apply` takes this loop or branch. Otherwise the host runs its bodies in turn."""
+        return False
+
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
         """Compute one node."""
         xp = self.xp
@@ -137,8 +142,9 @@ class Engine:
 
     def compile(self, graph: Graph) -> Compiled:
         """Compile `graph`. What runs on the host, as an exchange does, cuts it in parts."""
+        graph = optimise(graph)
         nodes = toposort(graph.outputs)
-        hosted = on_the_host(nodes)
+        hosted = on_the_host(nodes, self.lowers)
         report = [f"{self.name}: {sum(bool(n.args) for n in nodes)} operations on {self.device}"]
         start: Callable[..., Any]
         if hosted:
@@ -159,7 +165,7 @@ class Engine:
         return Compiled(run, report, Resident(self.hold, start))
 
     def _on_host(self, graph: Graph) -> Callable[..., Any]:
-        run = on_numpy(graph)
+        run = on_numpy(graph, lambda body: self.compile(body).run)
         return lambda *values: list(map(self.hold, run(*map(_fetched, values))))
 
     def _fed(self, part: Segment, hosted: Container[Node]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """What of a graph runs on the host, when an engine runs the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,15 +12,25 @@ _DOUBLE = (np.float64, np.complex128)
 SINGLE = np.dtype(np.float32)
 
 
-def on_the_host(nodes: Sequence[Node]) -> dict[Node, str]:
-    """Return the nodes that run on the host, each with a name for its kind."""
-    hosted = dict.fromkeys(_double_scalars(nodes), "operations on float64 scalars")
+def on_the_host(
+    nodes: Sequence[Node], lowers: Callable[[Node], bool], scalars: bool = True
+) -> dict[Node, str]:
+    """Return the nodes that run on the host, each with a name for its kind.
+
+    `lowers` says whether the engine runs a loop or a branch by itself. Inside one, no
+    `scalars` are set apart.
+    """
+    hosted = dict.fromkeys(
+        _double_scalars(nodes) if scalars else (), "operations on float64 scalars"
+    )
     for node in nodes:
         if any(map(callable, node.params.values())):
             hosted[node] = "calls of Python"
         elif node.op is p.pow_ and not node.type.inexact:
             # A negative exponent must raise, and XLA reads only its lowest six bits.
             hosted[node] = "powers of integers"
+        elif isinstance(node.op, p.HigherOrder) and not lowers(node):
+            hosted[node] = "loops or branches, but not their bodies,"
         elif node.op is PICK and node.args[0] in hosted:
             hosted[node] = hosted[node.args[0]]
     return hosted

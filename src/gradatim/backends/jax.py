@@ -12,9 +12,14 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.backends.corrections import whole_or_nan
 from gradatim.backends.engine import Engine, Namespace, OnDevice, ascending
+from gradatim.backends.hosted import on_the_host
 from gradatim.backends.special import add_special
+from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
+from gradatim.control.loops import LOOP
+from gradatim.control.passes import has_several_sweeps
 from gradatim.extras import import_extra
 from gradatim.ir import Array, Graph, Node, Shape
+from gradatim.ir.bodies import bodies_in
 from gradatim.primitives.linalg.series import expm
 
 jax = import_extra("jax", "backend='jax'")
@@ -98,7 +103,40 @@ class Jax(Engine):
             "pad_p": _pad,
         }
 
+    def lowers(self, node: Node) -> bool:
+        if not isinstance(node.op, p.ControlFlow) or has_several_sweeps(node):
+            return False
+        # XLA can't raise from inside a loop, as a limit or an index may have to.
+        limited = node.params.get("conditional") and node.params["length"] is not None
+        bodies = bodies_in(node.params)
+        hosted = (on_the_host(b.nodes, self.lowers, scalars=False) for b in bodies)
+        return not (limited or any(hosted) or any(IndexChecks(b).any for b in bodies))
+
+    def _switch(self, node: Node, args: Sequence[Any]) -> Any:
+        branches = [self._body(body) for body in node.params["branches"]]
+        # Without the barrier, XLA would merge a checkpoint with its forward pass.
+        return jax.lax.switch(args[0], branches, *jax.lax.optimization_barrier(args))
+
+    def _loop(self, node: Node, args: Sequence[Any]) -> Any:
+        params, body = node.params, self._body(node.params["body"])
+        first, count = params["consts"], len(params["reverse"])
+        consts, inits, xs = args[:first], list(args[first : first + count]), args[first + count :]
+        if params["conditional"]:
+            return jax.lax.while_loop(lambda c: c[0], lambda c: body(*consts, *c), inits)
+
+        def step(carries: Any, x: Any) -> Any:
+            outputs = body(*consts, *carries, *x)
+            return outputs[:count], outputs[count:]
+
+        finals, ys = jax.lax.scan(step, inits, xs, params["length"], any(params["reverse"]))
+        return [*finals, *ys]
+
+    def _body(self, body: Graph) -> Any:
+        return self._evaluator(Graph(body.inputs, tuple(harmless_indices(body.outputs))))
+
     def apply(self, node: Node, args: Sequence[Any]) -> Any:
+        if isinstance(node.op, p.ControlFlow):
+            return (self._loop if node.op is LOOP else self._switch)(node, args)
         if node.op is p.div and any(arg.op is p.div for arg in node.args):
             # XLA would make a / (b * c) of a / b / c, and the product may overflow.
             args = jax.lax.optimization_barrier(args)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from textwrap import indent
 
+from gradatim import primitives as p
 from gradatim.backends.chaining import chained
 from gradatim.backends.compiled import NumpyProgram
 from gradatim.backends.numpy import Runner
@@ -15,6 +16,7 @@ from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
 from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
+from gradatim.control.passes import optimise
 from gradatim.ir import Graph, Node, toposort
 from gradatim.ir.graph import PICK
 from gradatim.ir.size_guards import Values
@@ -22,6 +24,7 @@ from gradatim.ir.size_guards import Values
 
 def native_program(graph: Graph, strict: bool = False) -> SegmentedProgram | NumpyProgram:
     """Compile `graph`. With `strict`, work on rows that has no native code raises."""
+    graph = optimise(graph)
     if not may_run_generated_code():
         return NumpyProgram(
             split_written_arrays(graph), "Everything runs on NumPy: executable memory is denied."
@@ -43,18 +46,27 @@ class SegmentedProgram:
             if self._is_whole
             else cut_in_segments(graph, nodes, obstacles, recompute=True)
         )
+        of_bodies: list[str] = []
+
+        def compile(body: Graph) -> Runner:
+            program = native_program(body, strict)
+            of_bodies.extend(f"in a body: {line}" for line in program.report)
+            return program.bind({})
+
         self.programs = [
-            NumpyProgram(segment.graph) if segment.on_host else NativeProgram(segment.graph)
+            NumpyProgram(segment.graph, compile=compile)
+            if segment.on_host
+            else NativeProgram(segment.graph)
             for segment in self.segments
         ]
-        self.report = self._report(obstacles, strict)
+        self.report = [*self._report(obstacles, strict), *dict.fromkeys(of_bodies)]
 
     def _report(self, obstacles: Mapping[Node, str], strict: bool) -> list[str]:
         native = [program for program in self.programs if isinstance(program, NativeProgram)]
         lines = {
             n: f"{n.op.name} ({n.type}) runs on NumPy, because {why}"
             for n, why in obstacles.items()
-            if n.op is not PICK
+            if n.op is not PICK and not isinstance(n.op, p.HigherOrder)
         }
         row_counts = {rows for program in native for rows in program.row_counts}
         for node, line in lines.items() if strict else ():
@@ -62,7 +74,11 @@ class SegmentedProgram:
             if sizes and (sizes & row_counts or not row_counts):
                 raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
         report = [line for program in native for line in program.schedule.summary()]
-        counts = Counter(lines.values())
+        counts = Counter(lines.values()) + Counter(
+            f"{n.op.name} runs from Python, with its bodies compiled"
+            for n in obstacles
+            if isinstance(n.op, p.ControlFlow)
+        )
         return report + [line + f" ({n} times)" * (n > 1) for line, n in counts.items()]
 
     def bind(self, values: Values) -> Runner:

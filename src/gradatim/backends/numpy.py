@@ -1,7 +1,7 @@
 """Run a graph on NumPy, as one straight-line Python function."""
 
 import contextvars
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, Protocol, TypeAlias
 
@@ -38,7 +38,9 @@ def to_python(graph: Graph) -> Runner:
 class PythonCode:
     """The code of `to_python`, which serves for any values of the graph's symbolic sizes."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, compile: p.BodyCompiler = to_python) -> None:
+        """`compile` makes the bodies of loops and branches."""
+        self._compile = compile
         self._scope: dict[str, Any] = {
             "__name__": __name__,
             "asarray": np.asarray,
@@ -89,7 +91,7 @@ class PythonCode:
         if symbolic(params) or (not isinstance(node.op, p.Elementwise) and symbolic(shapes)):
             key = node.op, *types, *node.params.items()
             return self._late.setdefault(key, (name, node))[0]
-        self._scope[name] = p.primitive_of(node).evaluator(*types, **node.params)
+        self._scope[name] = evaluator_of(node, types, node.params, self._compile)
         return name
 
     def bind(self, values: Values) -> Runner:
@@ -101,8 +103,18 @@ class PythonCode:
         for (name, node), (shapes, params) in zip(self._late.values(), sizes, strict=True):
             types = map(Type, shapes, [arg.dtype for arg in node.args])
             named = dict(zip(node.params, params, strict=True))
-            scope[name] = p.primitive_of(node).evaluator(*types, **named)
+            scope[name] = evaluator_of(node, types, named, self._compile)
         return FunctionType(self._run.__code__, scope)
+
+
+def evaluator_of(
+    node: Node, types: Iterable[Type], params: Mapping[str, Any], compile: p.BodyCompiler
+) -> Callable[..., Any]:
+    """Return the function that computes `node`, for these types of arguments and these params."""
+    op = p.primitive_of(node)
+    if isinstance(op, p.HigherOrder):
+        return op.runner(compile, **params)
+    return op.evaluator(*types, **params)
 
 
 def _is_scalar(node: Node) -> bool:

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradatim import primitives as p
 from gradatim.backends.binding import Unbound
 from gradatim.backends.compiled import NumpyProgram
 from gradatim.backends.native import SegmentedProgram
-from gradatim.backends.numpy import Runner
+from gradatim.backends.numpy import Runner, evaluator_of
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.run.timing import Stopwatch
 from gradatim.compiler.schedule.cost import cost_of
-from gradatim.ir import CONSTANT, Array, Graph, Node, TupleType, toposort
+from gradatim.ir import CONSTANT, Array, Node, TupleType, toposort
 
 # The number is fixed, as the ranks of a job must all make the same exchanges.
 _RUNS = 5
@@ -53,11 +52,11 @@ def shares(program: Unbound, arrays: Sequence[Array]) -> list[Share]:
                 part.tables = Tables(watches[-1].steps, part.target)
                 runners.append(part.bind({}))
             else:
-                runners.append(_timed_on_numpy(part.graph, on_numpy))
+                runners.append(_timed_on_numpy(part, on_numpy))
         run = program.joined(runners)
     else:
         assert isinstance(program, NumpyProgram)
-        run = _timed_on_numpy(program.graph, on_numpy)
+        run = _timed_on_numpy(program, on_numpy)
     # The first run pays for touching new memory.
     run(*arrays)
     on_numpy.clear()
@@ -80,11 +79,12 @@ def shares(program: Unbound, arrays: Sequence[Array]) -> list[Share]:
     ]
 
 
-def _timed_on_numpy(graph: Graph, seconds: dict[Node, float]) -> Runner:
+def _timed_on_numpy(program: NumpyProgram, seconds: dict[Node, float]) -> Runner:
+    graph = program.graph
     nodes = toposort(graph.outputs, set(graph.inputs))
     constants = {node: node.params["value"] for node in nodes if node.op is CONSTANT}
     functions = {
-        node: p.primitive_of(node).evaluator(*[arg.type for arg in node.args], **node.params)
+        node: evaluator_of(node, [arg.type for arg in node.args], node.params, program.compile)
         for node in nodes
         if node not in constants
     }

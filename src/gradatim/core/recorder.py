@@ -84,7 +84,7 @@ class Recorder:
             value = self.known(tensor, "Python")
         except TypeError:
             value = None
-        if value is None and (guards := guards_in_force.get()):
+        if value is None and (guards := guards_in_force.get()) and guards.in_use:
             # It may depend on sizes alone.
             raise guards.fail()
         return None if value is None else question(value)

@@ -272,8 +272,9 @@ class Tensor(Methods["Tensor"], Exits):
                 return known
             raise TypeError(
                 f"{user_line()}: {use} needs the value of a traced tensor ({self._type}), which "
-                "isn't known until the compiled function runs. Select with gd.where, return the "
-                "tensor, or name the argument in static_argnums."
+                "isn't known until the compiled function runs. Select with gd.where, branch with "
+                "gd.func.cond, loop with gd.func.while_loop, return the tensor, or name the "
+                "argument in static_argnums."
             )
         array: Array = tensor._value
         return array

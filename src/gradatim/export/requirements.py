@@ -9,6 +9,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.sizing import SQUEEZE
 from gradatim.export.writer import Writer
 from gradatim.ir import Function, Node, toposort
+from gradatim.ir.bodies import with_nested
 from gradatim.ir.sizes import Size, certainly_at_least, symbolic
 
 
@@ -17,7 +18,7 @@ def requirements(recorded: Sequence[Node]) -> list[Size]:
     nodes = toposort(recorded)
     functions = dict.fromkeys(node.op for node in nodes if isinstance(node.op, Function))
     nodes += toposort(output for function in functions for output in function.graph.outputs)
-    sizes = dict.fromkeys(size for node in nodes for size in _assumed(node))
+    sizes = dict.fromkeys(size for node in with_nested(nodes) for size in _assumed(node))
     return [size for size in sizes if symbolic(size) and not certainly_at_least(size, 0)]
 
 

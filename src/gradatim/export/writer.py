@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
 from gradatim.backends.engine import Lacking
-from gradatim.ir import DType, Node
+from gradatim.ir import DType, Node, Type
 from gradatim.ir.sizes import Size, Symbol, symbolic, symbols
 
 INDEX = np.dtype(np.int64)
@@ -39,6 +39,7 @@ class Writer:
         self._sources = {s: name for name, node in inputs.items() for s in symbols(node.shape)}
         self._known: dict[Any, str] = {}
         self._bytes = 0
+        self._numbers = itertools.count()
 
     def _reserve(self, count: int) -> None:
         self._bytes += count + _FRAME_BYTES
@@ -54,7 +55,7 @@ class Writer:
         """Add a node. The `note` shows in the message if it fails."""
         # onnxruntime 1.20 names fused nodes after these, and refuses two of one name.
         node = helper.make_node(
-            op, args, outputs, f"{op}_{len(self.nodes)} {note}".strip(), **options
+            op, args, outputs, f"{op}_{next(self._numbers)} {note}".strip(), **options
         )
         self._reserve(node.ByteSize())
         self.nodes.append(node)
@@ -67,6 +68,34 @@ class Writer:
             self.append(op, args, outputs, **attributes)
             self._known[key] = outputs[result]
         return self._known[key]
+
+    def several(
+        self, op: str, args: Sequence[str], count: int, note: str = "", **attributes: Any
+    ) -> list[str]:
+        """Apply an operator, and return `count` results."""
+        outputs = [next(self._names) for _ in range(count)]
+        self.append(op, args, outputs, note, **attributes)
+        return outputs
+
+    def subgraph(
+        self, takes: Sequence[Type], gives: Sequence[Type], write: Callable[..., Sequence[str]]
+    ) -> Any:
+        """Return the graph of what `write` appends, given a name for each input."""
+        outer, inputs = (self.nodes, self._known), [next(self._names) for _ in takes]
+        # It can read the values of the graph around it, but not the other way.
+        self.nodes, self._known = [], dict(self._known)
+        outputs = [self.several("Identity", [name], 1)[0] for name in write(*inputs)]
+        nodes, (self.nodes, self._known) = self.nodes, outer
+        declared = [
+            [
+                helper.make_tensor_value_info(
+                    name, element_type(t.dtype), [None if symbolic(n) else n for n in t.shape]
+                )
+                for name, t in zip(names, types, strict=True)
+            ]
+            for names, types in ((inputs, takes), (outputs, gives))
+        ]
+        return helper.make_graph(nodes, next(self._names), *declared)
 
     def constant(self, value: Any, dtype: DType = INDEX) -> str:
         array = np.asarray(value, dtype)

@@ -73,8 +73,7 @@ def matching(
         leaves: list[Any] = structure.flatten_up_to(tree)
     except ValueError:
         raise TypeError(
-            f"{name}: {what} must be nested as {_sketch(structure)}, got "
-            f"{_sketch(flatten(tree)[1])}."
+            f"{name}: {what} must be nested as {sketch(structure)}, got {sketch(flatten(tree)[1])}."
         ) from None
     tensors = []
     for leaf, expected in zip(leaves, types, strict=True):
@@ -91,7 +90,7 @@ def matching(
     return tensors
 
 
-def _sketch(structure: Structure) -> str:
+def sketch(structure: Structure) -> str:
     return repr(structure.unflatten([...] * structure.num_leaves)).replace("Ellipsis", "*")
 
 

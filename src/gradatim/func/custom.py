@@ -35,6 +35,8 @@ class custom_jvp:
     The arguments at `nondiff_argnums` may be anything, and reach the rule before the others.
     """
 
+    _SETTER = "defjvp"
+
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         check_function("custom_jvp", fun)
         functools.update_wrapper(self, fun, updated=())
@@ -196,7 +198,9 @@ class _Transposed(RunsUsersRule):
     def _slopes(self, primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
         rule = self._function._rule
         if rule is None:
-            raise TypeError(f"{self.name} has no derivative rule. Give it one with defjvp.")
+            raise TypeError(
+                f"{self.name} has no derivative rule. Give it one with {self._function._SETTER}."
+            )
         nests = [self._arguments.unflatten([x._alias() for x in xs]) for xs in (primals, tangents)]
         with Setting(_running, (self._function, [t._step for t in tangents if t._step])):
             pair = rule(*self._fixed, *nests)

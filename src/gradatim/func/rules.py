@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from gradatim.autodiff.custom import CUSTOM, Slopes
+from gradatim.autodiff.custom import CUSTOM, Slopes, rules_in
 from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
 from gradatim.core.conversion import taped_node
@@ -13,7 +13,8 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.func.subtrace import Subtrace
-from gradatim.ir import Graph, Node, Type, dependents, placeholder, rebuild
+from gradatim.ir import Graph, Node, Type, dependents, placeholder, rebuild, toposort
+from gradatim.ir.bodies import bodies_in
 from gradatim.tracing.trace import Trace
 
 #: From the primals and their tangents to the tangent of each result.
@@ -78,6 +79,10 @@ def for_a_trace(
         return None
     if not family.read:
         return slopes, []
+    bodies = [b for r in rules for n in toposort(r.graph.outputs) for b in bodies_in(n.params)]
+    if any(rules_in(body.nodes) for body in bodies):
+        # What the rules read can't be passed on inside a closed graph.
+        return None
     return _closed(rules, tuple(family.read))[slopes], list(family.read.values())
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
@@ -78,7 +79,9 @@ class Subtrace(Trace):
         self.cotangents: list[Node] = []
         #: Each tensor from outside that the function gave a new value, with its local one.
         self.writes: list[tuple[Tensor, Tensor]] = []
-        self._parent: Recorder | None = None
+        #: The input that stood for each of those before.
+        self.written: list[Input] = []
+        self._parent: Recorder | None = recorder.get()
         self._captured: dict[int, tuple[Tensor, Input, Tensor]] = {}
         self._values: dict[Node, Array] = {}
 
@@ -91,12 +94,18 @@ class Subtrace(Trace):
         self._collect_writes(may_write)
         self._reject_outer_history()
 
-    def _outside(self) -> Setting:
+    def inside(self) -> Setting:
+        """Return a context for the library's own operations in this trace."""
+        return Setting(recorder, self)
+
+    def outside(self) -> Setting:
         return Setting(recorder, self._parent)
 
     def take(self, outer: Tensor, tracked: bool, batched: bool = False) -> tuple[Input, Tensor]:
         """Return a new input for a tensor of the surroundings, and its local tensor."""
         node = placeholder(array_type(outer.shape[batched:], outer.dtype))
+        # An operator's body has no tape, and any of its values may come to need a derivative.
+        tracked |= node.type.inexact and bool(outer._home) and not isinstance(outer._home, Trace)
         local = leaf_of(self, node) if tracked else self.adopt(node)
         input = Input(outer._alias(), node, local._step, batched, varies=batched)
         self.inputs[node] = input
@@ -110,7 +119,7 @@ class Subtrace(Trace):
 
     def unknown(self, type: Type) -> Tensor:
         """Return a leaf on whose value no result may depend."""
-        with self._outside():
+        with self.outside():
             input, local = self.take(zeros(type.shape, type.dtype), tracked=True)
         input.varies = True
         return local
@@ -122,7 +131,7 @@ class Subtrace(Trace):
     def local(self, tensor: Tensor) -> Tensor:
         if tensor._home is self:
             return tensor
-        with self._outside():
+        with self.outside():
             outer = tensor._local()
         if id(outer) not in self._captured:
             input, local = self.take(outer, outer._step is not None)
@@ -139,7 +148,7 @@ class Subtrace(Trace):
     def before_write(self, tensor: Tensor) -> None:
         # Only the surroundings know which of their own inputs are views of one another.
         if self._parent and (outer := self.aliases.outer(tensor)) is not None:
-            with self._outside():
+            with self.outside():
                 self._parent.before_write(rooted(outer)[0])
         super().before_write(tensor)
 
@@ -148,7 +157,7 @@ class Subtrace(Trace):
         return input.outer if input and input.step and input.step is tensor._step else None
 
     def array(self, array: Array) -> Tensor:
-        with self._outside():
+        with self.outside():
             outer = as_tensor(array)
         return self.take(outer, tracked=False)[1]
 
@@ -162,10 +171,11 @@ class Subtrace(Trace):
         size = self.size
         drawn = type if size is None else array_type((size, *type.shape), type.dtype)
 
-        def draw(shape: Shape = drawn.shape) -> Array:
-            return supply(shape)
+        @functools.wraps(supply)
+        def draw(shape: Shape = drawn.shape, *generator: object) -> Array:
+            return supply(shape, *generator)
 
-        with self._outside():
+        with self.outside():
             outer = self._parent.supplied(draw, drawn) if self._parent else from_array(draw())
         return self.take(outer, tracked=False, batched=size is not None)[1]
 
@@ -189,13 +199,28 @@ class Subtrace(Trace):
             self._values[tensor._value] = run(*[self._values[node] for node in inputs])[0]
         return self._values[tensor._value]
 
+    def look(self, tensor: Tensor, question: Callable[[Array], Any]) -> Any:
+        return None if self._varies(tensor._value) else super().look(tensor, question)
+
+    def _varies(self, node: Node) -> bool:
+        inputs = [self.inputs[x] for x in toposort([node]) if x in self.inputs]
+        return any(
+            x.varies
+            or (isinstance(home := x.outer._home, Subtrace) and home._varies(x.outer._value))
+            for x in inputs
+        )
+
+    def was_read(self, input: Input) -> bool:
+        """Whether Python has seen a value that comes of `input`."""
+        return input.node in self._values
+
     def _value_outside(self, input: Input | None, use: str) -> Array:
         if input is None or input.varies:
             what = "differs between examples" if input and input.batched else "is a cotangent"
             what = self._unknown or what
             raise TypeError(
                 f"{user_line()}: under {self.name}, {use} needs a value that {what}, so it has no "
-                "single one. Select with gd.where, and compute with gd's operators."
+                "single one. Select with gd.where or gd.func.cond, and compute with gd's operators."
             )
         with Setting(recorder, input.outer._home):
             return input.outer._array(use)
@@ -222,7 +247,7 @@ class Subtrace(Trace):
     def reads_grad(self, tensor: Tensor) -> None:
         for outer, _, local in list(self._captured.values()):
             if local is tensor:
-                with self._outside():
+                with self.outside():
                     gradient = outer.grad
                 tensor._grad = None if gradient is None else self.local(gradient)
 
@@ -251,6 +276,7 @@ class Subtrace(Trace):
                     "or detach it",
                 )
             self.writes.append((outer, local))
+            self.written.append(input)
             del self._captured[key]
 
     def refusal(self, written: Tensor, reason: str) -> RuntimeError:

@@ -113,6 +113,9 @@ class SizeGuards:
         """Return how `size` prints, if not as its formula."""
         return None
 
+    #: Whether any symbol has been given out, so that numbers could make a difference.
+    in_use = True
+
     def fail(self) -> NeedsNumbers:
         """Return what to raise where only a number would do."""
         return NeedsNumbers()

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Collection, Iterable, Sequence
 
 from gradatim import primitives as p
+from gradatim.control.callbacks import CALLBACK
 from gradatim.ir import Function, Node, toposort
 from gradatim.ops.methods import OPERATORS
 from gradatim.prim.counterparts import as_operators
@@ -49,11 +50,16 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
     kept = _names("prim2orig: blacklist", blacklist, p.BY_NAME, "primitive")
 
     def composed(node: Node, args: list[Node]) -> Sequence[Node] | None:
-        if isinstance(node.op, p.Primitive) and node.op.name not in kept:
+        if isinstance(node.op, p.Primitive) and node.op.name not in kept and not _is_control(node):
             return as_operators(node, args)
         return None
 
     contents.spelling = contents.spelled().rewritten(composed).frozen()
+
+
+def _is_control(node: Node) -> bool:
+    """Whether it is a loop, a branch or a callback, which no operator of the Array API is."""
+    return isinstance(node.op, p.HigherOrder) or node.op is CALLBACK
 
 
 def _chosen(caller: str, program: Program | None) -> Contents:

@@ -6,6 +6,7 @@ from gradatim.primitives.contraction import *
 from gradatim.primitives.elementwise import *
 from gradatim.primitives.fourier import *
 from gradatim.primitives.gathering import *
+from gradatim.primitives.higher_order import *
 from gradatim.primitives.linalg import *
 from gradatim.primitives.logic import *
 from gradatim.primitives.logistic_family import *

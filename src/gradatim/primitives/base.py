@@ -42,6 +42,8 @@ class Primitive(Op):
     commutative = False
     #: Whether its transpose only moves or copies entries, so that it applies to a mask too.
     transposes_masks = False
+    #: False if it is a tangent that can be transposed, but not computed.
+    has_forward_mode = True
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name}_p")

@@ -12,6 +12,8 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM, without_markers
+from gradatim.control.loops import LOOP
+from gradatim.control.switches import SWITCH
 from gradatim.core import dtypes
 from gradatim.core.context import eagerly
 from gradatim.core.conversion import to_tensor
@@ -30,6 +32,7 @@ from gradatim.ir import (
     placeholder,
     toposort,
 )
+from gradatim.ir.bodies import Body, body_of
 from gradatim.ir.graph import BUNDLE, PICK, result_types
 from gradatim.ir.limits import ArrayTooLarge, TooManyOperations, check_operations
 from gradatim.ir.node import NO_PARAMS
@@ -40,6 +43,7 @@ from gradatim.static.program import Program, contents_of, program_guard
 from gradatim.static.signatures import checked_params
 from gradatim.static.spelling import is_bundle
 
+_PRIMITIVES = p.BY_NAME | {op.name: op for op in (LOOP, SWITCH)}
 _DTYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}
 
 
@@ -105,6 +109,8 @@ class _Writer:
             return {"terms": [[w, [s.name for s in monomial]] for monomial, w in value.terms]}
         if isinstance(value, tuple):
             return [self.value(item) for item in value]
+        if isinstance(value, Body):
+            return self._graph(value)
         if isinstance(value, np.dtype):
             return value.name
         return value.item() if isinstance(value, np.generic) else value
@@ -122,23 +128,23 @@ class _Writer:
             return {"result": node.params["index"], "args": args}
         if isinstance(node.op, Function):
             return {"operator": self._operator(node.op), "args": args}
-        if node.op.name not in p.BY_NAME:
+        if node.op.name not in _PRIMITIVES:
             raise ValueError(f"save: a file can't hold {node.op.name}. Write it with operators.")
-        params = {key: self.value(value) for key, value in node.params.items()}
+        params = {key: self.value(value) for key, value in node.params.items() if key != "sizes"}
         return {"primitive": node.op.name, "args": args, "params": params}
 
     def _operator(self, function: Function) -> int:
         if function not in self._numbers:
             results = without_markers(function.graph.outputs, [CUSTOM])
-            graph = Graph(function.graph.inputs, tuple(results))
-            nodes, at = self.nodes(graph)
-            inputs = [self.type(node.type) for node in function.graph.inputs]
-            outputs = [at[node] for node in graph.outputs]
+            graph = self._graph(Graph(function.graph.inputs, tuple(results)))
             self._numbers[function] = len(self.operators)
-            self.operators.append(
-                {"name": function.name, "inputs": inputs, "nodes": nodes, "outputs": outputs}
-            )
+            self.operators.append({"name": function.name, **graph})
         return self._numbers[function]
+
+    def _graph(self, graph: Graph) -> dict[str, Any]:
+        nodes, at = self.nodes(graph)
+        inputs = [self.type(node.type) for node in graph.inputs]
+        return {"inputs": inputs, "nodes": nodes, "outputs": [at[node] for node in graph.outputs]}
 
 
 def _entry(items: Sequence[Any], index: Any) -> Any:
@@ -227,6 +233,9 @@ class _Reader:
     def _value(self, value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(self._value, value))
+        if isinstance(value, dict) and "nodes" in value:
+            graph = self._graph(value)
+            return body_of(graph.inputs, graph.outputs)
         if isinstance(value, dict):
             if any(type(weight) is not int for weight, _ in value["terms"]):
                 raise ValueError(f"{value} is not a size.")
@@ -246,11 +255,14 @@ class _Reader:
         return stored.astype(type.dtype).reshape(type.shape)
 
     def _operator(self, entry: Any) -> Function:
-        inputs = [placeholder(self._type(type)) for type in entry["inputs"]]
-        outputs = _values(self._nodes(inputs, entry["nodes"], ()), entry["outputs"])
-        if not isinstance(entry["name"], str) or not outputs:
+        graph = self._graph(entry)
+        if not isinstance(entry["name"], str) or not graph.outputs:
             raise ValueError("an operator has no name or no results.")
-        return Function(entry["name"], Graph(tuple(inputs), outputs))
+        return Function(entry["name"], graph)
+
+    def _graph(self, entry: Any) -> Graph:
+        inputs = tuple(placeholder(self._type(type)) for type in entry["inputs"])
+        return Graph(inputs, _values(self._nodes(inputs, entry["nodes"], ()), entry["outputs"]))
 
     def _nodes(
         self, inputs: Sequence[Node], entries: Sequence[Any], operators: Sequence[Function]
@@ -277,10 +289,12 @@ class _Reader:
             node = Node(function, args, NO_PARAMS, type)
             function.check(node)
             return node
-        primitive: p.Primitive = _named(p.BY_NAME, entry["primitive"], "primitive")
+        primitive: p.Primitive = _named(_PRIMITIVES, entry["primitive"], "primitive")
         params = {key: self._value(value) for key, value in entry["params"].items()}
         if "dtype" in params:
             params["dtype"] = _named(_DTYPES, params["dtype"], "dtype")
+        if isinstance(primitive, p.HigherOrder):
+            params["sizes"] = ()
         node = primitive(*args, **checked_params(primitive, len(args), params))
         return _packed(primitive, node) if self._version == 1 and is_bundle(node) else node
 

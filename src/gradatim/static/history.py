@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.custom import rules_in
 from gradatim.core.conversion import fresh
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
@@ -70,7 +70,7 @@ def history_of(
         if node in read
     ]
     entries = _in_primitives(versions + entries)
-    whole = {e.variable for e in entries if all(n.op is not CUSTOM for n in toposort([e.node]))}
+    whole = {e.variable for e in entries if not rules_in(toposort([e.node]))}
     unsaved: dict[int, Sequence[int]] = {}
     for number, sources in parents_of.items():
         if number not in whole or any(source in unsaved for source in sources):

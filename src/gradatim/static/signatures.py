@@ -15,11 +15,12 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
+from gradatim.ir.bodies import Body
 from gradatim.ir.limits import check_shape
 from gradatim.ir.sizes import Size
 
 #: The integer parameters that are never sizes, and so are never symbolic.
-_NOT_SIZES = frozenset({"axis", "axes", "left", "right", "order"})
+_NOT_SIZES = frozenset({"axis", "axes", "consts", "left", "right", "order"})
 _KINDS: dict[Any, tuple[Any, str]] = {
     int: (int | np.integer, "an integer"),
     bool: (bool | np.bool_, "True or False"),
@@ -56,7 +57,7 @@ def checked_params(primitive: p.Primitive, count: int, params: Mapping[str, Any]
     }
     if any(type(size) is int and size < 0 for size in checked.get("shape", ())):
         raise ValueError(f"{primitive.name}: the shape {checked['shape']} has a negative size.")
-    for key in checked.keys() & {"size", "order"}:
+    for key in checked.keys() & {"length", "size", "order"}:
         if type(checked[key]) is int and checked[key] < 0:
             raise ValueError(f"{primitive.name}: {key} must not be negative, got {checked[key]}.")
     # A size that no result has, such as that of an indexed axis, meets the limit nowhere else.
@@ -75,6 +76,10 @@ def _checked(what: str, value: Any, kind: Any, sizes: bool) -> Any:
         if isinstance(value, list | tuple) and (... in parts or len(value) == len(parts)):
             kinds = parts[:1] * len(value) if ... in parts else parts
             return tuple(_checked(what, *pair, sizes) for pair in zip(value, kinds, strict=True))
+    elif kind is Body:
+        expected = "a graph"
+        if isinstance(value, Body):
+            return value
     elif origin is typing.Literal:
         expected = f"one of {parts}"
         if value in parts:

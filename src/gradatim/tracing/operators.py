@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.custom import rules_in
 from gradatim.core.context import warn_user
 from gradatim.core.operator import Entry, operator as declare
 from gradatim.core.signatures import Signatures
@@ -71,11 +71,10 @@ def _is_object(part: Any) -> bool:
 def _with_rules(record: Callable[[], Entry]) -> Entry:
     """Record a body, and now too its custom rules, whose reads must be seen as well."""
     entry = record()
-    for node in toposort(entry.function.graph.outputs):
-        if node.op is CUSTOM:
-            # A faulty rule raises again when a derivative is asked for.
-            with contextlib.suppress(Exception):
-                node.params["slopes"].family()
+    for rule in rules_in(toposort(entry.function.graph.outputs)):
+        # A faulty rule raises again when a derivative is asked for.
+        with contextlib.suppress(Exception):
+            rule.family()
     return entry
 
 

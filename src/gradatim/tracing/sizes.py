@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradatim.autodiff.custom import CUSTOM
+from gradatim.autodiff.custom import rules_in
 from gradatim.core import dtypes
 from gradatim.guards.symbols import Symbols
 from gradatim.ir import Function, Shape, placeholder, toposort
@@ -36,9 +36,8 @@ def attempts(symbols: Symbols, trace: Callable[[], R]) -> R:
 
 def record_rules(functions: Iterable[Function]) -> None:
     """Run the custom rules in these operators now, while the watcher follows their sizes."""
-    for node in toposort([y for function in functions for y in function.graph.outputs]):
-        if node.op is CUSTOM:
-            node.params["slopes"].family()
+    for rule in rules_in(toposort([y for function in functions for y in function.graph.outputs])):
+        rule.family()
 
 
 class Binding:
