@@ -165,9 +165,12 @@ class Program:
         return seen
 
 
-@pytest.mark.parametrize("first", range(0, PROGRAMS, 30))
-def test_compiled_equals_plain(first):
-    for seed in range(first, first + 30):
+# The last have a class that is made inside, holders that become one, and one array in two places.
+@pytest.mark.parametrize(
+    "seeds", [*[range(k, k + 30) for k in range(0, PROGRAMS, 30)], (328, 702, 940)]
+)
+def test_compiled_equals_plain(seeds):
+    for seed in seeds:
         program = Program(seed)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -53,6 +53,8 @@ class Reads:
         #: The slots of the containers that have been looked into, and of the lists that only grew.
         self._opened: set[int] = set()
         self._logs: dict[int, Write] = {}
+        #: The types of all that was stored to, even if it ended as it began.
+        self._mutated: set[type] = set()
         self._asked: set[tuple[int, str]] = set()
         #: For an array: its first bytes, and how many of its uses no operator has claimed.
         self._bytes: dict[int, bytes] = {}
@@ -211,6 +213,7 @@ class Reads:
     def store(self, holder: Any, key: Any, line: Callable[[], str], label: Any = None) -> None:
         """Note that a place may be about to change."""
         if (slot := self.slot_of(holder)) is not None:
+            self._mutated.add(type(holder))
             self.whole(holder) if key is CONTENTS else self.read(holder, key, label)
             place = (slot, key) if (slot, key) in self._before else (slot, CONTENTS)
             if place not in self._stores:
@@ -223,6 +226,7 @@ class Reads:
             self.store(log, CONTENTS, line)
         elif slot is not None:
             if slot not in self._logs:
+                self._mutated.add(type(log))
                 self._logs[slot] = Write(log, APPENDED, len(log), [], self._labels[slot], line())
             self._logs[slot].after.extend(values)
 
@@ -347,7 +351,7 @@ class Reads:
                 put(holder, key, before)
         return writes
 
-    def guard(self, wanted: Sequence[Any], written: Iterable[Any] = ()) -> Guard:
+    def guard(self, wanted: Sequence[Any]) -> Guard:
         """Return the guard. It gives the objects that stand for those `wanted`."""
         writer = self._writer
         for slot, contents in self._bytes.items():
@@ -356,12 +360,11 @@ class Reads:
                 label = f"the contents of {self._labels[slot]}"
                 writer.require(f"{now} == {writer.constant(contents)}", label)
         # Two objects must not become one, if they are compared by identity or one is written to.
-        mutated = {type(holder) for holder in written}
         hashed, others = [], []
         for name, value in zip(self._names, self.objects, strict=True):
             if kinds.lookup(type(value), "__hash__") is _BY_IDENTITY and name[0] == "v":
                 hashed += [name] if type(value) not in (FunctionType, MethodType) else []
-            elif type(value) in mutated:
+            elif type(value) in self._mutated:
                 others.append(f"id({name})")
         for names in (hashed, others):
             if len(names) > 1:

@@ -217,7 +217,7 @@ class TracedCall:
         #: For each tensor, whether the function asks for its gradient, and whether by `backward`.
         self._asked = [(local in trace.asked, local in trace.swept) for local, _ in steps]
         self._may_leave = bool(trace.asked) and any(step.rule for _, step in steps if step)
-        self._may_alias = copies.has_containers and bool(effects.holders)
+        self._may_alias = copies.has_containers and effects.stores
         self._others = len(self.found)
         if self._may_alias or effects.array_writes:
             self.found += [
@@ -271,7 +271,7 @@ class TracedCall:
         if self.executable.runs_python:
             # A later backward pass runs code that has closed over these very objects.
             reads.pin_all(but=[x for x in copies.parts if isinstance(x, Tensor)])
-        return reads.guard(self.found, self._effects.holders)
+        return reads.guard(self.found)
 
     def match(self, function: Any, leaves: Sequence[Any]) -> list[Any] | str:
         """Return the objects that a call with these leaves needs, or else what has changed."""

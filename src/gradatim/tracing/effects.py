@@ -54,7 +54,8 @@ class Effects:
         templates = Templates(trace, watcher, copies.parts, slots, self._index)
         self._returned = templates.of_result(structure.unflatten(leaves))
         self._stored = templates.of_writes(writes)
-        self.holders = [write.holder for write in writes]
+        #: Whether it stores to any of Python's objects.
+        self.stores = bool(writes)
         self._stores: list[Any] = [(templates.hole_for(w.holder), w.key) for w in writes]
         self._needs_parts = self._returned.needs_parts or self._stored.needs_parts
         self._needs_parts |= any(hole.table == PARTS for hole, _ in self._stores)
@@ -98,7 +99,7 @@ class Effects:
 
     def forget(self) -> None:
         """Let go of all that belongs to the traced call alone."""
-        del self.results, self.outsiders, self.holders, self.found
+        del self.results, self.outsiders, self.found
 
     def _plan_writes(self, outsider: Outsider, slot: int, history_of: dict[Node, Node]) -> None:
         local = outsider.local

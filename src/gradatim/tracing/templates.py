@@ -14,7 +14,7 @@ from gradatim.core.floats import TracedFloat, TracedNumber
 from gradatim.core.recorder import Recorder
 from gradatim.core.tensor import Tensor
 from gradatim.guards.formulas import SYMBOLS, evaluate, expression_of
-from gradatim.guards.kinds import is_constant, is_value
+from gradatim.guards.kinds import USER, is_constant, is_value, role_of
 from gradatim.guards.places import APPENDED, CONTENTS, MISSING
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
@@ -102,10 +102,14 @@ class Templates:
                 self._found[id(value)] = len(self.found)
                 self.found.append(value)
             return Hole(FOUND, self._found[id(value)])
-        if type(value) is np.ndarray and not self._shows_outside(value):
+        if type(value) is np.ndarray and self._repeats() and not self._shows_outside(value):
             return Hole(FOUND, slice(0), lambda _: value.copy())
-        self._kept += [] if is_constant(value) else [value]
+        self._kept += [] if _is_fixed(value) else [value]
         return None
+
+    def _repeats(self) -> bool:
+        """Whether a later call may use the templates."""
+        return not self.unrepeatable and self._watcher.is_sure()
 
     def _shows_outside(self, array: Any) -> bool:
         others = [x for x in self._watcher.reads.objects if issubclass(type(x), np.ndarray)]
@@ -139,7 +143,7 @@ class Templates:
                 known or isinstance(x, (tuple, Tensor, *SYMBOLS)) or is_value(x) or x is MISSING
             ):
                 # Built anew in each place, it would no longer be one object.
-                self._kept += [x] * (id(x) in seen and not is_constant(x))
+                self._kept += [x] * (id(x) in seen and not _is_fixed(x))
                 seen.add(id(x))
             return known
 
@@ -148,7 +152,7 @@ class Templates:
             if len(self._kept) > kept and not self.unrepeatable:
                 deed = f"stores a new {type(self._kept[-1]).__name__} in {write.label}"
                 self.unrepeatable = write.line or user_line(), deed
-        if self.unrepeatable or not self._watcher.is_sure():
+        if not self._repeats():
             # No later call will use it, so the function's own objects are stored.
             return Template(entries, self.hole_for, lambda x: id(x) not in own)
         return Template(
@@ -160,7 +164,7 @@ class Templates:
         pending, seen, found = list(self._kept), set(), []
         while pending:
             value = pending.pop()
-            if id(value) in seen or self._is_outside(value) or is_constant(value):
+            if id(value) in seen or self._is_outside(value) or _is_fixed(value):
                 continue
             seen.add(id(value))
             if issubclass(type(value), Tensor):
@@ -170,6 +174,13 @@ class Templates:
             elif not issubclass(type(value), Recorder):
                 pending += gc.get_referents(value)
         return found
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether an object that no guard has found is code, and not a class that the function made."""
+    return is_constant(value) and not (
+        isinstance(value, type) and role_of(value.__module__) is USER
+    )
 
 
 def _numpy_scalar(tensor: Tensor) -> Any:
