@@ -120,6 +120,7 @@ GENERAL = {
     "draws": lambda x: x + gd.random.normal(0, 1, x.shape) + gd.random.uniform(0, 1, (len(x), 1)),
     "batch": lambda x: (x[gd.random.randint(0, len(x), 7)], x[gd.random.permutation(len(x))]),
     "rolled": lambda x: gd.roll(x, 1, 0) + gd.cumsum(x, 0),
+    "matrices": lambda x: gd.func.grad(lambda a: gd.linalg.expm(a).sum())(x[:, None] * gd.eye(3)),
     "mapped": lambda x: gd.func.vmap(gd.func.grad(lambda row: gd.sum(row**3)))(x),
     "forward": lambda x: gd.func.jvp(lambda y: gd.tanh(y).mean(0), (x,), (x * x,)),
 }
@@ -451,3 +452,13 @@ def test_a_shape_that_depends_on_a_captured_array_follows_it():
     assert compiled().tolist() == [1, 2]
     labels[1] = 3
     assert compiled().tolist() == [1, 2, 3]
+
+
+def test_an_operator_may_compare_a_float_argument():
+    @gd.operator
+    def switched(x, t):
+        return gd.where(t > 1, x, -x)
+
+    compiled = gd.jit(lambda x, t: switched(x, t / len(x)), backend="numpy")
+    for n, t in [(5, 6.0), (7, 6.0), (8, 9.0)]:
+        assert compiled(np.ones(n), t).tolist() == [1 if t > n else -1] * n

@@ -9,7 +9,6 @@ from gradatim.core.constants import Constants
 from gradatim.core.tape import Step
 from gradatim.ir import Array, Node, Type
 from gradatim.ir.limits import check_operations
-from gradatim.ir.sizes import guards_in_force
 
 # Tensors and operators refer to their recorder, so this interface can't name their classes.
 # Each subclass does.
@@ -83,10 +82,7 @@ class Recorder:
         try:
             value = self.known(tensor, "Python")
         except TypeError:
-            value = None
-        if value is None and (guards := guards_in_force.get()) and guards.in_use:
-            # It may depend on sizes alone.
-            raise guards.fail()
+            return None
         return None if value is None else question(value)
 
     def require_tape(self, action: str) -> None:

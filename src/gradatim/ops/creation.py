@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler.rewrite.constants import COMPUTED
 from gradatim.core import dtypes
 from gradatim.core.conversion import as_tensor, from_array, scalar
 from gradatim.core.devices import check_device
@@ -123,6 +122,8 @@ def empty_like(x: Operand, /, dtype: Any = None, *, device: Any = None) -> Tenso
 @operator
 def computed(function: Any, sizes: Any, shape: Shape, dtype: DType) -> Tensor:
     """Return the constant `function(*sizes)`, which the host works out for each set of sizes."""
+    from gradatim.compiler.rewrite.constants import COMPUTED  # It is slow to import.
+
     return emit(COMPUTED, function=function, sizes=sizes, shape=shape, dtype=dtype)
 
 

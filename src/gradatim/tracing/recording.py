@@ -99,6 +99,9 @@ class CallTrace(Trace):
         value = super().known(tensor, use)
         if value is None and (value := self._numbers.value_of(tensor._value)) is not None:
             self._looks[tensor._value, np.ndarray.tobytes] = value.tobytes()
+        if value is None and self._symbols and self._symbols.in_use:
+            # It may be made of sizes alone.
+            raise self._symbols.fail()
         return value
 
     def look(self, tensor: Tensor, question: Callable[[Array], Any]) -> Any:

@@ -54,7 +54,8 @@ class OnMatrices(Primitive):
         return self.spelled(np, *arrays)
 
     def evaluator(self, *types: Type) -> Callable[..., Array]:
-        result = [self.result_type(*types)]
+        # The rules compare types by identity, and those for sizes bound at a call aren't interned.
+        result = [self.result_type(*[array_type(x.shape, x.dtype) for x in types])]
         return lambda *arrays: _each_matrix(lambda *xs: [self.on_numpy(*xs)], result, *arrays)[0]
 
     def simplify(self, type: Type, *args: Node) -> Node | None:
