@@ -25,12 +25,12 @@ from gradatim.torch.lazy import (
     undisguised,
 )
 from gradatim.torch.programs import NotFinite
-from gradatim.torch.reads import settle, value_of, with_history
+from gradatim.torch.reads import is_finished, settle, value_of, with_history
 from gradatim.torch.recording import record
 from gradatim.torch.replay import run_all_on_pytorch
 from gradatim.torch.rewrites import REWRITES
 from gradatim.torch.runs import current, ledgers
-from gradatim.torch.sources import Step, keep_alive
+from gradatim.torch.sources import keep_alive, shares_memory_with_source
 
 Tensor = torch.Tensor
 _unseen = torch._C.DisableTorchFunction
@@ -135,8 +135,21 @@ def _name(function: Any) -> str:
     return str(name).removesuffix(".__get__")
 
 
+def _before_a_write(function: Any, args: Any, kwargs: Any) -> None:
+    """A write that changes a tensor's history can't be rewound, so its readers must run first."""
+    name = function.__name__
+    writes = not name.startswith("__") or name.startswith(("__i", "__setitem"))
+    if writes and name != "requires_grad_" and args and torch.is_grad_enabled():
+        with _unseen():
+            needed = isinstance(args[0], Tensor) and _needs_gradient(args, kwargs)
+            if needed and shares_memory_with_source(args[0]):
+                run_all_on_pytorch()
+
+
 def on_pytorch(function: Any, args: Any, kwargs: Any, reason: str | None) -> Any:
     """Call PyTorch on real tensors, and note it if that makes history."""
+    if getattr(function, "__name__", "").endswith("_") or kwargs.get("inplace"):
+        _before_a_write(function, args, kwargs)
     before = _sequence()
     result = function(*args, **kwargs)
     if _sequence() != before and not current().has_cause():
@@ -199,10 +212,11 @@ def _real_arguments(function: Any, args: Any, kwargs: Any, refusal: Refusal | No
         return replaced(lambda node: value_of(node, kept=function is Tensor.numpy))
     if function in _PRINTS:
         return replaced(functools.partial(with_history, kept=False))
-    for handle in tensors_in((args, kwargs)):
-        if type(handle) is Lazy and (handle.node.serial < Step.serial or not handle.requires_grad):
-            settle(handle)
-    if not any(type(x) is Lazy for x in tensors_in((args, kwargs))):
+    handles = [x for x in tensors_in((args, kwargs)) if type(x) is Lazy]
+    if all(is_finished(handle.node) for handle in handles):
+        for handle in handles:
+            if type(handle) is Lazy:
+                settle(handle)
         return args, kwargs
     if not torch.is_grad_enabled() and _reads_only(function, args, kwargs):
         return replaced(value_of)

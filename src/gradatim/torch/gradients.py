@@ -22,6 +22,7 @@ from gradatim.torch.programs import Task, computed, in_layout
 from gradatim.torch.reads import by_products, settle
 from gradatim.torch.recording import constant_like, node_for
 from gradatim.torch.runs import current
+from gradatim.torch.snapshots import last_step
 from gradatim.torch.sources import Step, foreign, has_hooks
 
 
@@ -63,7 +64,11 @@ def _seed(seed: Any, output: Type) -> Node:
     return constant_like(torch.ones, output).node  # type: ignore[no-any-return]
 
 
-def _inputs(inputs: Any) -> list[Node]:
+def _steps_before(tensor: Any) -> set[Any]:
+    return steps_behind([step for step, _ in getattr(last_step(tensor), "next_functions", ())])
+
+
+def _inputs(inputs: Any, args: Sequence[Node]) -> list[Node]:
     xs = _listed(inputs)
     if not xs or any(x is None or not x.requires_grad for x in xs):
         raise Refusal
@@ -71,9 +76,11 @@ def _inputs(inputs: Any) -> list[Node]:
     if any(map(has_hooks, real)):
         raise Refusal("an input of the gradient has hooks")
     if foreign and real:
-        edges = [edge for node in foreign for edge, _ in node.value.grad_fn.next_functions]
-        behind = steps_behind(edges)
-        if any(torch.autograd.graph.get_gradient_edge(x).node in behind for x in real):
+        ends = {torch.autograd.graph.get_gradient_edge(x).node for x in real}
+        hiding = {node for node in foreign if not ends.isdisjoint(_steps_before(node.value))}
+        if hiding and not hiding.isdisjoint(Structure(args).inputs):
+            if any(node.spent is not None for node in hiding):
+                raise Refusal
             raise Refusal("PyTorch has computed part of the path to an input of the gradient")
     return [x.node if type(x) is Lazy else node_for(x) for x in xs]
 
@@ -166,8 +173,8 @@ def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
     # A result that outlives its step would keep the step's snapshots alive.
     with undisguised(handles := alive()):
         for handle in handles:
-            if handle.node.serial < Step.serial:
-                settle(handle)
+            if type(handle) is Lazy and handle.node.serial < Step.serial:
+                settle(handle, any_size=True)
     Step.begin(inputs)
 
 
@@ -185,7 +192,8 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     if is_grads_batched or not only_inputs or (create_graph and not retain):
         raise Refusal("is_grads_batched, and create_graph without retain_graph, are not supported")
-    args, xs = _outputs_and_seeds(outputs, grad_outputs), _inputs(inputs)
+    args = _outputs_and_seeds(outputs, grad_outputs)
+    xs = _inputs(inputs, args)
     if create_graph:
         found = _record(args + xs, Gradient(len(args) // 2, len(xs)), allow_unused)
     else:
@@ -207,7 +215,7 @@ def backward(
     if create_graph:
         raise Refusal("backward with create_graph=True is not supported")
     args = _outputs_and_seeds(tensors, grad_tensors)
-    xs = None if inputs is None or inputs == () else list(dict.fromkeys(_inputs(inputs)))
+    xs = None if inputs is None or inputs == () else list(dict.fromkeys(_inputs(inputs, args)))
     if xs and not all(type(x.call) is Type and x.value is None for x in xs):
         raise Refusal("backward is given inputs that are not leaves")
     pairs = zip(*_run(args, xs, bool(retain_graph), "backward", True), strict=True)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from gradatim.torch.graph import Node, Type
+from gradatim.torch.snapshots import last_step
 
 #: A dispatch key above autograd's that PyTorch leaves free. Lazy tensors carry it, so that one
 #: which reaches an operator without passing through Python is caught in time.
@@ -183,4 +184,4 @@ def with_spent_history(value: Any, name: str, leaves: Any) -> Any:
 
 def spent_leaves(tensor: Any) -> Any:
     """Return the leaves behind a real tensor whose graph has been freed, or else `None`."""
-    return getattr(tensor.grad_fn, "spent_leaves", None)
+    return getattr(last_step(tensor), "spent_leaves", None)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradatim.torch.calls import Gradient, Refusal, Result, on_pytorch, usual_context
+from gradatim.torch.calls import Gradient, Refusal, on_pytorch, usual_context
 from gradatim.torch.graph import Node, Structure, Type, type_of
-from gradatim.torch.lazy import Lazy, make_real, with_spent_history
+from gradatim.torch.lazy import Lazy, make_real, undisguised, with_spent_history
 from gradatim.torch.programs import NotFinite, Task, computed, in_layout
 from gradatim.torch.runs import current
 from gradatim.torch.snapshots import Snapshot
@@ -16,8 +16,8 @@ from gradatim.torch.snapshots import Snapshot
 _SMALL = 64
 
 
-def result_of(node: Node) -> Result | None:
-    """Return what its call says of a computed node, unless it is a gradient."""
+def _result_of(node: Node) -> Any:
+    """Return the `Result` for a computed node, unless it is a gradient."""
     call, index = (node.args[0].call, node.call) if type(node.call) is int else (node.call, 0)
     return None if type(call) is Gradient else call.results[index]
 
@@ -72,50 +72,84 @@ def _compute_on_pytorch(structure: Structure, outputs: Sequence[Node]) -> None:
         node.value = node.type.empty().copy_(values[node].detach())
 
 
+def _memory_of(base: Node, kept: bool) -> Any:
+    if type(base.call) is Type:
+        return base.snapshot.alias.detach()  # type: ignore[union-attr]
+    if base.value is None:
+        with usual_context():
+            _compute(base)
+    if kept and not base.snapshot:
+        base.snapshot = Snapshot(base.value, type_of(base.value))
+    return base.value.detach()
+
+
+def _view(node: Node, made: dict[Node, Any]) -> Any:
+    """Return `node` as a real view of its base, which is in `made`."""
+    views = []
+    while node not in made:
+        maker, place = node.args[0] if type(node.call) is int else node, _result_of(node).alias
+        views.append((node, maker, place))
+        node = maker.args[place]
+    for view, maker, place in reversed(views):
+        args = [made[node] if n == place else arg.type.empty() for n, arg in enumerate(maker.args)]
+        with usual_context():
+            result = maker.call.run(args)
+        made[node := view] = result if view is maker else result[view.call]
+    return made[node]
+
+
 def value_of(node: Node, kept: bool = True) -> Any:
     """Return a real tensor without history. If it may be `kept`, writes to it are watched for."""
-    views = []
-    while node.base:
-        views.append(node)
-        maker = node.args[0] if type(node.call) is int else node
-        node = maker.args[result_of(node).alias]  # type: ignore[union-attr,index]
-    if type(node.call) is Type:
-        value = node.snapshot.alias  # type: ignore[union-attr]
-    else:
-        if node.value is None:
-            with usual_context():
-                _compute(node)
-        value = node.value
-        if kept and not node.snapshot:
-            node.snapshot = Snapshot(value, type_of(value))
-    for view in reversed(views):
-        maker, alias = view.args[0] if type(view.call) is int else view, result_of(view).alias  # type: ignore[union-attr]
-        args = [value if n == alias else arg.type.empty() for n, arg in enumerate(maker.args)]
-        with usual_context():
-            value = maker.call.run(args) if view is maker else maker.call.run(args)[view.call]
-    return value.detach()
+    base = node.base or node
+    return _view(node, {base: _memory_of(base, kept)})
 
 
 def with_history(node: Node, leaves: Sequence[Any] = (), kept: bool = True) -> Any:
     """Return the value of `node` as PyTorch would print it. No pass can enter its history."""
-    value, result = value_of(node, kept), result_of(node)
+    value, result = value_of(node, kept), _result_of(node)
     if not node.type.requires_grad:
         return value
     with usual_context():
         return with_spent_history(value, result.history if result else "GradientBackward", leaves)
 
 
-def settle(handle: Lazy) -> bool:
-    """Make `handle` real if no gradient can pass through it any more, and say whether it is."""
-    leaves = _spent_leaves(handle.node) if handle.node.type.requires_grad else ()
-    if leaves is not None:
-        make_real(handle, with_history(handle.node, leaves))
-    return leaves is not None
+def is_finished(node: Node, any_size: bool = False) -> bool:
+    """Whether `node` needs no gradient, or is a loss whose graph has been freed.
+
+    A larger result may be in a part of that graph which still works, so it keeps its true history.
+    """
+    if not node.type.requires_grad:
+        return True
+    return (any_size or node.type.size == 1) and _spent_leaves(node) is not None
+
+
+def settle(handle: Lazy, any_size: bool = False) -> bool:
+    """Make `handle` real if it is finished, with the other views of its memory. Say if it was."""
+    if not is_finished(handle.node, any_size):
+        return False
+    base = handle.node.base or handle.node
+    leaves = _spent_leaves(base) if handle.node.type.requires_grad else None
+    if type(base.call) is Type:
+        root = value_of(base) if leaves is None else base.value
+    else:
+        root = value_of(base) if leaves is None else with_history(base, leaves)
+    made, holders = {base: root}, [handle, *[holder() for holder in (base.handle, *base.aliases)]]
+    with undisguised(holders):
+        views = {
+            id(h): (h, _view(h.node, made))
+            for h in holders
+            if type(h) is Lazy
+            and (h.node.base or h.node) is base
+            and (leaves is not None or not h.node.type.requires_grad)
+        }
+        for holder, view in views.values():
+            make_real(holder, view)
+    return True
 
 
 def _spent_leaves(top: Node) -> Sequence[Any] | None:
     """Return the leaves of a pass that has freed part of the history of `top`, if one has."""
-    nodes, seen = [top], {top}
+    nodes, seen = [top] * top.type.requires_grad, {top}
     for node in nodes:
         if node.spent is not None:
             return node.spent

@@ -33,6 +33,14 @@ def as_array(tensor: Any) -> Any:
     return np.ndarray(tensor.shape, dtype, _ANY_LENGTH.from_address(address), 0, strides)
 
 
+def last_step(tensor: Any) -> Any:
+    """Return `grad_fn`, or the error if it is a view that a write to its base has made invalid."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError as error:
+        return error
+
+
 class Snapshot:
     """Holds the tensor weakly, since one that has died needs no gradient, but keeps its memory."""
 
@@ -103,9 +111,9 @@ class Snapshot:
         tensor = alias if tensor is None else tensor
         memory = _compact(alias.data, alias)
         data, values, version = tensor.data, memory.clone(), alias._version
-        requires_grad = tensor.requires_grad
+        requires_grad, leaf = tensor.requires_grad, tensor is not alias and not last_step(tensor)
         try:
-            if tensor is not alias and tensor.is_leaf:
+            if leaf:
                 _set_data(tensor, alias, self.type.requires_grad)
             self._write(alias.data)
             torch._C._autograd._unsafe_set_version_counter((alias,), (self.version,))
@@ -113,7 +121,7 @@ class Snapshot:
         finally:
             torch._C._autograd._unsafe_set_version_counter((alias,), (version,))
             memory.copy_(values)
-            if tensor is not alias and tensor.is_leaf:
+            if leaf:
                 _set_data(tensor, data, requires_grad)
 
 

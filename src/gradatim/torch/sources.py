@@ -11,12 +11,12 @@ import torch
 from gradatim.torch.calls import Refusal
 from gradatim.torch.graph import Node, Type, serials, type_of
 from gradatim.torch.lazy import is_ordinary, spent_leaves
-from gradatim.torch.snapshots import DTYPES, Snapshot
+from gradatim.torch.snapshots import DTYPES, Snapshot, last_step
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
-#: The node for each real tensor, by its id, while anything uses the node.
-_sources: dict[int, weakref.ref[Node]] = {}
-#: The sources that have a history of PyTorch's, which can still be entered.
+#: The nodes for each real tensor, by its id and latest first, while anything uses them.
+_sources: dict[int, list[weakref.ref[Node]]] = {}
+#: The sources that have a history of PyTorch's.
 foreign: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
@@ -32,8 +32,10 @@ class Step:
     def begin(inputs: Sequence[Node] = ()) -> None:
         Step.serial, Step.sequence = next(serials), torch.autograd._get_sequence_nr()
         Step.inputs = inputs
-        for key in [key for key, node in _sources.items() if node() is None]:
-            del _sources[key]
+        for key, references in list(_sources.items()):
+            references[:] = [reference for reference in references if reference()]
+            if not references:
+                del _sources[key]
 
 
 def checked_type(tensor: Any) -> Type:
@@ -44,7 +46,8 @@ def checked_type(tensor: Any) -> Type:
         raise Refusal("sparse, nested and inference tensors are not supported")
     if tensor.dtype not in DTYPES or tensor.is_neg() or tensor.is_meta:
         raise Refusal(f"{tensor.dtype} on {tensor.device} is not supported")
-    step = tensor.grad_fn
+    if isinstance(step := last_step(tensor), RuntimeError):
+        raise Refusal
     new = step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None
     if new and not _prepares_points(step):
         raise Refusal(f"PyTorch has computed one of its arguments ({step.name()})")
@@ -62,9 +65,11 @@ def _prepares_points(last: Any) -> bool:
 
 
 def _known(tensor: Any) -> Any:
-    reference = _sources.get(id(tensor))
-    node: Any = reference and reference()
-    return node if node and node.snapshot.tensor() is tensor else None
+    for reference in _sources.get(id(tensor), ()):
+        node: Any = reference()
+        if node:
+            return node if node.snapshot.tensor() is tensor else None
+    return None
 
 
 def source(tensor: Any) -> Node:
@@ -75,19 +80,25 @@ def source(tensor: Any) -> Node:
         if not earlier.changed():
             return known  # type: ignore[no-any-return]
         earlier.outdated = True
-    same = earlier and earlier.has_same_layout(tensor) and tensor.is_leaf
+    same = earlier and earlier.has_same_layout(tensor) and not last_step(tensor)
     type = known.type if same else checked_type(tensor)
     node = Node(type, (), type)
     node.snapshot = Snapshot(tensor, type, earlier if same else None)
-    _sources[id(tensor)] = weakref.ref(node)
+    older = [ref for ref in _sources[id(tensor)] if ref()] if known else ()
+    _sources[id(tensor)] = [weakref.ref(node), *older]
     if known:
         node.floor = 0
     if type.requires_grad and (not tensor.is_leaf or has_hooks(tensor)):
         node.value = tensor  # Its gradient matters even if the user drops it.
         node.spent = spent_leaves(tensor)
-        if tensor.grad_fn and node.spent is None:
+        if tensor.grad_fn:
             foreign.add(node)
     return node
+
+
+def shares_memory_with_source(tensor: Any) -> bool:
+    nodes: list[Any] = [reference() for known in _sources.values() for reference in known]
+    return any(node and torch._C._is_alias_of(node.snapshot.alias, tensor) for node in nodes)
 
 
 def keep_alive(tensor: Any) -> None:
