@@ -113,6 +113,7 @@ GENERAL = {
         isinstance(x.size / 2, float),
     ),
     "shapes": lambda x: x.reshape(len(x) * 3) + gd.ones(x.size) + gd.zeros([x.shape[0] * 3]),
+    "periodic": lambda x: x[(gd.arange(len(x)) + 1) % max(len(x), 1)].broadcast_to(x.shape),
     "counted": lambda x: x[:, 0] * gd.arange(len(x)) + gd.linspace(0, 1, len(x)),
     "summed": lambda x: gd.zeros(sum(len(part) for part in (x, x[1:])) + max(len(x), 45)),
     "record": lambda x: x * Grid(len(x)).count,
@@ -364,21 +365,78 @@ def test_a_fallback_repeats_no_side_effect(deed, capsys):
     assert done[deed] == 2
 
 
-@pytest.mark.filterwarnings("ignore:.*runs on every call")
-def test_a_stored_size_is_a_number():
+COUNT = 0
+
+
+class Settings:
+    __slots__ = ("__dict__", "slot")
+    shared = 9
+
+    @property
+    def doubled(self):
+        return 2 * self.n
+
+    def reset(self):
+        self.n = 9
+        return self.n
+
+    def advance(self):
+        self.n += 1
+        return self.n
+
+
+@pytest.mark.filterwarnings("ignore:.*(has been traced|runs on every call)")
+@pytest.mark.parametrize(
+    ("read", "is_free"),
+    [
+        (
+            lambda s, cell: s.n + s.slot + s.doubled + COUNT + cell() + s.table["n"] + s.items[0],
+            True,
+        ),
+        (lambda s, cell: s.n + len(str(s.n)) + len(range(COUNT)), False),
+        (lambda s, cell: s.n + getattr(s, "slot") + vars(s)["n"] + s.table.get("n"), False),  # noqa: B009
+        (lambda s, cell: s.table["n"] + sum(s.table.values()) + s.items[0] + max(s.items), False),
+        (lambda s, cell: s.shared + Settings.shared + s.items[-1], False),
+        (lambda s, cell: s.n + s.reset() + s.n, False),
+        (lambda s, cell: s.advance() + s.advance(), True),
+    ],
+)
+def test_an_int_from_outside_is_a_size(read, is_free, work, monkeypatch):
+    def outcomes(convert):
+        settings, found, local = Settings(), [], 0
+
+        def cell():
+            return local
+
+        function = convert(lambda: gd.sum(gd.arange(read(settings, cell))))
+        for turn, n in enumerate((20, 21, 9, 23, 9, 30, 31)):
+            work.clear()
+            settings.n, settings.slot, local = n, n + 100, n + 200
+            settings.table, settings.items = {"n": n + 300, "m": 1}, [n + 400, n]
+            monkeypatch.setitem(globals(), "COUNT", n + 500)
+            monkeypatch.setattr(Settings, "shared", n)
+            found.append((function().item(), settings.n, type(settings.n)))
+            assert turn < 5 or not (is_free and work["TracedCall"])
+        return found
+
+    assert outcomes(functools.partial(gd.jit, backend="numpy")) == outcomes(lambda f: f)
+
+
+def test_a_stored_size_is_a_number(work):
     state, log = Holder(), []
 
     def body(x):
-        state.shape, state.step = x.shape, 1 / len(x)
-        log.append(len(x))
+        state.n = len(x)
+        log.append((x.shape, 1 / len(x)))
         return x.sum()
 
     compiled = gd.jit(body, backend="numpy")
-    for n in (10, 11, 12, 13):
+    for n in range(10, 30):
         compiled(rows(n))
-        assert (state.shape, state.step, log[-1]) == ((n, 3), 1 / n, n)
-        assert type(state.shape[0]) is type(log[-1]) is int
-    assert log == [10, 11, 12, 13]
+        assert state.n == n
+        assert type(state.n) is type(log[-1][0][0]) is int
+    assert log == [((n, 3), 1 / n) for n in range(10, 30)]
+    assert work["TracedCall"] <= 3
 
 
 def test_a_gradient_passes_through_from_outside(work):
@@ -393,6 +451,20 @@ def test_a_gradient_passes_through_from_outside(work):
         np.testing.assert_allclose(
             second.numpy(), 9 * w.numpy() ** 2 * (rows(n)[1:] ** 2).sum(0) / n
         )
+
+
+def test_views_and_gradients_of_arguments_follow_their_sizes():
+    def body(x, data):
+        (x * data.reshape(-1)[: len(x)]).sum().backward()
+        data *= 2
+
+    compiled = gd.jit(body, backend="numpy")
+    for n in (10, 12, 15, 11):
+        x, base = gd.variable(np.ones(n)), gd.ones((30, 3))
+        for _ in range(2):
+            compiled(x, base[:n, :2])
+        assert x.grad.tolist() == [3] * n
+        assert base.sum().item() == 90 + 6 * n
 
 
 def test_a_returned_view_shows_later_writes():

@@ -250,7 +250,7 @@ def test_a_generator_that_is_seeded_inside_needs_no_new_trace(make):
 
 
 def test_a_function_that_never_settles_is_planned_twice_at_most(monkeypatch):
-    made, s = [], SimpleNamespace(count=10)
+    made, s = [], SimpleNamespace(count=10.0)
     lower = plans.lower
     monkeypatch.setattr(plans, "lower", lambda outputs: made.append(1) or lower(outputs))
     compiled = jit(lambda x: gd.grad(counts(s, x) ** 2, x)[0])

@@ -68,6 +68,7 @@ def _method(name: str) -> _Method:
             check_keywords(name, kwargs)
         return functions[name](self, *args, **kwargs)
 
+    method.__name__ = name
     method.__doc__ = f"Return `gd.{name}` of this tensor."
     return method
 

@@ -50,13 +50,15 @@ def has_own_call(kind: type) -> bool:
 
 
 class FrameState:
-    __slots__ = ("foreign", "looks", "muted", "role", "to_python")
+    __slots__ = ("afterwards", "foreign", "looks", "muted", "role", "to_python")
 
     def __init__(self, frame: FrameType, role: str) -> None:
         self.looks, self.role = stack.looks_in(frame.f_code), role
         #: Of the present instruction: whether it only writes output, whether it calls NumPy or
         #: SciPy, and whether what a Python function returns to it goes straight onto the stack.
         self.muted = self.foreign = self.to_python = False
+        #: What to do once it has run.
+        self.afterwards: Callable[[], None] | None = None
 
 
 class Accesses:

@@ -8,6 +8,7 @@ function is traced with numbers.
 
 from __future__ import annotations
 
+import dis
 import functools
 import math
 import operator
@@ -23,8 +24,9 @@ from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds, stack
 from gradatim.guards.entry import enter
 from gradatim.guards.formulas import NUMBERS, SYMBOLS, Formula, applied, example_of
-from gradatim.guards.kinds import LIBRARY, name_of, role_of
-from gradatim.guards.symbols import SizedReads, Symbols, is_disguised
+from gradatim.guards.kinds import LIBRARY, USER, name_of, role_of
+from gradatim.guards.sized_reads import Integer, SizedReads
+from gradatim.guards.symbols import Symbols, is_disguised
 from gradatim.guards.watcher import Watcher
 from gradatim.ir.sizes import Size, symbolic
 
@@ -36,13 +38,13 @@ _OPERATORS = {
 _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 #: What `Size` does itself, and what a tensor does alike with a size and with a number.
 _ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", *_COMPARISONS)
-_ON_TENSORS = ("add", "sub", "mul", "truediv", *_COMPARISONS)
+_ON_TENSORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", *_COMPARISONS)
 
 #: The library's functions that take sizes, and those that also take floats made of sizes.
 _TAKE_SIZES = frozenset(
     (
         *("arange", "empty", "eye", "full", "identity", "linspace", "ones", "zeros"),
-        *("broadcast_to", "array_split", "reshape", "split", "tile"),
+        *("broadcast_to", "array_split", "asarray", "repeat", "reshape", "split", "tile"),
         *("choice", "normal", "permutation", "randint", "sobol", "uniform"),
     )
 )
@@ -57,6 +59,15 @@ _TEXT = {
     "builtins": ("print",),
     "logging": ("debug", "info", "warning", "error", "critical", "exception", "log"),
     **dict.fromkeys(("warnings", "_warnings", "_py_warnings"), ("warn",)),
+}
+#: The actions in which an int from outside may become a symbol, and their usual instructions.
+_DIRECT = frozenset(
+    f"{verb}_{place}"
+    for verb in ("load", "store")
+    for place in ("attribute", "cell", "global", "item")
+)
+_PLAIN_ACCESSES = {"BINARY_OP", "BINARY_SUBSCR", "STORE_SUBSCR"} | {
+    f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("ATTR", "DEREF", "GLOBAL")
 }
 _SIZE_ATTRIBUTES = ("shape", "size", "nbytes")
 
@@ -105,8 +116,45 @@ class SizeWatcher(Watcher):
             if before := getattr(self, f"_before_{action}", None):
                 before(*operands)
                 operands = stack.operands(self._frame, self._look.places)
-        if not self._answered:
+        if self._answered:
+            return
+        if action not in _DIRECT or self._state.role is not USER:
+            return super()._act(action, operands)
+        integers: list[Integer] = []
+        self.reads.direct = integers
+        try:
             super()._act(action, operands)
+        finally:
+            self.reads.direct = None
+        if not any(symbolic(integer.size) for integer in integers):
+            return
+        if len(integers) > 1 or not self._is_plain_access(action, operands):
+            for integer in integers:
+                self.symbols.pin(integer.size)
+        elif action.startswith("load"):
+            instruction = self._look.instruction
+            top = self._look.top + dis.stack_effect(instruction.opcode, instruction.arg)
+            result = range(top - 1, top)
+            self._state.afterwards = functools.partial(
+                stack.replace, self._frame, result, *integers[0]
+            )
+
+    def _is_plain_access(self, action: str, operands: Sequence[Any]) -> bool:
+        """Whether the instruction can't fail, and does nothing but move one value."""
+        instruction = self._look.instruction
+        if instruction.opname not in _PLAIN_ACCESSES:
+            return False
+        if action.endswith("item"):
+            return type(operands[-2]) in (dict, list)
+        if not action.endswith("attribute"):
+            return True
+        kind = type(operands[0])
+        member = kinds.lookup(kind, instruction.argval)
+        hook = kinds.lookup(kind, "__getattribute__")
+        is_stored = member is None or type(member) in (int, types.MemberDescriptorType)
+        return (
+            is_stored and type(hook) is types.WrapperDescriptorType and not issubclass(kind, type)
+        )
 
     def give_up(self, deed: str, module: str = "") -> None:
         # What no guard can check can't be taken back either, so it must be the last attempt's.

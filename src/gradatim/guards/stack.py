@@ -96,6 +96,8 @@ class Look(NamedTuple):
     instruction: dis.Instruction
     #: The names of a call's keywords, before Python 3.13.
     keywords: tuple[str, ...]
+    #: The first place above the stack.
+    top: int
 
 
 @functools.lru_cache(maxsize=1024)
@@ -121,7 +123,7 @@ def looks_in(code: CodeType) -> dict[int, Look]:
             places = range(top - (count(arg) if callable(count) else count), top)
             # Python 3.11 gives one event for an instruction and its prefix.
             event = prefix if prefix is not None and _MINOR == 11 else offset
-            looks[event] = Look(action, places, instruction, keywords)
+            looks[event] = Look(action, places, instruction, keywords, bottom + depths[offset])
         keywords, prefix = code.co_consts[arg] if name == "KW_NAMES" else (), None
     return looks
 

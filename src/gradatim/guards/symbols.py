@@ -9,13 +9,10 @@ from collections.abc import Hashable
 from types import FrameType
 from typing import Any
 
-import numpy as np
-
 from gradatim.core.context import recorder
 from gradatim.core.tensor import Tensor
 from gradatim.guards.kinds import LIBRARY, USER, role_of
-from gradatim.guards.reads import Reads, Write
-from gradatim.ir import Array, Shape, Type, array_type
+from gradatim.ir import Shape, Type, array_type
 from gradatim.ir.size_equations import Equations
 from gradatim.ir.size_guards import Coincidence, NeedsNumbers, SizeGuards
 from gradatim.ir.sizes import Size, Symbol, asking_frame, guards_in_force, size_of, symbolic
@@ -178,69 +175,3 @@ def _disguised(kind: type) -> type:
 
 def is_disguised(x: Any) -> bool:
     return vars(type(x)).get("_type") is _TYPE_HERE
-
-
-def _can_be_disguised(tensor: Tensor) -> bool:
-    tensor._value  # noqa: B018 (a stale view takes its own class again)
-    kind = type(tensor)
-    is_plain = kind is Tensor or not {"_type", "_value"} & vars(kind).keys()
-    return is_plain and tensor._home is None and kind.__module__.startswith("gradatim.")
-
-
-class SizedReads(Reads):
-    """Leaves the shapes that have varied out of the guard, and gives them symbols."""
-
-    def __init__(self, symbols: Symbols) -> None:
-        super().__init__()
-        self._symbols = symbols
-        #: By slot.
-        self.shapes: dict[int, Shape] = {}
-        self._came_unseen = False
-        self._undone: list[Write] = []
-
-    def shape_of(self, array: Array) -> Shape:
-        slot = self.slot_of(array) if self.shapes else None
-        shape: Shape = array.shape
-        return shape if slot is None else self.shapes.get(slot, shape)
-
-    def locate_weakly(self, value: Any, label: str) -> None:
-        # The library may have read its shape already.
-        self._came_unseen = True
-        super().locate_weakly(value, label)
-        self._came_unseen = False
-
-    def _guard_shape(self, value: Any, name: str, label: str) -> None:
-        is_tensor = issubclass(type(value), Tensor)
-        fixed = self._came_unseen or not (is_tensor or type(value) is np.ndarray)
-        shape = () if fixed else self._symbols.shape_at(label, value.shape)
-        if not symbolic(shape) or (is_tensor and not _can_be_disguised(value)):
-            return super()._guard_shape(value, name, label)
-        dtype = self._writer.constant(value.dtype)
-        self._writer.require(f"{name}.dtype == {dtype}", f"the dtype of {label}")
-        self.shapes[self._slots[id(value)]] = shape
-        if is_tensor:
-            self._symbols.disguise(value, shape)
-
-    def undo(self) -> list[Write]:
-        self._undone += self._logs.values()
-        return super().undo()
-
-    def take_back(self) -> None:
-        """After `undo`, take back the rest too, as the function is about to run again."""
-        for log in self._undone:
-            added = set(map(id, log.after))
-            log.holder[log.before :] = [x for x in log.holder[log.before :] if id(x) not in added]
-        for slot, contents in reversed(self._bytes.items()):
-            array = self.objects[slot]
-            if not self.is_refillable(array) and np.ndarray.tobytes(array) != contents:
-                np.copyto(array, np.frombuffer(contents, array.dtype).reshape(array.shape))
-
-    def pin_shape(self, array: Array) -> None:
-        for size in self.shape_of(array):
-            self._symbols.pin(size)
-
-    def pin_computed(self) -> None:
-        """Pin the shape of each array that went to other code than an operator."""
-        for array in map(self.objects.__getitem__, self.shapes):
-            if type(array) is np.ndarray and not self.is_refillable(array):
-                self.pin_shape(array)

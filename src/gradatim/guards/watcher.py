@@ -129,6 +129,9 @@ class Watcher(Calls):
     def step(self, frame: FrameType, offset: int) -> None:
         """Note what the instruction at `offset` is about to do."""
         if state := self._frames.get(frame):
+            if afterwards := state.afterwards:
+                state.afterwards = None
+                afterwards()
             look = state.looks.get(offset)
             state.muted = state.foreign = False
             state.to_python = look is None
