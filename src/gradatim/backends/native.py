@@ -9,10 +9,13 @@ from textwrap import indent
 from gradatim import primitives as p
 from gradatim.backends.chaining import chained
 from gradatim.backends.compiled import NumpyProgram
+from gradatim.backends.counted import CountedLoop
 from gradatim.backends.numpy import Runner
 from gradatim.compiler.lowerings import obstacle
 from gradatim.compiler.program import NativeProgram
+from gradatim.compiler.rewrite.checkpoints import with_checkpoints
 from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
+from gradatim.compiler.rewrite.control import hoist_invariants
 from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
@@ -29,7 +32,11 @@ def native_program(graph: Graph, strict: bool = False) -> SegmentedProgram | Num
         return NumpyProgram(
             split_written_arrays(graph), "Everything runs on NumPy: executable memory is denied."
         )
-    return SegmentedProgram(graph, strict)
+    graph = _COUNTED_LOOP.introduced(with_checkpoints(graph))
+    return SegmentedProgram(Graph(graph.inputs, tuple(hoist_invariants(graph.outputs))), strict)
+
+
+_COUNTED_LOOP = CountedLoop(native_program)
 
 
 class SegmentedProgram:
@@ -40,6 +47,7 @@ class SegmentedProgram:
         graph = self.paired.graph
         nodes = toposort(graph.outputs)
         obstacles = {node: why for node in nodes if node.args and (why := _obstacle(node))}
+        obstacles |= {n: "" for n in nodes if n.op is PICK and n.args[0] in obstacles}
         self._is_whole = not obstacles and not any(map(obstacle, graph.outputs))
         self.segments = (
             [Segment(False, list(graph.inputs), list(graph.outputs), graph)]
@@ -74,9 +82,11 @@ class SegmentedProgram:
             if sizes and (sizes & row_counts or not row_counts):
                 raise RuntimeError(f"{line}. Rewrite that part, or compile without strict=True.")
         report = [line for program in native for line in program.schedule.summary()]
+        if any(node.op is _COUNTED_LOOP for node in obstacles):
+            report.append("native: the reverse of a while_loop, once its steps are counted")
         counts = Counter(lines.values()) + Counter(
-            f"{n.op.name} runs from Python, with its bodies compiled"
-            for n in obstacles
+            f"{n.op.name} runs from Python, with its bodies compiled, because {why}"
+            for n, why in obstacles.items()
             if isinstance(n.op, p.ControlFlow)
         )
         return report + [line + f" ({n} times)" * (n > 1) for line, n in counts.items()]

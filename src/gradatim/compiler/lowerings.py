@@ -8,10 +8,16 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS, Instruction
+from gradatim.compiler.codegen.kernels.unrolled import fits_registers
 from gradatim.compiler.rewrite import expansions
+from gradatim.compiler.rewrite.constants import counting, size_as_number
 from gradatim.compiler.views import VIEWS
+from gradatim.control.loops import LOOP
+from gradatim.control.passes import has_several_sweeps
+from gradatim.control.switches import SWITCH
 from gradatim.ir import Node, Op, TupleType
-from gradatim.ir.graph import PICK
+from gradatim.ir.bodies import bodies_in, with_nested
+from gradatim.ir.graph import PICK, result_types
 
 #: Gives the reason why a node can't be lowered, if there is one.
 Limit: TypeAlias = Callable[[Node], str | None]
@@ -53,6 +59,10 @@ class Lookup(NamedTuple):
         return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
 
 
+class ControlFlow(NamedTuple):
+    """Its bodies are scheduled in turn, and one kernel call runs them."""
+
+
 class Expansion(NamedTuple):
     """Replaced by `expand(*args, **params)`, whose primitives have lowerings of other kinds."""
 
@@ -88,7 +98,7 @@ def _long_running_sum(node: Node) -> str | None:
     return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries" if long else None
 
 
-LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | Expansion] = {
+LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | ControlFlow | Expansion] = {
     **INSTRUCTIONS,
     **dict.fromkeys(VIEWS, View()),
     p.concat: Join(),
@@ -102,6 +112,10 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | Expansion] =
     p.last_write: Lookup(start=-1),
     p.search_left: Lookup(),
     p.search_right: Lookup(),
+    LOOP: ControlFlow(),
+    SWITCH: ControlFlow(),
+    p.size: Expansion(size_as_number),
+    p.iota: Expansion(lambda like: counting(like.shape)),
     p.position: Expansion(expansions.from_the_front),
     p.is_max: Expansion(expansions.largest),
     p.is_min: Expansion(expansions.smallest),
@@ -112,11 +126,40 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | Expansion] =
 COMBINERS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Combiner)}
 LOOKUPS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Lookup)}
 JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
+CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, ControlFlow)}
+
+
+def runs_in_registers(loop: Node) -> bool:
+    """Whether a loop that has no obstacle becomes scalar code. Only that can factorise matrices."""
+    return fits_registers(loop) or any(map(obstacle, loop.params["body"].nodes))
+
+
+def _in_bodies(node: Node) -> str | None:
+    if has_several_sweeps(node):
+        return "its states are kept in checkpoints"
+    bodies = bodies_in(node.params)
+    for type in (*[arg.type for arg in node.args], *result_types(node)):
+        if 0 in type.shape:
+            return "it has an empty array"
+    for inner in with_nested([x for body in bodies for x in (*body.inputs, *body.nodes)]):
+        if inner.dtype not in _DTYPES and not isinstance(inner.type, TupleType):
+            return f"there is no native code for {inner.dtype}"
+    if node.op is LOOP and fits_registers(node):
+        return None
+    for inner in (inner for body in bodies for inner in body.nodes):
+        if why := obstacle(inner):
+            return f"of {inner.op.name} in its body: {why}"
+    return None
 
 
 def obstacle(node: Node) -> str | None:
     """Return why `node` can't run natively, or `None` if it can."""
-    if node.op is PICK or isinstance(node.type, TupleType):
+    if node.op is PICK:
+        # It goes wherever its call does.
+        return None
+    if node.op in CONTROL_FLOW:
+        return _in_bodies(node)
+    if isinstance(node.type, TupleType):
         return "it has no native code"
     for value in (node, *node.args):
         if value.dtype not in _DTYPES:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradatim.compiler.emit.emitter import emit
 from gradatim.compiler.rewrite.constants import value_of
+from gradatim.compiler.rewrite.control import with_checks_outside
 from gradatim.compiler.rewrite.indices import IndexChecks
 from gradatim.compiler.rewrite.passes import rewritten
 from gradatim.compiler.run.tables import Tables
@@ -29,7 +30,8 @@ class NativeProgram:
 
     def __init__(self, graph: Graph, target: Target | None = None) -> None:
         self.target = target or host()
-        self._checks = IndexChecks(graph)
+        outputs, in_bodies = with_checks_outside(graph.outputs)
+        self._checks = IndexChecks(Graph(graph.inputs, tuple(outputs)), in_bodies)
         graph = self._checks.graph
         filled = tuple(node for node in graph.outputs if 0 not in node.shape)
         self.schedule = schedule(rewritten(Graph(graph.inputs, filled)), self.target)

@@ -220,6 +220,8 @@ class Loop:
     index: Value
     #: The carried values. The body replaces them, and they hold the last ones after the loop.
     values: list[Value]
+    #: If the body sets it, the loop also ends once this is false.
+    goes_on: Value | None = None
 
 
 class Builder:
@@ -233,10 +235,11 @@ class Builder:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.args = Value(self, "%args", "ptr")
+        self.arrays = Value(self, "%arrays", "ptr")
         self.scratch = Value(self, "%scratch", "ptr")
         self.first = Value(self, "%first", "i64")
         self.count = Value(self, "%count", "i64")
-        self._data_offset = data_offset
+        self.data_offset = data_offset
         self._known: dict[str, Value] = {}
         self._names = 0
         self._words = 0
@@ -259,7 +262,7 @@ class Builder:
 
     def call_helper(self, name: str, write: Callable[..., Value], *args: Value) -> Value:
         """Return `write(*args)`, from a function of its own. All the values have one type."""
-        first, body = args[0], Builder(self._data_offset)
+        first, body = args[0], Builder(self.data_offset)
         inputs = [Value(body, f"%x{i}", first.element, first.lanes) for i in range(len(args))]
         result, helper = write(*inputs), f"{first.type} @{name}_{first.lanes}_{first.element}"
         header = f"define internal {helper}({', '.join(map(str, inputs))}) #0 {{"
@@ -294,6 +297,23 @@ class Builder:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.lines.append(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
 
+    def move(self, source: Value, target: Value, size: Value) -> None:
+        """Copy bytes, to a place that may overlap them."""
+        self.declarations.add("declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.lines.append(f"call void @llvm.memmove.p0.p0.i64({target}, {source}, {size}, i1 0)")
+
+    def call(self, function: Value, result: str, *args: Value) -> Value:
+        """Call a function by its address. If `result` is void, so is the value."""
+        instruction = f"call {result} {function.name}({', '.join(map(str, args))})"
+        if result != "void":
+            return self.emit(instruction, result)
+        self.lines.append(instruction)
+        return Value(self, "", result)
+
+    def control(self) -> Value:
+        """Return the address of the call's control block, which comes just before its arrays."""
+        return self.load(self.load(self.arrays.at(-8), "ptr").at(self.data_offset), "ptr")
+
     def remaining_words(self) -> Value:
         """Return a pointer to the words that haven't been read."""
         return self.args.at(8 * self._words)
@@ -307,8 +327,8 @@ class Builder:
         """Read an address: an offset in the scratch, or an array's position and an offset in it."""
         if in_scratch:
             return self.scratch.at(self.word())
-        array = self.load(Value(self, "%arrays", "ptr").at(self.word() * 8), "ptr")
-        return self.load(array.at(self._data_offset), "ptr").at(self.word())
+        array = self.load(self.arrays.at(self.word() * 8), "ptr")
+        return self.load(array.at(self.data_offset), "ptr").at(self.word())
 
     def _enter(self, block: str) -> None:
         self.lines.append(f"{block}:")
@@ -337,7 +357,10 @@ class Builder:
             self.lines[line] += (
                 f" {start.type} [{start.name}, %{before}], [{end.name}, %{self._block}]"
             )
-        self.lines.append(f"br {following.compare('slt', stop)}, label %{body}, label %{after}")
+        more = following.compare("slt", stop)
+        self.lines.append(
+            f"br {more & loop.goes_on if loop.goes_on else more}, label %{body}, label %{after}"
+        )
         self._enter(after)
         self._known = known
 

@@ -21,13 +21,16 @@ class Kernel(Protocol):
 
 class Call(NamedTuple):
     kernel: Kernel
-    #: Numbers, and the addresses at which places start.
-    args: Sequence[int | Place]
+    #: Numbers, the addresses at which places start, and steps for it to run.
+    args: Sequence[int | Place | Block]
     #: The nodes whose work it does, to which a profile charges its time.
     nodes: Sequence[Node] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         return (arg.buffer for arg in self.args if isinstance(arg, Place))
+
+    def blocks(self) -> list[Block]:
+        return [arg for arg in self.args if isinstance(arg, Block)]
 
 
 @dataclass
@@ -50,3 +53,14 @@ class Step:
 
     def calls(self) -> list[Call]:
         return [*self.begin, *(self.ragged or self.body), *self.end]
+
+
+@dataclass
+class Block:
+    """The body of a loop or of a branch. Its places are in arrays of its own."""
+
+    #: Runs once, before the first run of `steps`, and what it writes stays.
+    prologue: list[Step]
+    steps: list[Step]
+    #: In the arena of its surroundings. Its size is set when the block's buffers are allocated.
+    arena: Buffer

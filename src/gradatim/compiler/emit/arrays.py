@@ -16,16 +16,22 @@ from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
 
 
 class Arrays:
-    """A call's arrays are the arena, then the inputs, then the outputs, then the constants."""
+    """A call's arrays are the arena, then the inputs, then the outputs, then the constants.
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    If `graph` is the body of a loop, its first inputs are `invariants`, the same at every step.
+    """
+
+    def __init__(self, graph: Graph, target: Target, invariants: int = 0) -> None:
         self.target = target
         self.steps: list[Step] = []
+        #: The steps that a loop needs only once.
+        self.prologue: list[Step] = []
         self.constants: list[Node] = []
         positions = enumerate((*graph.inputs, *graph.outputs), ARENA + 1)
         given = [
             _dense(Buffer(0, position), node.shape, node.dtype) for position, node in positions
         ]
+        self._invariant = {place.buffer for place in given[:invariants]}
         self._first_constant = ARENA + 1 + len(given)
         self.results = given[len(graph.inputs) :]
         self._reserved = dict(zip(graph.outputs, self.results, strict=True))
@@ -67,6 +73,13 @@ class Arrays:
         """Add a step that does work for `nodes`."""
         step.body = [call._replace(nodes=nodes) for call in step.body]
         self.steps.append(step)
+
+    def prepare(self, step: Step, source: Place, copy: Place, nodes: Sequence[Node]) -> None:
+        """Add a step that makes a `copy`. A loop does it once, if the `source` never changes."""
+        self.add(step, nodes)
+        if source.buffer in self._invariant:
+            self.prologue.append(self.steps.pop())
+            self._invariant.add(copy.buffer)
 
     def loop(
         self,

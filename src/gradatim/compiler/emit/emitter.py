@@ -9,16 +9,28 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.codegen.calls import Step
 from gradatim.compiler.codegen.instructions import neutral
-from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression
+from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
+from gradatim.compiler.codegen.layout import Place
 from gradatim.compiler.emit import moves
 from gradatim.compiler.emit.arrays import Arrays
-from gradatim.compiler.emit.loops import lookup_step, reduction_step
+from gradatim.compiler.emit.control import emit_branch, emit_loop
+from gradatim.compiler.emit.loops import box_step, lookup_step, reduction_step
 from gradatim.compiler.emit.region import Region
 from gradatim.compiler.lowerings import COMBINERS, LOOKUPS
 from gradatim.compiler.schedule.axes import sizes_by_label
-from gradatim.compiler.schedule.tree import Fused, Schedule, Single, Tiles, nodes_of
+from gradatim.compiler.schedule.pieces import boxes, pieces_of
+from gradatim.compiler.schedule.tree import (
+    Branch,
+    Fused,
+    Iterate,
+    Piecewise,
+    Schedule,
+    Single,
+    Tiles,
+    nodes_of,
+)
 from gradatim.compiler.target import Target
-from gradatim.ir import Node
+from gradatim.ir import Node, constant
 
 # This many equal terms, added in turn, lose 1e-5 of their sum. A million lose 1%.
 _MOST_IN_SINGLE_PRECISION = 1024
@@ -32,9 +44,20 @@ class Emitted(NamedTuple):
 
 def emit(schedule: Schedule, target: Target) -> Emitted:
     arrays = Arrays(schedule.graph, target)
+    _statements(schedule, arrays)
+    return Emitted(arrays.steps, arrays.constants)
+
+
+def _statements(schedule: Schedule, arrays: Arrays) -> None:
     for statement in schedule.body:
         if isinstance(statement, Tiles):
             Region(statement, arrays).emit()
+        elif isinstance(statement, Iterate):
+            emit_loop(statement, arrays, _statements)
+        elif isinstance(statement, Branch):
+            emit_branch(statement, arrays, _statements)
+        elif isinstance(statement, Piecewise):
+            _piecewise(statement, arrays)
         elif isinstance(statement, Fused):
             _fused(statement, arrays)
         elif statement.node.op in COMBINERS:
@@ -46,13 +69,39 @@ def emit(schedule: Schedule, target: Target) -> Emitted:
     for node, result in zip(schedule.graph.outputs, arrays.results, strict=True):
         if arrays.places.get(node) is not result:
             arrays.loop(IDENTITY, node.shape, [arrays.source(node)], [result], [node])
-    return Emitted(arrays.steps, arrays.constants)
 
 
 def _fused(fused: Fused, arrays: Arrays) -> None:
     inputs, members, outputs = fused
     sources, places = list(map(arrays.source, inputs)), list(map(arrays.create, outputs))
     arrays.loop(Expression.of(members, inputs, outputs), outputs[0].shape, sources, places, members)
+
+
+def _piecewise(statement: Piecewise, arrays: Arrays) -> None:
+    (inputs, members, outputs), joins = statement
+    expression, shape = Expression.of(members, inputs, outputs), outputs[0].shape
+    targets = list(map(arrays.create, outputs))
+    # A line of zeros, and not one number, lets every box share the kernel of the interior.
+    zeros = {
+        dtype: p.broadcast(constant(np.zeros(shape[-1], dtype)), shape=shape)
+        for dtype in {join.dtype for join in joins}
+    }
+
+    def source(node: Node, box: p.Window) -> Source:
+        if node not in joins:
+            whole = arrays.source(node)
+            return whole.window(box) if isinstance(whole, Place) else whole
+        for piece, window in pieces_of(node):
+            axes = list(zip(box, window, strict=True))
+            if all(start <= first < start + count for (first, _, _), (start, count, _) in axes):
+                inner = tuple((first - start, n, 1) for (first, n, _), (start, _, _) in axes)
+                return arrays.place(piece).window(inner)
+        return arrays.place(zeros[node.dtype]).window(box)
+
+    for box in boxes(joins):
+        sources, places = [source(x, box) for x in inputs], [x.window(box) for x in targets]
+        step = box_step(expression, p.counts(box), sources, places, arrays.target.vector_bytes)
+        arrays.add(step, nodes_of(statement))
 
 
 def _combine(statement: Single, arrays: Arrays) -> None:

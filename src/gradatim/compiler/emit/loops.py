@@ -32,7 +32,7 @@ def array_step(
     merged = iter(strides)
     sources = [x.with_strides(next(merged) or [0]) if isinstance(x, Place) else x for x in inputs]
     targets = [x.with_strides(next(merged) or [0]) for x in outputs]
-    return _split_loop(expression, sizes or [1], sources, targets, vector_bytes)
+    return box_step(expression, sizes or [1], sources, targets, vector_bytes)
 
 
 def reduction_step(
@@ -44,7 +44,7 @@ def reduction_step(
     vector_bytes: int,
 ) -> Step:
     """Return the step that combines values, from `start`, along the axes that `target` lacks."""
-    step = _split_loop(expression, sizes, sources, [target], vector_bytes)
+    step = box_step(expression, sizes, sources, [target], vector_bytes)
     kept = [size if stride else 1 for size, stride in zip(sizes, target.strides, strict=True)]
     fill = array_loop(IDENTITY, kept, [start], [target], vector_bytes, _kept_axis(target))
     step.body.insert(0, fill)
@@ -55,7 +55,7 @@ def _kept_axis(target: Place) -> int | None:
     return next((axis for axis, stride in enumerate(target.strides) if stride), None)
 
 
-def _split_loop(
+def box_step(
     expression: Expression,
     sizes: Sequence[int],
     sources: Sequence[Source],

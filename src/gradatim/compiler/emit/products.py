@@ -23,6 +23,7 @@ from gradatim.compiler.codegen.kernels.matmul import (
 from gradatim.compiler.codegen.kernels.tile_loops import RUN
 from gradatim.compiler.codegen.layout import CACHE_LINE, Buffer, Place, collapse
 from gradatim.compiler.emit.arrays import Arrays
+from gradatim.compiler.emit.loops import array_step
 from gradatim.compiler.schedule.axes import Roles
 from gradatim.compiler.schedule.cost import loop_chunks
 from gradatim.ir import Node, Shape
@@ -118,8 +119,9 @@ class Products:
         source = weights.place.spread(weights.labels, labels)
         shape = tuple(sizes[label] for label in labels)
         if (source, shape) not in self._copies:
-            self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
-            self._arrays.loop(IDENTITY, shape, [source], [self._copies[source, shape]], [node])
+            copy = self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
+            step = array_step(IDENTITY, shape, [source], [copy], self._target.vector_bytes)
+            self._arrays.prepare(step, source, copy, [node])
         return Operand(self._copies[source, shape], tuple(labels))
 
     def stack_over_rows(
@@ -192,7 +194,9 @@ class Products:
         call = Call(kernel, [source, down.first_stride, step, down.size, packed])
         # Weights are in the cache, and move at twice the speed of other arrays.
         part, chunks = loop_chunks(math.prod(shape) // 2, blocks.repeats)
-        self._arrays.add(Step(blocks.repeats, part, chunks, [call]), self._nodes[stack])
+        self._arrays.prepare(
+            Step(blocks.repeats, part, chunks, [call]), source, packed, self._nodes[stack]
+        )
         return packed
 
     def _row_product_calls(

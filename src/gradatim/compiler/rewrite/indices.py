@@ -1,7 +1,7 @@
 """Indices in native code, which can't raise: what stands for them, and the check that does."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,28 +12,36 @@ from gradatim.ir import CONSTANT, Array, Graph, Node, rebuild, toposort
 from gradatim.ir.sizes import symbolic
 
 
+class Check(NamedTuple):
+    """An index that may be out of range, for an axis of `size`. `test` raises if it is."""
+
+    index: Node  # type: ignore[assignment]
+    size: int
+    test: Callable[[Array, int], object] = p.position.function
+
+
 class IndexChecks:
-    """The indices of a graph, to check on each run. Constant ones are checked at once.
+    """The indices of a graph, and `more`, to check on each run. Constant ones are checked at once.
 
     What runs is `self.graph`, which also hands out the indices that are computed.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, more: Sequence[Check] = ()) -> None:
         values = [*graph.inputs, *graph.outputs]
         self._results = len(graph.outputs)
-        self._slots: list[int] = []
+        self._tests: list[tuple[int, Callable[[Array, int], object]]] = []
         #: The size of the axis that each of those values indexes.
         self.sizes: Sequence[int] = ()
-        for index, size in dict.fromkeys(_limits(graph.outputs)):
+        for index, size, test in dict.fromkeys([*more, *checks_of(graph.outputs)]):
             if index.op is CONSTANT and not symbolic(size):
-                p.position.function(index.params["value"], size)
+                test(index.params["value"], size)
                 continue
             if index not in values:
                 values.append(index)
-            self._slots.append(values.index(index))
+            self._tests.append((values.index(index), test))
             self.sizes = (*self.sizes, size)
         self.graph = Graph(graph.inputs, tuple(values[len(graph.inputs) :]))
-        self.any = bool(self._slots)
+        self.any = bool(self._tests)
 
     def passed(
         self,
@@ -47,9 +55,13 @@ class IndexChecks:
         `sizes` are the numbers for `self.sizes`, if those are formulas.
         """
         values = [*inputs, *results]
-        for slot, size in zip(self._slots, sizes or self.sizes, strict=True):
-            p.position.function(read(values[slot]), size)
+        for (slot, test), size in zip(self._tests, sizes or self.sizes, strict=True):
+            test(read(values[slot]), size)
         return results[: self._results]
+
+
+def may_raise(node: Node) -> bool:
+    return _limit(node) is not None
 
 
 def _limit(node: Node) -> int | None:
@@ -65,14 +77,14 @@ def _limit(node: Node) -> int | None:
     return size if index.type.size and not _is_within(source_of(index), size) else None
 
 
-def _limits(outputs: Sequence[Node]) -> Iterator[tuple[Node, int]]:
+def checks_of(outputs: Sequence[Node]) -> Iterator[Check]:
     """Yield each index that may be out of range, with the size of its axis."""
     for node in toposort(outputs):
         if (size := _limit(node)) is not None:
             index = node.args[-1]
             while index.op in (p.reshape, p.broadcast, p.permute):
                 index = index.args[0]
-            yield index, size
+            yield Check(index, size)
 
 
 def harmless_indices(outputs: Sequence[Node]) -> list[Node]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import COPY, MINUS_PRODUCT, PRODUCT_MINUS, PRODUCT_PLUS
 from gradatim.compiler.lowerings import LOWERINGS, Expansion
+from gradatim.compiler.rewrite.control import has_control_flow, in_bodies
 from gradatim.compiler.rewrite.merging import merge_row_axes
 from gradatim.compiler.rewrite.sums import join_pads, keep_digits_of_long_sums
 from gradatim.compiler.views import VIEWS
@@ -72,7 +73,10 @@ _PASSES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
 
 def rewritten(graph: Graph) -> Graph:
     """Return `graph` as the scheduler takes it. Every node must be free of obstacles."""
-    outputs: Sequence[Node] = graph.outputs
+    return Graph(graph.inputs, tuple(_rewritten(graph.outputs)))
+
+
+def _rewritten(outputs: Sequence[Node]) -> Sequence[Node]:
     for rewrite in _PASSES:
         outputs = rewrite(outputs)
-    return Graph(graph.inputs, tuple(outputs))
+    return in_bodies(outputs, _rewritten) if has_control_flow(outputs) else outputs

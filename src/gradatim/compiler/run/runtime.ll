@@ -214,7 +214,7 @@ entry:
   %counter = getelementptr %Job, ptr %job, i64 0, i32 5
   br label %next
 next:
-  %index = phi i64 [0, %entry], [%index.next, %together], [%index.next, %alone]
+  %index = phi i64 [0, %entry], [%index.next, %direct], [%index.next, %together], [%index.next, %alone]
   %more = icmp slt i64 %index, %count
   br i1 %more, label %prepare, label %done
 prepare:
@@ -224,6 +224,25 @@ prepare:
   store i64 0, ptr %counter
   %chunks.at = getelementptr %Step, ptr %step, i64 0, i32 2
   %chunks = load i64, ptr %chunks.at
+  %rows = load i64, ptr %step
+  %tile.at = getelementptr %Step, ptr %step, i64 0, i32 1
+  %tile = load i64, ptr %tile.at
+  %one.tile = icmp sle i64 %rows, %tile
+  br i1 %one.tile, label %direct, label %divide
+direct:
+  ; A loop's body has many small steps, and dividing each into chunks would take most of its time.
+  %record = load %Step, ptr %step
+  %begin = extractvalue %Step %record, 3
+  %body = extractvalue %Step %record, 4
+  %ragged = extractvalue %Step %record, 5
+  %end = extractvalue %Step %record, 6
+  %short = icmp slt i64 %rows, %tile
+  %calls = select i1 %short, ptr %ragged, ptr %body
+  call void @run_calls(ptr %begin, ptr %arrays, ptr %scratch, i64 0, i64 0)
+  call void @run_calls(ptr %calls, ptr %arrays, ptr %scratch, i64 0, i64 %rows)
+  call void @run_calls(ptr %end, ptr %arrays, ptr %scratch, i64 0, i64 0)
+  br label %next
+divide:
   %fewer = icmp slt i64 %chunks, %threads
   %useful = select i1 %fewer, i64 %chunks, i64 %threads
   %helpers = sub i64 %useful, 1

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import struct
 from collections.abc import Sequence
 
 import numpy as np
 
-from gradatim.compiler.codegen.calls import Call, Step
-from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Place, allocate, round_up
+from gradatim.compiler.codegen.calls import Block, Call, Step
+from gradatim.compiler.codegen.kernels.control import PLAN_WORDS, Control
+from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place, allocate, round_up
 from gradatim.compiler.run import machine
 from gradatim.compiler.run.threads import get_num_threads, pool
 from gradatim.compiler.target import Target
@@ -18,6 +20,7 @@ from gradatim.ir.size_guards import Values, evaluator
 from gradatim.ir.sizes import symbolic
 
 _STEP_WORDS = 7
+_PLAN = struct.Struct(f"{PLAN_WORDS}q")
 _PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
 # For each thread. More than this is given back after the call.
@@ -30,9 +33,16 @@ class _Workspace:
     def __init__(self) -> None:
         self.memory = aligned_bytes(0)
         self.address = 0
-        #: The first argument of the runtime's function that runs a program.
-        self.plan = (ctypes.c_int64 * 6)()
+        #: It starts with the plan, which is the first argument of the function that runs a program.
+        self.control = np.zeros(max(Control) + 1, np.int64)
+        self.plan = self.control.ctypes.data
         self.planned: tuple[object, ...] = ()
+        self.control[Control.RUN] = pool().entry
+        for word in Control:
+            if word.name.startswith("Py"):
+                function = getattr(ctypes.pythonapi, word.name)
+                self.control[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
+        self._words = self.control.data
 
     def prepare(
         self, steps: tuple[int, int], arena: int, scratch: int, threads: int, workers: int
@@ -41,8 +51,14 @@ class _Workspace:
         if (size := arena + threads * scratch) > self.memory.size:
             self.memory = aligned_bytes(size)
             self.address = self.memory.ctypes.data
-        self.plan[:] = [*steps, self.address + arena, scratch, threads, workers]
+        _PLAN.pack_into(self._words, 0, *steps, self.address + arena, scratch, threads, workers)
         self.planned = (steps, arena, scratch, threads, workers)
+
+    def raise_if_stopped(self) -> None:
+        """Raise what a signal's handler did, while a loop ran."""
+        if self.control[Control.STOPPED]:
+            parts = self.control[Control.EXCEPTION :][:3].tolist()
+            ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, parts))
 
 
 _idle: list[_Workspace] = []
@@ -57,40 +73,41 @@ def aligned_bytes(size: int) -> Array:
     return raw[-raw.ctypes.data % alignment :][:size]
 
 
-def _words(call: Call) -> list[int]:
-    words = []
-    for arg in call.args:
-        if not isinstance(arg, Place):
-            words.append(arg)
-        elif arg.buffer.array is None:
-            words.append(arg.buffer.start + arg.offset)
-        else:
-            words += [arg.buffer.array, arg.buffer.start + arg.offset]
-    return words
+def _in_arena(steps: Sequence[Step]) -> list[list[Buffer]]:
+    return [
+        [b for call in step.calls() for b in call.buffers() if b.array == ARENA] for step in steps
+    ]
+
+
+def _laid_out(prologue: Sequence[Step], steps: Sequence[Step]) -> tuple[int, list[Step]]:
+    """Allocate the buffers of some steps. Return their arena's size, and all steps at any depth."""
+    found = [*prologue, *steps]
+    for block in [block for step in found for call in step.body for block in call.blocks()]:
+        block.arena.size, inner = _laid_out(block.prologue, block.steps)
+        found += inner
+    before = _in_arena(prologue)
+    return allocate([*before, *_in_arena(steps), *before]), found
 
 
 class Tables:
     """Steps in the form that runtime.ll reads, as one array of words. Some may be formulas."""
 
     def __init__(self, steps: Sequence[Step], target: Target) -> None:
-        uses = [[list(call.buffers()) for call in step.calls()] for step in steps]
-        arena = allocate([[b for call in step for b in call if b.array == ARENA] for step in uses])
-        scratch = [
-            allocate([[b for b in call if b.array is None] for call in step]) for step in uses
-        ]
-        self._code = machine.load((call.kernel for step in steps for call in step.calls()), target)
-        self._count = len(steps)
-        self._words = words = [0] * (_STEP_WORDS * len(steps))
+        self._words: list[int] = []
         #: The words that point into the array. They hold offsets until it is bound.
         self._pointers: list[int] = []
-        for first, step in zip(range(0, len(words), _STEP_WORDS), steps, strict=True):
-            body = self._table(step.body)
-            uneven = step.ragged and (symbolic(step.rows) or step.rows % step.tile)
-            ragged = self._table(step.ragged) if step.ragged and uneven else body
-            lists = [self._table(step.begin), body, ragged, self._table(step.end)]
-            words[first : first + _STEP_WORDS] = [step.rows, step.tile, step.chunks, *lists]
-            self._pointers += range(first + 3, first + _STEP_WORDS)
+        self._count = len(steps)
+        arena, nested = _laid_out([], steps)
+        scratch = [
+            allocate([[b for b in call.buffers() if b.array is None] for call in step.calls()])
+            for step in nested
+        ]
+        calls = [call for step in nested for call in step.calls()]
+        self._code = machine.load((call.kernel for call in calls), target)
+        self._loops = any(getattr(call.kernel, "loops", False) for call in calls)
+        self._records(steps)
 
+        words = self._words
         formulas: dict[int, int] = {}
         patches = [
             (position, formulas.setdefault(word, len(formulas)))
@@ -100,18 +117,41 @@ class Tables:
         self._patched, self._formula_of = np.array(patches, np.intp).reshape(-1, 2).T.copy()
         self._fixed = np.array([0 if symbolic(word) else word for word in words], np.int64)
         self._relocated = np.array(self._pointers, np.intp)
-        chunks = tuple({step.chunks for step in steps})
+        chunks = tuple({step.chunks for step in nested})
         self._sizes = evaluator([arena, (0, *set(scratch)), (1, *chunks), *formulas])
         del self._words, self._pointers
+
+    def _records(self, steps: Sequence[Step]) -> int:
+        """Add a `%Step` for each of `steps`, followed by their calls, and return their offset."""
+        words, start = self._words, len(self._words)
+        words += [0] * (_STEP_WORDS * len(steps))
+        for first, step in zip(itertools.count(start, _STEP_WORDS), steps):
+            body = self._table(step.body)
+            uneven = step.ragged and (symbolic(step.rows) or step.rows % step.tile)
+            ragged = self._table(step.ragged) if step.ragged and uneven else body
+            lists = [self._table(step.begin), body, ragged, self._table(step.end)]
+            words[first : first + _STEP_WORDS] = [step.rows, step.tile, step.chunks, *lists]
+            self._pointers += range(first + 3, first + _STEP_WORDS)
+        return 8 * start
 
     def _table(self, calls: Sequence[Call]) -> int:
         """Add a list of `%Call`s, followed by their arguments, and return its offset."""
         words, first = self._words, len(self._words)
         words += [0] * (2 * len(calls) + 1)
         for entry, call in zip(itertools.count(first, 2), calls):
+            lists = [steps for block in call.blocks() for steps in (block.prologue, block.steps)]
+            nested = iter([(self._records(steps), len(steps)) for steps in lists])
             words[entry : entry + 2] = self._code[call.kernel].address, 8 * len(words)
             self._pointers.append(entry + 1)
-            words += _words(call)
+            for arg in call.args:
+                if isinstance(arg, Place):
+                    words += [arg.buffer.array] if arg.buffer.array is not None else []
+                    words.append(arg.buffer.start + arg.offset)
+                elif isinstance(arg, Block):
+                    self._pointers += len(words), len(words) + 2
+                    words += *next(nested), *next(nested)
+                else:
+                    words.append(arg)
         return 8 * first
 
     def bind(self, values: Values) -> BoundTables:
@@ -123,19 +163,28 @@ class Tables:
         address = words.__array_interface__["data"][0]
         words[self._relocated] += address
         scratch = -(-max(scratch) // _PAGE) * _PAGE
-        return BoundTables((address, self._count), arena, scratch, max(chunks), (words, self._code))
+        return BoundTables(
+            (address, self._count), arena, scratch, max(chunks), self._loops, (words, self._code)
+        )
 
 
 class BoundTables:
     """Tables for one set of sizes. Every kernel is run through one of these."""
 
     def __init__(
-        self, steps: tuple[int, int], arena: int, scratch: int, most_chunks: int, kept: object
+        self,
+        steps: tuple[int, int],
+        arena: int,
+        scratch: int,
+        most_chunks: int,
+        loops: bool,
+        kept: object,
     ) -> None:
         self._steps = steps
         self._arena_bytes = arena
         self._scratch_bytes = scratch
         self._most_chunks = most_chunks
+        self._loops = loops
         #: The memory and the machine code that the addresses point to.
         self._kept = kept
 
@@ -151,7 +200,9 @@ class BoundTables:
         wanted = (self._steps, self._arena_bytes, self._scratch_bytes, threads, workers.address)
         if space.planned != wanted:
             space.prepare(*wanted)
-        everything = (space.memory, *arrays)
-        workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET)
+        everything = (space.control, space.memory, *arrays)
+        workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET + 8)
+        if self._loops:
+            space.raise_if_stopped()
         if space.memory.size <= _LARGEST_KEPT * threads:
             _idle.append(space)

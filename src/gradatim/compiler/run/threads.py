@@ -92,7 +92,8 @@ class Pool:
 
     def __init__(self) -> None:
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-        self.run: Callable[[Any, int], None] = signature(_runtime()[0])
+        self.entry = _runtime()[0]
+        self.run: Callable[[Any, int], None] = signature(self.entry)
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:

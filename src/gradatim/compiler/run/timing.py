@@ -11,7 +11,7 @@ import numpy as np
 
 from gradatim.compiler.codegen.builder import Builder
 from gradatim.compiler.codegen.calls import Call, Step
-from gradatim.compiler.codegen.layout import CACHE_LINE, Buffer, Place
+from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place
 from gradatim.compiler.run.threads import get_num_threads
 from gradatim.ir import Node
 
@@ -25,10 +25,12 @@ class Tick:
     Arguments: room for the last time and a `timespec`; C's `timespec_get`; the counter's address.
     """
 
+    in_scratch: bool
+
     def emit(self, f: Builder) -> None:
-        last, clock, counter = f.pointer(in_scratch=True), f.word("ptr"), f.word("ptr")
+        last, clock, counter = f.pointer(self.in_scratch), f.word("ptr"), f.word("ptr")
         reading = last.at(8)
-        f.emit(f"call i32 {clock.name}({reading}, i32 1)", "i32")
+        f.call(clock, "i32", reading, f.constant(1, "i32"))
         now = f.load(reading) * 10**9 + f.load(reading.at(8), "i32").cast("sext", "i64")
         f.emit(f"atomicrmw add {counter}, {now - f.load(last)} monotonic", "i64")
         f.store(now, last)
@@ -47,10 +49,14 @@ class Stopwatch:
         self.steps = list(map(self._with_ticks, steps))
 
     def _with_ticks(self, step: Step) -> Step:
-        room = Place(Buffer(CACHE_LINE), _WORD, 0, ())
+        # The steps of a loop's body use the scratch themselves.
+        nests = any(call.blocks() for call in step.body)
+        room = Place(Buffer(CACHE_LINE, ARENA if nests else None), _WORD, 0, ())
 
         def tick(index: int) -> Call:
-            return Call(Tick(), [room, self._clock, self._counters[index].ctypes.data])
+            return Call(
+                Tick(room.in_scratch), [room, self._clock, self._counters[index].ctypes.data]
+            )
 
         def timed(calls: Sequence[Call]) -> list[Call]:
             ticking = [tick(0)] if calls else []

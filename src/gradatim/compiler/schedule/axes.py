@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.lowerings import COMBINERS, MOST_MATRICES
+from gradatim.compiler.lowerings import COMBINERS, CONTROL_FLOW, MOST_MATRICES
 from gradatim.compiler.views import VIEWS
 from gradatim.ir import Node
 
@@ -25,6 +25,8 @@ class Edge(NamedTuple):
 
 def labels_of(node: Node) -> list[p.Labels]:
     """Return the primitive's labels. Adding many rows into a table counts as a sum over them."""
+    if node.op in CONTROL_FLOW:
+        return [(None,) * arg.ndim for arg in node.args]
     labels = p.primitive_of(node).labels(node)
     if not _adds_rows(node):
         return labels

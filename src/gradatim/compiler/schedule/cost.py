@@ -62,6 +62,11 @@ def total(nodes: Iterable[Node]) -> int:
     return sum(map(cost_of, nodes))
 
 
+def of_step(nodes: Iterable[Node]) -> int:
+    """Return about what one step of a loop costs, with the calls of its kernels."""
+    return sum(_CALL + cost_of(node) for node in nodes if node.args) + _CALL
+
+
 # Store, or compute again
 
 

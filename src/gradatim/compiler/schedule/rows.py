@@ -124,8 +124,14 @@ class _Choice:
         nodes = self._classes[index]
         if cost.streams(nodes, self._sources(nodes)):
             self._settled.update(nodes)
-        else:
-            self._assign(index)
+            return
+        sums = [node for node in nodes if node.op in COMBINERS]
+        if all(node.op is not p.contract for node in sums):
+            # A sum over one line of a field is no reason to take the whole field in tiles.
+            most = cost.FULL_LANES * max(node.args[0].type.size for node in sums)
+            self._classes[index] = {n: label for n, label in nodes.items() if n.type.size <= most}
+        self._assign(index)
+        self._classes[index] = nodes
 
     def _assign(self, index: int) -> None:
         nodes = self._classes[index]

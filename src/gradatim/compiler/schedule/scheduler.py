@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from gradatim import primitives as p
+from gradatim.compiler.lowerings import runs_in_registers
+from gradatim.compiler.schedule import cost
 from gradatim.compiler.schedule.fusion import levels_of
 from gradatim.compiler.schedule.partition import Partition
+from gradatim.compiler.schedule.pieces import without_copies
 from gradatim.compiler.schedule.spills import spills
 from gradatim.compiler.schedule.tiling import tiles_of
-from gradatim.compiler.schedule.tree import Fused, Schedule, Single, Statement
+from gradatim.compiler.schedule.tree import Branch, Fused, Iterate, Schedule, Single, Statement
 from gradatim.compiler.target import Target
 from gradatim.compiler.views import source_of
+from gradatim.control.loops import LOOP
+from gradatim.control.switches import SWITCH
 from gradatim.ir import Graph, Node
+from gradatim.ir.graph import PICK, result_types
 
 
 def schedule(graph: Graph, target: Target) -> Schedule:
@@ -32,14 +38,31 @@ def schedule(graph: Graph, target: Target) -> Schedule:
 
     body: list[Statement] = []
     done: set[Node] = set()
+    picks = {(n.args[0], n.params["index"]): n for n in partition.edges if n.op is PICK}
     position = {node: index for index, node in enumerate(partition.edges)}
     for phase in sorted(whole.keys() | regions.keys()):
-        body += _on_whole_arrays(whole[phase], stored)
+        for statement in without_copies(list(_on_whole_arrays(whole[phase], stored)), stored):
+            if not isinstance(statement, Single) or statement.node.op not in (LOOP, SWITCH, PICK):
+                body.append(statement)
+            elif statement.node.op is not PICK:
+                body.append(_control_flow(statement.node, picks, target))
         for results in regions[phase].values():
             nodes = sorted(_within_tiles(results, partition, done), key=position.__getitem__)
             body.append(tiles_of(nodes, set(results), partition, target))
             done.update(results)
     return Schedule(Graph(graph.inputs, tuple(partition.outputs)), body)
+
+
+def _control_flow(
+    node: Node, picks: Mapping[tuple[Node, int], Node], target: Target
+) -> Iterate | Branch:
+    results = [picks.get((node, index)) for index in range(len(result_types(node)))]
+    if node.op is SWITCH:
+        return Branch(node, results, [schedule(body, target) for body in node.params["branches"]])
+    body = node.params["body"]
+    if runs_in_registers(node):
+        return Iterate(node, results, None, 0)
+    return Iterate(node, results, schedule(body, target), cost.of_step(body.nodes))
 
 
 def _read_elsewhere(partition: Partition, phases: dict[Node, int]) -> set[Node]:

@@ -24,6 +24,18 @@ class Fused(NamedTuple):
         yield f"{names(self.outputs)} = {operations(self.members)} of {names(self.inputs)}"
 
 
+class Piecewise(NamedTuple):
+    """A fused kernel, run box by box, so that it reads the pieces of some `joins` in place."""
+
+    fused: Fused
+    joins: list[Node]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        for join in self.joins:
+            yield from (f"{line}, not copied" for line in Single(join).lines(names))
+        yield from self.fused.lines(names)
+
+
 class Single(NamedTuple):
     """A node with kernels of its own. A reduction may compute its argument as it goes."""
 
@@ -81,8 +93,48 @@ class Tiles:
             yield f"add up the chunks of {names(list(self.accumulators))}"
 
 
+class Iterate(NamedTuple):
+    """A loop. `results` has the node that reads each of its results, if one does."""
+
+    node: Node
+    results: list[Node | None]
+    #: `None` if the body is scalar code, with its carries in registers.
+    body: Schedule | None
+    #: The cost of one step.
+    work: int
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        length = self.node.params["length"]
+        how = "while its flag holds" if self.node.params["conditional"] else f"{length} times"
+        yield f"{_heading(self, names)}, repeated {how}:"
+        if self.body is None:
+            work = [node for node in self.node.params["body"].nodes if node.args]
+            yield f"  in registers: {operations(work)}"
+        else:
+            yield from (f"  {line}" for line in str(self.body).splitlines())
+
+
+class Branch(NamedTuple):
+    """A choice among bodies, by the first argument."""
+
+    node: Node
+    results: list[Node | None]
+    bodies: list[Schedule]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        yield f"{_heading(self, names)}:"
+        for number, body in enumerate(self.bodies):
+            yield f"  case {number}:"
+            yield from (f"    {line}" for line in str(body).splitlines())
+
+
+def _heading(statement: Iterate | Branch, names: _Names) -> str:
+    results = names([node for node in statement.results if node])
+    return f"{results} = {operations([statement.node])} of {names(statement.node.args)}"
+
+
 #: One statement of a schedule. Each kind has `lines`, and a case in `emit/emitter.py`.
-Statement: TypeAlias = Fused | Single | Tiles
+Statement: TypeAlias = Fused | Piecewise | Single | Tiles | Iterate | Branch
 
 
 class Schedule(NamedTuple):
@@ -110,12 +162,22 @@ class Schedule(NamedTuple):
             if isinstance(statement, Tiles):
                 size = f"{len(statement.reads)} operations on {statement.rows} rows"
                 lines.append(f"native: {size}, in tiles of {statement.filled}")
+            elif isinstance(statement, Iterate):
+                where = "as kernel calls" if statement.body else "in registers"
+                lines.append(f"native: a loop, {where}")
+                lines += (
+                    [f"  {line}" for line in statement.body.summary()] if statement.body else []
+                )
+            elif isinstance(statement, Branch):
+                lines.append(f"native: a choice among {len(statement.bodies)} branches")
             else:
                 whole.update(nodes_of(statement))
         return lines + [f"native: {len(whole)} operations on whole arrays"] * bool(whole)
 
 
-def nodes_of(statement: Fused | Single) -> list[Node]:
+def nodes_of(statement: Fused | Piecewise | Single) -> list[Node]:
+    if isinstance(statement, Piecewise):
+        return [*statement.joins, *statement.fused.members]
     if isinstance(statement, Fused):
         return statement.members
     return [*(statement.producer.members if statement.producer else ()), statement.node]
