@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 
 from gradatim.compiler.codegen.calls import Step
-from gradatim.compiler.codegen.kernels.expressions import Expression, Source
+from gradatim.compiler.codegen.kernels.expressions import Expression, Formula, Source, bits_of
 from gradatim.compiler.codegen.layout import ARENA, Buffer, Place, dense_strides
 from gradatim.compiler.emit.loops import array_step
-from gradatim.compiler.rewrite.constants import is_constant
+from gradatim.compiler.rewrite.constants import COMPUTED, is_constant, value_of
 from gradatim.compiler.target import Target
 from gradatim.compiler.views import source_of, views_of
 from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
+from gradatim.ir.sizes import derived
 
 
 class Arrays:
@@ -32,6 +33,7 @@ class Arrays:
             _dense(Buffer(0, position), node.shape, node.dtype) for position, node in positions
         ]
         self._invariant = {place.buffer for place in given[:invariants]}
+        self._formulas: dict[Node, Formula] = {}
         self._first_constant = ARENA + 1 + len(given)
         self.results = given[len(graph.inputs) :]
         self._reserved = dict(zip(graph.outputs, self.results, strict=True))
@@ -67,6 +69,8 @@ class Arrays:
         if data.op is CONSTANT and data.type.size == 1:
             value: Array = data.params["value"]
             return value
+        if data.op is COMPUTED and data.type.size == 1:
+            return self._formulas.get(data) or self._formulas.setdefault(data, _formula(data))
         return self.place(node)
 
     def add(self, step: Step, nodes: Sequence[Node]) -> None:
@@ -90,6 +94,16 @@ class Arrays:
         nodes: Sequence[Node],
     ) -> None:
         self.add(array_step(expression, shape, inputs, outputs, self.target.vector_bytes), nodes)
+
+
+def _formula(node: Node) -> Formula:
+    """Pass a computed scalar as a constant is passed, so that it needs the same kernels."""
+    function, dtype = node.params["function"], node.dtype
+
+    def bits(*sizes: int) -> int:
+        return bits_of(value_of(function, dtype, sizes, ()))
+
+    return Formula(dtype, derived(bits, *node.params["sizes"]))
 
 
 def _dense(buffer: Buffer, shape: Shape, dtype: DType) -> Place:

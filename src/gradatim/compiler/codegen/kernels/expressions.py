@@ -13,8 +13,16 @@ from gradatim.compiler.codegen.instructions import INSTRUCTIONS
 from gradatim.compiler.codegen.layout import Place
 from gradatim.ir import Array, DType, Node, Op
 
+
+class Formula(NamedTuple):
+    """A scalar that depends on the sizes."""
+
+    dtype: DType
+    bits: int
+
+
 #: Where an operand comes from. A constant travels in the call, so no kernel depends on its value.
-Source: TypeAlias = Place | Array
+Source: TypeAlias = Place | Array | Formula
 
 # A short expression with a long chain of dependent operations runs two vectors side by side.
 _LONGEST_INTERLEAVED = 48
@@ -85,8 +93,10 @@ IDENTITY = Expression((), (0,))
 PRODUCT = Expression(((p.mul, (0, 1), ()),), (2,))
 
 
-def bits_of(constant: Array) -> int:
+def bits_of(constant: Array | Formula) -> int:
     """Return a scalar as an argument of a call."""
+    if isinstance(constant, Formula):
+        return constant.bits
     return int(np.frombuffer(constant.tobytes().ljust(8, b"\0"), np.int64)[0])
 
 

@@ -13,6 +13,7 @@ from gradatim.compiler.codegen.calls import Call
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS
 from gradatim.compiler.codegen.kernels.expressions import (
     Expression,
+    Formula,
     Source,
     bits_of,
     lanes_for,
@@ -36,9 +37,9 @@ class _TileOperand(NamedTuple):
     known: float | None = None
 
 
-def _is_doubling(constant: Array) -> bool:
+def _is_doubling(constant: Array | Formula) -> bool:
     """Whether it is 2, by which the code can multiply with an addition."""
-    return constant.dtype.kind == "f" and constant.item() == 2
+    return not isinstance(constant, Formula) and constant.dtype.kind == "f" and constant.item() == 2
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def tile_loop(
 
     def describe(x: Source) -> _TileOperand:
         if not isinstance(x, Place):
-            return _TileOperand(x.dtype, None, known=float(x.item()) if _is_doubling(x) else None)
+            return _TileOperand(x.dtype, None, known=2.0 if _is_doubling(x) else None)
         # Values in one block of the scratch are fixed distances apart, and need one address.
         base = (
             shared.setdefault(x.buffer, len(bases))
