@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import gradatim as gd
+from gradatim.guards.symbols import Symbols
 from gradatim.tracing import plans
 from gradatim.tracing.call import TracedCall
 
@@ -297,42 +298,26 @@ def test_captured_sizes_are_never_stale(body, convert):
         assert type(holder.x) in (np.ndarray, gd.Tensor)
 
 
-def test_another_thread_sees_the_real_shape():
-    holder, seen = Holder(), []
+def test_another_thread_sees_the_real_shape(monkeypatch):
+    holder, seen, restore = Holder(), [], Symbols.restore
 
-    def body():
-        return holder.x * len(holder.x)
+    def look_and_restore(symbols):
+        if symbols.tensors:
+            thread = threading.Thread(target=lambda: seen.append((holder.x * 2).shape))
+            thread.start()
+            thread.join()
+        restore(symbols)
 
-    def look(*_):
-        thread = threading.Thread(target=lambda: seen.append((holder.x * 2).shape))
-        thread.start()
-        thread.join()
-
-    compiled = gd.jit(body, backend="numpy")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("gradatim.tracing.call.check_hooks", lambda _: None)
-        patch.setattr("gradatim.guards.symbols.Symbols.disguise", _then(look))
-        for n in (10, 12):
-            holder.x = gd.ones(n)
-            assert compiled().tolist() == [n] * n
+    monkeypatch.setattr(Symbols, "restore", look_and_restore)
+    compiled = gd.jit(lambda: holder.x * len(holder.x), backend="numpy")
+    for n in (10, 12):
+        holder.x = gd.ones(n)
+        assert compiled().tolist() == [n] * n
     assert seen == [(12,)]
 
 
-def _then(action):
-    from gradatim.guards.symbols import Symbols
-
-    disguise = Symbols.disguise
-
-    def both(*args):
-        disguise(*args)
-        with gd.core.context.Setting(gd.guards.watcher.current_watcher, None):
-            gd.core.observing.unobserved(action)
-
-    return both
-
-
 @pytest.mark.filterwarnings("ignore:.*(has been traced|runs on every call)")
-@pytest.mark.parametrize("deed", ["iterator", "counter", "array", "generator"])
+@pytest.mark.parametrize("deed", ["iterator", "counter", "array", "generator", "finally"])
 def test_a_fallback_repeats_no_side_effect(deed, capsys):
     numbers, state, array, log = iter(range(100)), Holder(), np.zeros(1), []
     state.count, generator = 0, np.random.default_rng(0)
@@ -347,8 +332,13 @@ def test_a_fallback_repeats_no_side_effect(deed, capsys):
                 state.count += 1
             elif deed == "array":
                 array[0] += 1
-            else:
+            elif deed == "generator":
                 generator.random()
+            else:
+                try:
+                    next(numbers)
+                finally:
+                    state.count += 1
         return x[:, 0] * np.ones(len(x))
 
     compiled = gd.jit(body, backend="numpy")
@@ -359,6 +349,7 @@ def test_a_fallback_repeats_no_side_effect(deed, capsys):
     done = {
         "iterator": next(numbers),
         "counter": state.count,
+        "finally": state.count,
         "array": array[0],
         "generator": list(np.random.default_rng(0).random(9)).index(generator.random()),
     }

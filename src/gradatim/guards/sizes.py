@@ -28,6 +28,7 @@ from gradatim.guards.kinds import LIBRARY, USER, name_of, role_of
 from gradatim.guards.sized_reads import Integer, SizedReads
 from gradatim.guards.symbols import Symbols, is_disguised
 from gradatim.guards.watcher import Watcher
+from gradatim.ir.size_guards import NeedsNumbers
 from gradatim.ir.sizes import Size, symbolic
 
 _OPERATORS = {
@@ -69,6 +70,10 @@ _DIRECT = frozenset(
 _PLAIN_ACCESSES = {"BINARY_OP", "BINARY_SUBSCR", "STORE_SUBSCR"} | {
     f"{verb}_{place}" for verb in ("LOAD", "STORE") for place in ("ATTR", "DEREF", "GLOBAL")
 }
+_STOPPABLE = (
+    *("CALL", "CALL_KW", "CALL_FUNCTION_EX", "LOAD_ATTR", "LOAD_METHOD"),
+    *("GET_ITER", "UNPACK_SEQUENCE", "BEFORE_WITH"),
+)
 _SIZE_ATTRIBUTES = ("shape", "size", "nbytes")
 
 
@@ -84,6 +89,15 @@ class _Answer:
 
 for _name in _OPERATORS.values():
     setattr(_Answer, f"__{_name.rstrip('_')}__", _Answer.__call__)
+
+
+class _Stop:
+    """Takes the place of the first operand of one of the `_STOPPABLE`, and ends the attempt."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise NeedsNumbers
+
+    __getattribute__ = __iter__ = __enter__ = __exit__ = __call__
 
 
 def _among(value: Any, known: Sequence[Any]) -> bool:
@@ -109,6 +123,15 @@ class SizeWatcher(Watcher):
         self._outputs, self._answered = 0, False
 
     def _act(self, action: str, operands: list[Any]) -> None:
+        try:
+            self._prepare_and_act(action, operands)
+        except NeedsNumbers:
+            # If its trace function raises, Python 3.11 runs the `finally` blocks unwatched.
+            if self._look.instruction.opname not in _STOPPABLE:
+                raise
+            self._replace(stack.operands(self._frame, self._look.places)[0], _Stop())
+
+    def _prepare_and_act(self, action: str, operands: list[Any]) -> None:
         self._answered = False
         if self.symbols.in_use:
             self._keeps = True
