@@ -9,10 +9,12 @@ from gradatim.optim.first_order import SGD, Adam, AdamW
 from gradatim.optim.least_squares import LevenbergMarquardt
 from gradatim.optim.quasi_newton import LBFGS, SSBroyden
 from gradatim.optim.runs import Result
+from gradatim.optim.soap import SOAP
 
 __all__ = [
     "LBFGS",
     "SGD",
+    "SOAP",
     "Adam",
     "AdamW",
     "LevenbergMarquardt",

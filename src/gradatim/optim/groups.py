@@ -72,6 +72,10 @@ def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
             checked[key] = bool(value)
         elif key == "dampening":
             checked[key] = in_range(name, key, value, least=-math.inf)
+        elif key == "precondition_frequency":
+            if in_range(name, key, value, least=1) % 1:
+                raise ValueError(f"{name}: {key} must be a whole number of steps, got {value}.")
+            checked[key] = int(value)
         elif key != "betas":
             checked[key] = in_range(name, key, value)
         elif isinstance(value, Iterable) and len(pair := list(value)) == 2:
