@@ -159,6 +159,18 @@ def test_an_iteration_is_whole_with_its_curvature(optimizer):
     check_steps(training, run, press=signalling, files=("optim", "curvature", "interrupts"))
 
 
+def test_an_iteration_is_whole_with_its_damping():
+    training = Training(gd.optim.LevenbergMarquardt)
+
+    def residuals():
+        return gd.tanh(training.net(POINTS)) - POINTS**2
+
+    def run(count):
+        training.optimizer.run(residuals, max_iter=count)
+
+    check_steps(training, run, press=signalling, files=("optim", "interrupts"), repeats=1)
+
+
 def test_a_function_works_after_its_first_call_was_interrupted():
     weight = gd.to_tensor(1.0, stop_gradient=False)
     compiled = None

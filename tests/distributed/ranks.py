@@ -1,15 +1,23 @@
 """What the ranks of the tests run: `python ranks.py JOB`, in a folder for the results."""
 
+import contextlib
 import sys
+from unittest import mock
 
 import numpy as np
 
 import gradatim as gd
 from gradatim import distributed
 from gradatim.distributed.world import World
+from gradatim.optim import damped, linearization
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (23, 2))
 CASES = ["eager", "backward", "compiled", "LBFGS", "SSBroyden"]
+SOLVERS = {
+    "QR": {"_CHEAP": 1e9},
+    "streamed Gram": {"_CHEAP": 0, "_LEAST_IN_SINGLE": 1e9, "MOST_STORED": 200},
+    "conjugate gradients": {"MOST_SIDE": 0, "_MOST_SKETCH_ROWS": 8, "_CG_PROGRESS": 1e-24},
+}
 
 
 def loss(net, points):
@@ -45,6 +53,25 @@ def train(case, points, exchanges=(), backend="native"):
         step, steps = step if case == "eager" else gd.jit(step, backend), 4
         last = [float(step(points)) for _ in range(steps)][-1]
     return np.append(gd.tree.ravel(params)[0].numpy(), last), steps, len(exchanges) - before
+
+
+def least_squares(points, **limits):
+    """Return the parameters and the loss, with these limits on how J is held and factored."""
+    gd.seed(distributed.rank())
+    net, seen = gd.nn.MLP([2, 5, 1]), []
+    optimizer = distributed.DataParallel(gd.optim.LevenbergMarquardt(net.parameters()), len(points))
+
+    def residuals(x):
+        return (net(x)[:, 0] - gd.sin(3 * x[:, 0])) / len(x) ** 0.5, net(np.zeros((1, 2))) / 9
+
+    # Only the rank with no rows has a callback.
+    callback = None if len(points) else seen.append
+    with contextlib.ExitStack() as stack:
+        for name, limit in limits.items():
+            module = damped if hasattr(damped, name) else linearization
+            stack.enter_context(mock.patch.object(module, name, limit))
+        result = optimizer.run(gd.jit(residuals, "numpy"), points, max_iter=4, callback=callback)
+    return np.append(gd.tree.ravel(net.parameters())[0].numpy(), result.loss)
 
 
 def collectives(rank):
@@ -148,6 +175,7 @@ def everything():
     World.all_reduce = lambda *args: exchanges.append(None) or reduce(*args)
     points = np.split(POINTS, [16, 16])[rank]
     results = {case: train(case, points, exchanges) for case in CASES}
+    results |= {name: least_squares(points, **limits) for name, limits in SOLVERS.items()}
     results |= {job.__name__: job(rank) for job in (apart, clipped, refusals, in_pieces)}
     gd.save(results | collectives(rank), f"{rank}.safetensors")
 

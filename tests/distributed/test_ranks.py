@@ -53,6 +53,13 @@ def test_uneven_and_empty_shards_give_one_processs_result_by_one_exchange_a_step
         assert np.array_equal(values, results[0][case][0]) and exchanges == steps
 
 
+@pytest.mark.parametrize("solver", RANKS["SOLVERS"])
+def test_least_squares_on_those_shards_gives_one_processs_result(results, solver):
+    alone = RANKS["least_squares"](RANKS["POINTS"], **RANKS["SOLVERS"][solver])
+    np.testing.assert_allclose(results[0][solver], alone, rtol=1e-8, atol=1e-11)
+    assert all(np.array_equal(result[solver], results[0][solver]) for result in results)
+
+
 def test_a_gradient_that_only_one_rank_has_counts_and_the_rows_may_change(results):
     assert [result["apart"] for result in results] == [[-1.75 - 1, -2 - 8]] * 3
 

@@ -10,6 +10,8 @@ OPTIMIZERS = {
     "Adam": {"lr": 0.01, "schedule": gd.optim.schedules.cosine(20), "clip_norm": 0.5},
     "LBFGS": {"history_size": 4},
     "SSBroyden": {},
+    "SOAP": {"precondition_frequency": 3},
+    "LevenbergMarquardt": {},
 }
 
 
@@ -19,7 +21,9 @@ class Study:
         self.optimizer = getattr(gd.optim, name)(self.net.parameters(), **OPTIMIZERS[name])
 
     def loss(self, x):
-        return gd.mean((self.net(x) - gd.sin(3 * x)) ** 2)
+        misfit = self.net(x) - gd.sin(3 * x)
+        squares = not isinstance(self.optimizer, gd.optim.LevenbergMarquardt)
+        return gd.mean(misfit**2) if squares else misfit
 
     def train(self, steps):
         if hasattr(self.optimizer, "run"):

@@ -5,24 +5,25 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradatim as gd
-from gradatim.optim import LevenbergMarquardt, damped, residuals
+from gradatim.optim import LevenbergMarquardt, damped, linearization, residuals
 from gradatim.optim.runs import Ranks
 
 #: Limits that send a small problem down each of the ways for large ones.
 WAYS = {
     "QR": {},
     "Gram": {"_CHEAP": 0},
-    "streamed": {"_CHEAP": 0, "_MOST_STORED": 300, "_CALL_MEMORY": 2000},
+    "streamed": {"_CHEAP": 0, "MOST_STORED": 300, "_CALL_MEMORY": 2000},
     "subspace": {"_FEWEST_DIRECTIONS": 4},
-    "sketched": {"_MOST_STORED": 0, "_MOST_SIDE": 0, "_MOST_SKETCH_ROWS": 12},
-    "products alone": {"_MOST_STORED": 0, "_MOST_PASSES": 0},
+    "sketched": {"MOST_STORED": 0, "MOST_SIDE": 0, "_MOST_SKETCH_ROWS": 12},
+    "products alone": {"MOST_STORED": 0, "_MOST_PASSES": 0},
 }
 
 
 @pytest.fixture(params=WAYS)
 def way(request, monkeypatch):
     for name, value in WAYS[request.param].items():
-        monkeypatch.setattr(damped if hasattr(damped, name) else residuals, name, value)
+        (module,) = (x for x in (damped, linearization, residuals) if hasattr(x, name))
+        monkeypatch.setattr(module, name, value)
     return request.param
 
 
@@ -42,7 +43,7 @@ def test_each_solver_gives_the_damped_step(way, shape, damping, tolerance, monke
     monkeypatch.setattr(damped, "_CG_PROGRESS", 1e-24)
     matrix, target, x = linear(*shape, rank=3 if way == "subspace" and damping > 1e-9 else None)
     problem = residuals.Residuals(on_numpy(lambda: gd.matmul(matrix, x) - target), [x])
-    jacobian = damped.Linearization(problem, (), x.numpy(), Ranks(None, False))
+    jacobian = linearization.Linearization(problem, (), x.numpy(), Ranks(None, False))
     scales, gradient = np.linalg.norm(matrix, axis=0), -target @ matrix
     assert_allclose(jacobian.transposed(-target), gradient)
     solver = damped.solver_for(jacobian, scales, gradient, 0 if damping > 1e-9 else 99)
@@ -211,6 +212,27 @@ def test_two_runs_and_a_copy_continue_as_one(way):
     second.load_state_dict(first.state_dict())
     assert copy.deepcopy(second).state_dict()["damping"] == first.state_dict()["damping"]
     assert second.run(function, twin, points, max_iter=3).loss == whole.loss < start.loss
+
+
+def test_a_plateau_is_left_by_quasi_newton_steps_within_one_iteration():
+    gd.seed(0)
+    net, points = gd.nn.MLP([1, 5, 5, 1]), np.linspace(0, 3, 50)[:, None]
+    optimizer, function = LevenbergMarquardt(net.parameters()), on_numpy(oscillator)
+    before = optimizer.run(function, net, points, max_iter=1)
+    optimizer.load_state_dict(optimizer.state_dict() | {"stalls": 10})
+    after = optimizer.run(function, net, points, max_iter=1)
+    assert after.loss < before.loss / 10 and optimizer.state_dict()["stalls"] == 0
+    assert after.loss == pytest.approx(optimizer.run(function, net, points, max_iter=0).loss)
+
+
+def test_the_rows_may_change_from_run_to_run(monkeypatch):
+    monkeypatch.setattr(residuals, "_rows_by_passes", None)
+    p = gd.nn.Parameter([1.0, 1.0])
+    optimizer = LevenbergMarquardt([p])
+    misfit = on_numpy(lambda t: (p[0] * gd.exp(-p[1] * t) - 3 * gd.exp(-t / 2)) / len(t) ** 0.5)
+    for rows in (50, 70, 60, 90):
+        optimizer.run(misfit, np.linspace(0, 2, rows), max_iter=4)
+    assert_allclose(p.numpy(), [3, 0.5], rtol=1e-12)
 
 
 def test_bad_residuals_are_refused_and_change_nothing():

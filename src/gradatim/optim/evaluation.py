@@ -37,6 +37,7 @@ class Evaluator:
     """Calls `body(function, *args, **kwargs)`, on the backend that `function` was compiled for."""
 
     def __init__(self, body: Callable[..., Any], function: Callable[..., Any]) -> None:
+        self._name = getattr(function, "__name__", type(function).__name__)
         self._body = functools.partial(_on_its_backend, body, function)
         self._backend, self._device, self._static, self._strict = _options(function)
         self._may_run_eagerly = not hasattr(function, "explain")
@@ -49,7 +50,8 @@ class Evaluator:
         self._compiled = self._jit()
 
     def _jit(self) -> CompiledFunction:
-        body = functools.partial(self._body, self._backend)
+        body: Any = functools.partial(self._body, self._backend)
+        body.__name__ = self._name
         compiled = CompiledFunction(body, self._backend, self._device, self._static, self._strict)
         compile = compiled._compile
         compiled._compile = lambda graph: self._watched(compile(graph))
@@ -143,8 +145,8 @@ def _on_its_backend(
     body: Callable[..., Any], function: Any, backend: str, /, *args: Any, **kwargs: Any
 ) -> Any:
     result = body(function, *args, **kwargs)
-    if backend == "native":
-        for inner in getattr(recorder.get(), "inlined", ()):
+    if backend == "native" and (current := recorder.get()):
+        for inner in current.inlined:
             if inner._options[0] != backend:
                 raise _OtherBackend(*inner._options[:2])
     return result

@@ -31,7 +31,9 @@ _MOST_CORRECTIONS, _MOST_MISSES, _LEAST_GAIN = 24, 3, 0.03
 #: How much of a column's norm is remembered after an iteration. An unknown that drifts to where it
 #: has no effect would otherwise lose its damping, and run off to infinity.
 _FADING = 0.9
-_FEW_UNKNOWNS, _LEAST_EFFECT, _GOOD_GAIN = 32, 1e-3, 0.5
+#: Up to this many unknowns are a fit, not a network. A fit that gains less tries other scales too.
+_FEW_UNKNOWNS, _GOOD_GAIN = 32, 0.5
+_LEAST_EFFECT = 1e-3
 #: On a plateau the residuals' own curvature, which J doesn't show, keeps the damping high and the
 #: gains small. After so many such iterations, quasi-Newton steps go on until the loss is a tenth.
 #: They aren't used from the start, since they make the weights larger, which costs digits later.
@@ -82,6 +84,7 @@ class _Steps(Descent):
     def loss_now(self) -> float:
         return self._evaluate(self.x).loss
 
+    @np.errstate(all="ignore")
     def iterate(self, tolerance_grad: float) -> str:
         state = self._optimizer._state
         if state.stalls >= _PATIENCE:
@@ -105,7 +108,8 @@ class _Steps(Descent):
 
     def _gauss_newton(self, state: _State, tolerance_grad: float) -> str:
         # SciPy's LAPACK is slow to import.
-        from gradatim.optim.damped import Linearization, solver_for
+        from gradatim.optim.damped import solver_for
+        from gradatim.optim.linearization import Linearization
 
         jacobian = Linearization(self._residuals, self._args, self.x, self._ranks)
         norms, gradient = jacobian.column_norms(), jacobian.transposed(self._residual)
@@ -189,8 +193,8 @@ class _Steps(Descent):
             step = _mixed(images, changes)
             trial, last = self._evaluate(self.x + step), best
             best, misses = (trial, 0) if trial.loss < best.loss else (best, misses + 1)
-            settled = (
-                last.loss < self.loss and abs(trial.loss - last.loss) < _LEAST_GAIN * last.loss
+            settled = abs(trial.loss - last.loss) < _LEAST_GAIN * min(
+                last.loss, self.loss - last.loss
             )
             if settled or misses == _MOST_MISSES or not math.isfinite(trial.loss):
                 break
@@ -281,10 +285,7 @@ class LevenbergMarquardt(Minimizer[Residuals]):
         `Result` after each iteration, and may change the parameters or the residuals. However the
         run ends, the parameters are those of the last iteration that was completed.
         """
-        with np.errstate(all="ignore"):
-            return self._run(
-                residual_fn, args, max_iter, callback, tolerance_grad, tolerance_change
-            )
+        return self._run(residual_fn, args, max_iter, callback, tolerance_grad, tolerance_change)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the damping and the scales, and which parameters they are for."""
