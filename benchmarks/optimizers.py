@@ -9,7 +9,11 @@ import gradatim as gd
 from gradatim.examples import burgers
 from gradatim.optim.objective import Objective
 
-ITERATIONS = 150
+ITERATIONS, POINTS = 150, 5000
+
+
+def loss(model, points):
+    return gd.mean(burgers.residual(model, points) ** 2)
 
 
 def measure(method, width):
@@ -17,10 +21,10 @@ def measure(method, width):
     gd.seed(0)
     model = burgers.Solution()
     model.net = gd.nn.MLP([2, *[width] * 6, 1])
-    points = np.random.default_rng(0).uniform([-1, 0], [1, 1], (burgers.POINTS, 2))
+    points = np.random.default_rng(0).uniform([-1, 0], [1, 1], (POINTS, 2))
     optimizer = method(model.parameters())
     # Long enough to fill the history of LBFGS.
-    optimizer.run(burgers.loss, model, points, max_iter=100)
+    optimizer.run(loss, model, points, max_iter=100)
     evaluate, inside = Objective.__call__, []
 
     def counted(*args):
@@ -29,9 +33,7 @@ def measure(method, width):
         return result
 
     with mock.patch.object(Objective, "__call__", counted):
-        whole, result = cpu_timed(
-            lambda: optimizer.run(burgers.loss, model, points, max_iter=ITERATIONS)
-        )
+        whole, result = cpu_timed(lambda: optimizer.run(loss, model, points, max_iter=ITERATIONS))
     count, beside = result.iterations, whole - sum(inside)
     size = sum(parameter.size for parameter in model.parameters())
     return size, 1e3 * sum(inside) / count, 1e3 * beside / count

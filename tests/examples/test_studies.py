@@ -32,19 +32,19 @@ def error(found, truth):
 
 
 def test_beam(run):
-    saved = run("beam", 150)
+    saved = run("beam", 25)
     x = saved["x"]
-    assert error(saved["u"], -(x**2) * (6 - 4 * x + x**2) / 24) < 5.8e-4
+    assert error(saved["u"], -(x**2) * (6 - 4 * x + x**2) / 24) < 1e-6
 
 
 def test_plate(run):
-    saved = run("plate", 150, INSIDE=200)
+    saved = run("plate", 25, INSIDE=200)
     waves = np.outer(np.sin(np.pi * saved["x"] / 2), np.sin(np.pi * saved["y"] / 3))
-    assert error(saved["w"], waves / (np.pi**4 * (1 / 4 + 1 / 9) ** 2)) < 0.028
+    assert error(saved["w"], waves / (np.pi**4 * (1 / 4 + 1 / 9) ** 2)) < 1e-4
 
 
 def test_inverse_comes_near_from_coefficients_that_are_wrong_by_factors_of_two_and_six(run):
-    saved = run("inverse", 500, SAMPLES=3000, POINTS=1500, CANDIDATES=10_000)
+    saved = run("inverse", 35, SAMPLES=3000, POINTS=1500, CANDIDATES=10_000)
     assert saved["speed"] == pytest.approx(1, rel=0.02)
     assert saved["viscosity"] == pytest.approx(0.01 / np.pi, rel=0.2)
 
@@ -54,13 +54,13 @@ def test_oscillator(run):
     stiffness = np.eye(10) + oscillator.COUPLING * differences.T @ differences
     truth = np.sqrt(np.linalg.eigvalsh(stiffness)).sum() / 2
     assert oscillator.exact() == pytest.approx(truth, rel=1e-14)
-    assert run("oscillator", 150, WALKERS=1000)["energy"] == pytest.approx(truth, rel=1e-3)
+    assert run("oscillator", 12, WALKERS=1000)["energy"] == pytest.approx(truth, rel=1e-3)
 
 
 def test_forces(run):
-    saved = run("forces", 200, CLUSTERS=60)
+    saved = run("forces", 30, CLUSTERS=60)
     x = gd.to_tensor(saved["positions"], stop_gradient=False)
     atoms = range(forces.ATOMS)
     squares = [gd.sum((x[..., i] - x[..., j]) ** 2, axis=1) for i in atoms for j in range(i)]
     (slopes,) = gd.grad(sum(4 * (s**-6 - s**-3) for s in squares), x)
-    assert len(x) == 60 and error(saved["forces"], -slopes.numpy()) < 1e-2
+    assert len(x) == 60 and error(saved["forces"], -slopes.numpy()) < 1e-4

@@ -1,6 +1,7 @@
 """What the examples share: their options, the progress bar, figures and the error."""
 
 import argparse
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,20 +41,33 @@ def start(description: str, iterations: int) -> argparse.Namespace:
 
 def fit(
     model: gd.nn.Module,
-    loss: Callable[..., gd.Tensor],
+    residuals: Callable[..., Any],
     draw: Callable[[], Sequence[Any]],
     iterations: int,
-    per_draw: int = 100,
+    warm_up: int = 0,
 ) -> None:
-    """Minimise `loss(model, *draw())`, drawing anew after each `per_draw` iterations."""
-    optimizer = gd.optim.SSBroyden(model.parameters())
+    """Minimise the squares of `residuals(model, *draw())`, with a new draw for each iteration.
+
+    The first `warm_up` iterations are of `SSBroyden`, which is quicker while the error is large.
+    """
+
+    def loss(*args: Any) -> Any:
+        return sum(gd.sum(group**2) for group in gd.tree.leaves(residuals(*args)))
+
+    broyden = gd.optim.SSBroyden(model.parameters())
+    marquardt = gd.optim.LevenbergMarquardt(model.parameters())
     with tqdm(total=iterations, desc="training") as bar:
-        for done in range(0, iterations, per_draw):
-            count = min(per_draw, iterations - done)
-            result = optimizer.run(
-                loss, model, *draw(), max_iter=count, callback=lambda _: bar.update()
-            )
-            bar.set_postfix(loss=f"{result.loss:.1e}")
+        if warm_up:
+            broyden.run(loss, model, *draw(), max_iter=warm_up, callback=lambda _: bar.update())
+        for _ in range(warm_up, iterations):
+            result = marquardt.run(residuals, model, *draw(), max_iter=1)
+            bar.set_postfix(loss=f"{result.loss:.1e}", refresh=False)
+            bar.update()
+
+
+def averaged(residual: gd.Tensor) -> gd.Tensor:
+    """Scale `residual` so that the sum of its squares is their mean."""
+    return residual / math.sqrt(residual.size)
 
 
 def where_worst(

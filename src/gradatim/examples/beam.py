@@ -28,9 +28,9 @@ def derivative(model: Deflection, points: Floats, order: int) -> gd.Tensor:
     return gd.calculus.partial(model(x), x, *[0] * order)
 
 
-def loss(model: Deflection, points: Floats) -> gd.Tensor:
+def residuals(model: Deflection, points: Floats) -> list[gd.Tensor]:
     moment, shear = (derivative(model, np.ones((1, 1)), order) for order in (2, 3))
-    return gd.mean((derivative(model, points, 4) + 1) ** 2) + gd.sum(moment**2 + shear**2)
+    return [common.averaged(derivative(model, points, 4) + 1), moment, shear]
 
 
 def exact(x: Floats) -> Floats:
@@ -38,9 +38,9 @@ def exact(x: Floats) -> Floats:
 
 
 def main() -> None:
-    args = common.start("Bend a cantilever beam with a neural network.", iterations=500)
+    args = common.start("Bend a cantilever beam with a neural network.", iterations=60)
     model, points = Deflection(), np.linspace(0, 1, POINTS)[:, None]
-    common.fit(model, loss, lambda: [points], args.iterations)
+    common.fit(model, residuals, lambda: [points], args.iterations)
 
     x = np.linspace(0, 1, 257)
     u, truth = model(gd.to_tensor(x[:, None])).numpy(), exact(x)

@@ -5,7 +5,6 @@
 for x in [-1, 1] and t in [0, 1], as in Raissi, Perdikaris and Karniadakis (2019).
 """
 
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +14,23 @@ from gradatim.examples import _common as common
 from gradatim.examples._common import Floats
 
 VISCOSITY = 0.01 / np.pi
-POINTS, CANDIDATES, ITERATIONS_PER_DRAW = 5000, 30_000, 100
+POINTS = 2560
 
 
 class Solution(gd.nn.Module):
-    """u at rows of (x, t). The conditions are built in, so the loss is the residual alone."""
+    """u at rows of (x, t). The conditions are built in, so the loss is the residual alone.
+
+    So is their symmetry, which the equation keeps: u is odd in x. That holds the shock at x = 0.
+    """
 
     def __init__(self) -> None:
-        self.net = gd.nn.MLP([2, *[14] * 6, 1])
+        self.net = gd.nn.MLP([2, *[14] * 5, 1])
 
     def forward(self, points: gd.Tensor) -> gd.Tensor:
         x, t = points[:, 0], points[:, 1]
-        correction: gd.Tensor = self.net(gd.stack([x, 2 * t - 1], axis=1))[:, 0]
-        return -gd.sin(np.pi * x) + t * (1 - x**2) * correction
+        right, left = (self.net(gd.stack([side, 2 * t - 1], axis=1)) for side in (3 * x, -3 * x))
+        u: gd.Tensor = -gd.sin(np.pi * x) + t * (1 - x**2) * (right - left)[:, 0]
+        return u
 
 
 def residual(model: Solution, points: gd.Tensor) -> gd.Tensor:
@@ -40,22 +43,15 @@ def residual(model: Solution, points: gd.Tensor) -> gd.Tensor:
     return result
 
 
-def loss(model: Solution, points: gd.Tensor) -> gd.Tensor:
-    return gd.mean(residual(model, points) ** 2)
+def misfit(model: Solution, points: gd.Tensor) -> gd.Tensor:
+    # The flow carries errors into the shock, so those made near it matter least.
+    return common.averaged((points[:, 0] + 0.01) * residual(model, points))
 
 
-def train(model: Solution, iterations: int, rng: np.random.Generator) -> None:
-    compiled_residual, done = gd.jit(residual), itertools.count(0, ITERATIONS_PER_DRAW)
-
-    def draw() -> list[Floats]:
-        # Most of the error is a shift of the shock, which moves with the luck of each draw. So the
-        # last draws are larger.
-        scale = 4 if next(done) >= 0.9 * iterations else 1
-        candidates = rng.uniform([-1, 0], [1, 1], (scale * CANDIDATES, 2))
-        misfit = compiled_residual(model, candidates)
-        return [common.where_worst(candidates, misfit, scale * POINTS, rng)]
-
-    common.fit(model, loss, draw, iterations, ITERATIONS_PER_DRAW)
+def draw() -> list[gd.Tensor]:
+    """Return points with x above 0, which are densest at the shock."""
+    x, t = gd.random.sobol(POINTS, 2).T
+    return [gd.stack([x**2, t], axis=1)]
 
 
 def exact(x: Floats, t: Floats) -> Floats:
@@ -80,9 +76,9 @@ def plot(x: Floats, t: Floats, u: Floats, truth: Floats, path: Path) -> None:
 
 
 def main() -> None:
-    args = common.start("Solve Burgers' equation with a neural network.", iterations=7000)
+    args = common.start("Solve Burgers' equation with a neural network.", iterations=225)
     model = Solution()
-    train(model, args.iterations, np.random.default_rng(args.seed))
+    common.fit(model, misfit, draw, args.iterations, warm_up=args.iterations * 4 // 5)
 
     x, t = np.linspace(-1, 1, 256), np.arange(100) / 100
     u, truth = model(common.grid(x, t)).numpy().reshape(256, 100), exact(x, t)

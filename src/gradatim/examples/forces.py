@@ -36,8 +36,8 @@ def forces(model: Energy, positions: Floats) -> gd.Tensor:
     return result
 
 
-def loss(model: Energy, positions: Floats, targets: Floats) -> gd.Tensor:
-    return gd.mean((forces(model, positions) - targets) ** 2)
+def misfit(model: Energy, positions: Floats, targets: Floats) -> gd.Tensor:
+    return common.averaged(forces(model, positions) - targets)
 
 
 def clusters(rng: np.random.Generator) -> Floats:
@@ -57,10 +57,10 @@ def exact(positions: Floats) -> Floats:
 
 
 def main() -> None:
-    args = common.start("Fit an energy to Lennard-Jones forces.", iterations=1000)
+    args = common.start("Fit an energy to Lennard-Jones forces.", iterations=60)
     model, rng = Energy(), np.random.default_rng(args.seed)
     seen, unseen = clusters(rng), clusters(rng)
-    common.fit(model, loss, lambda: [seen, exact(seen)], args.iterations)
+    common.fit(model, misfit, lambda: [seen, exact(seen)], args.iterations)
 
     found, truth = forces(model, unseen).numpy(), exact(unseen)
     print(f"Relative L2 error on new clusters: {common.relative_error(found, truth):.2e}")

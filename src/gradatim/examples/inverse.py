@@ -37,9 +37,8 @@ def residual(model: Flow, points: Floats) -> gd.Tensor:
     return result
 
 
-def loss(model: Flow, points: Floats, places: gd.Tensor, samples: gd.Tensor) -> gd.Tensor:
-    misfit: gd.Tensor = model(places) - samples
-    return gd.mean(misfit**2) + gd.mean(residual(model, points) ** 2)
+def misfits(model: Flow, points: Floats, places: Floats, samples: Floats) -> list[gd.Tensor]:
+    return [common.averaged(model(places) - samples), common.averaged(residual(model, points))]
 
 
 def measure(rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -52,7 +51,7 @@ def measure(rng: np.random.Generator) -> tuple[Floats, Floats]:
 
 
 def main() -> None:
-    args = common.start("Find the coefficients of Burgers' equation.", iterations=2000)
+    args = common.start("Find the coefficients of Burgers' equation.", iterations=40)
     model, rng = Flow(), np.random.default_rng(args.seed)
     (places, samples), compiled_residual = measure(rng), gd.jit(residual)
 
@@ -61,7 +60,7 @@ def main() -> None:
         points = common.where_worst(candidates, compiled_residual(model, candidates), POINTS, rng)
         return [points, places, samples]
 
-    common.fit(model, loss, draw, args.iterations)
+    common.fit(model, misfits, draw, args.iterations)
 
     found = {"speed": model.speed.item(), "viscosity": gd.exp(model.log_viscosity).item()}
     for name, truth in TRUTH.items():

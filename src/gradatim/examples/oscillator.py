@@ -35,8 +35,9 @@ def local_energy(model: LogAmplitude, walkers: gd.Tensor) -> gd.Tensor:
     return kinetic + springs / 2
 
 
-def loss(model: LogAmplitude, walkers: gd.Tensor) -> gd.Tensor:
-    return gd.var(local_energy(model, walkers))
+def spread(model: LogAmplitude, walkers: gd.Tensor) -> gd.Tensor:
+    energies = local_energy(model, walkers)
+    return common.averaged(energies - gd.mean(energies))
 
 
 @gd.jit
@@ -55,7 +56,7 @@ def exact() -> float:
 
 
 def main() -> None:
-    args = common.start("Find a quantum ground state in ten dimensions.", iterations=600)
+    args = common.start("Find a quantum ground state in ten dimensions.", iterations=30)
     model, walkers = LogAmplitude(), gd.random.normal(0, 0.7, (WALKERS, DIMENSIONS))
     compiled_energy, history = gd.jit(local_energy), list[Floats]()
 
@@ -65,7 +66,7 @@ def main() -> None:
         history.append(compiled_energy(model, walkers).numpy())
         return [walkers]
 
-    common.fit(model, loss, draw, args.iterations, per_draw=50)
+    common.fit(model, spread, draw, args.iterations)
     for _ in range(FINAL_DRAWS):
         draw()
 
@@ -74,11 +75,11 @@ def main() -> None:
     energy, uncertainty = by_walker.mean(), by_walker.std() / np.sqrt(WALKERS)
     print(f"The energy is {energy:.6f} ± {uncertainty:.6f}, against {exact():.6f}.")
     print(f"Relative error: {abs(energy / exact() - 1):.2e}")
-    figure, (progress, spread) = common.panels(2)
+    figure, (progress, counts) = common.panels(2)
     progress.semilogy(np.abs(np.mean(history, axis=1) / exact() - 1), "o-")
     progress.set(xlabel="draw", title="relative error of the energy")
-    spread.hist(np.ravel(history[-FINAL_DRAWS:]) - exact(), bins=80, log=True)
-    spread.set(title="local energy − exact")
+    counts.hist(np.ravel(history[-FINAL_DRAWS:]) - exact(), bins=80, log=True)
+    counts.set(title="local energy − exact")
     common.finish(args.out, "oscillator", figure, energy=energy, uncertainty=uncertainty)
 
 

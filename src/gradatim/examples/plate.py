@@ -30,11 +30,11 @@ def load(points: gd.Tensor) -> gd.Tensor:
     return waves[:, 0] * waves[:, 1]
 
 
-def loss(model: Deflection, inside: Floats, on_edges: Floats) -> gd.Tensor:
+def residuals(model: Deflection, inside: Floats, on_edges: Floats) -> list[gd.Tensor]:
     x, edge = (gd.variable(points) for points in (inside, on_edges))
     laplacian = gd.calculus.laplacian
     residual, moment = laplacian(laplacian(model(x), x), x) - load(x), laplacian(model(edge), edge)
-    return gd.mean(residual**2) + 10 * gd.mean(moment**2)
+    return [common.averaged(residual), 3 * common.averaged(moment)]
 
 
 def draw(rng: np.random.Generator) -> list[Floats]:
@@ -51,9 +51,9 @@ def exact(x: Floats, y: Floats) -> Floats:
 
 
 def main() -> None:
-    args = common.start("Bend a thin plate with a neural network.", iterations=1000)
+    args = common.start("Bend a thin plate with a neural network.", iterations=60)
     model, rng = Deflection(), np.random.default_rng(args.seed)
-    common.fit(model, loss, lambda: draw(rng), args.iterations)
+    common.fit(model, residuals, lambda: draw(rng), args.iterations)
 
     x, y = np.linspace(0, SIDES[0], 81), np.linspace(0, SIDES[1], 121)
     w, truth = model(common.grid(x, y)).numpy().reshape(len(x), len(y)), exact(x, y)
