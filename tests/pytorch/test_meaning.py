@@ -542,6 +542,30 @@ def points_that_pytorch_prepares():
     yield grid.grad
 
 
+@case(compiles=True)
+def a_model_under_torch_compile():
+    net = network()
+    compiled = torch.compile(net, backend="eager")
+    yield from training(net, loss=lambda _: compiled(points() * 2).sum())
+
+
+@case()
+def tracing_with_a_result():
+    net, x = network(), points() * 2
+    torch.jit.trace(net, x)(x).sum().backward()
+    yield grads(net)
+
+
+@case()
+def hooks_of_autograds_own():
+    net, seen = network(), []
+    # As DistributedDataParallel waits for each gradient.
+    step = torch.autograd.graph.get_gradient_edge(net[0].weight).node
+    step.register_hook(lambda *_: seen.append(net[0].weight.grad.clone()))
+    yield from training(net)
+    yield seen
+
+
 @case()
 def infinities():
     x = torch.tensor([[0.0, 1.0], [1.0, 2.0]], dtype=torch.float64, requires_grad=True)
@@ -559,7 +583,8 @@ def a_read_from_another_thread():
     yield seen
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.filterwarnings("ignore:`torch.jit.*` is deprecated")
+@pytest.mark.filterwarnings("ignore:The .grad attribute of a Tensor that is not a leaf")
 @pytest.mark.parametrize("name", CASES)
 def test_a_program_means_the_same(name):
     program, compiles, raises = CASES[name]

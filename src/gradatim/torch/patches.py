@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -62,6 +63,16 @@ class _Switch:
             if mode is not self._mode:
                 _C._push_on_torch_function_stack(mode)
 
+    def without(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            self.turn(False)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self.turn(True)
+
+        return wrapper
+
     def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap autograd's engine, to see the passes of a pause."""
 
@@ -103,7 +114,7 @@ def _opaque(function: Any, what: Callable[[Any], str]) -> Any:
     """Wrap what hands tensors to autograd's C++ code without asking any mode."""
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        reason = f"{what(args[0])} is not supported"
+        reason = f"{what(args[0] if args else None)} is not supported"
         make_all_real((args, kwargs), reason)
         return on_pytorch(function, args, kwargs, reason)
 
@@ -114,6 +125,7 @@ _apply = _opaque(
     _C._FunctionBase.__dict__["apply"], lambda f: f"the autograd.Function {f.__name__}"
 )
 _call_script = _opaque(_C.ScriptFunction.__call__, lambda _: "TorchScript")
+_compile = torch.compile
 _new_parameter = torch.nn.Parameter.__new__
 
 
@@ -188,11 +200,22 @@ def installed() -> Iterator[None]:
         (
             Tensor,
             "_make_subclass",
-            staticmethod(_opaque(Tensor._make_subclass, lambda k: k.__name__)),
+            staticmethod(_opaque(Tensor._make_subclass, lambda _: "_make_subclass")),
         ),
+        (torch.jit, "trace", _opaque(switch.without(torch.jit.trace), lambda _: "torch.jit.trace")),
         (adam_module, "adam", functools.partial(adam.step, adam_module.adam)),
     ]
     with contextlib.ExitStack() as stack:
+
+        def compile(*args: Any, **kwargs: Any) -> Any:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            return _compile(*args, **kwargs)
+
+        # Dynamo would trace our own code. Importing it takes seconds, so wait until it is used.
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        else:
+            replacements.append((torch, "compile", compile))
         for owner, name, value in replacements:
             stack.enter_context(mock.patch.object(owner, name, value, create=True))
         stack.enter_context(register_optimizer_step_pre_hook(switch.before_step))

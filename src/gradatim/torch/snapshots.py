@@ -73,13 +73,12 @@ class Snapshot:
         )
 
     def changed(self) -> bool:
-        tensor = self.tensor()
-        if self.outdated or self.alias._version != self.version:
+        tensor, alias = self.tensor(), self.alias
+        if self.outdated or alias._version != self.version:
             return True
-        if tensor is None:
-            if self.alias.data_ptr() != self._address:
-                return True
-        elif not self.has_same_layout(tensor):
+        if tensor is not None and tensor.requires_grad is not self.type.requires_grad:
+            return True
+        if (alias if tensor is None else tensor).data_ptr() != self._address:
             return True
         view = self._view
         if view is None:

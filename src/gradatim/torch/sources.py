@@ -74,13 +74,14 @@ def _known(tensor: Any) -> Any:
 
 def source(tensor: Any) -> Node:
     """Return the input that stands for a real tensor as it is now."""
-    known, earlier = _known(tensor), None
+    known, earlier, same = _known(tensor), None, False
     if known:
         earlier = known.snapshot
-        if not earlier.changed():
+        same = earlier.has_same_layout(tensor)
+        if same and not earlier.changed():
             return known  # type: ignore[no-any-return]
         earlier.outdated = True
-    same = earlier and earlier.has_same_layout(tensor) and not last_step(tensor)
+    same = same and not last_step(tensor)
     type = known.type if same else checked_type(tensor)
     node = Node(type, (), type)
     node.snapshot = Snapshot(tensor, type, earlier if same else None)
