@@ -22,6 +22,7 @@ import gradatim as gd
 #: Each has a function from a seed to the report of a fault, or `None`.
 _FUZZERS = {
     "programs": ("random_programs", "report"),
+    "loops": ("random_loops", "report"),
     "checkpoints": ("damaged_files", "checkpoint_report"),
     "saved-programs": ("damaged_files", "saved_program_report"),
 }

@@ -216,3 +216,10 @@ def test_complex_values_pass_through_loops_and_custom_rules():
     z = np.array(0.3 + 0.4j)
     expected = func.grad(lambda z: f(Python, lambda z: z * z, z))(z)
     assert_close(func.grad(lambda z: f(func, square, z))(z), expected)
+
+
+def test_python_s_own_control_flow_is_told_of_these():
+    with pytest.raises(TypeError, match=r"gd\.func\.cond, loop with gd\.func\.while_loop"):
+        gd.jit(lambda x: x if x[0] > 0 else -x)(X)
+    unrolled = gd.jit(lambda x: Python.fori_loop(0, 2000, lambda _, x: -x, x), backend="numpy")
+    assert "gd.func.scan would compile sooner" in unrolled.explain(X)

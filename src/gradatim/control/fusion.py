@@ -14,6 +14,7 @@ from gradatim import primitives as p
 from gradatim.control.loops import LOOP
 from gradatim.control.structure import Carry, Loop
 from gradatim.ir import Node, placeholder, rebuild, toposort
+from gradatim.ir.origins import on_behalf_of
 
 
 def fused(outputs: Sequence[Node]) -> list[Node]:
@@ -29,8 +30,9 @@ def fused(outputs: Sequence[Node]) -> list[Node]:
         loops = [Loop.of(node, rebuild(node.args, known=known)) for node in groups[key]]
         loops = _on_shared_inputs(loops)
         for members in _sharing(loops):
-            results = _together([loops[index] for index in members])
-            known.update(zip([groups[key][index] for index in members], results, strict=True))
+            nodes = [groups[key][index] for index in members]
+            results = on_behalf_of(nodes[0], _together, [loops[index] for index in members])
+            known.update(zip(nodes, results, strict=True))
     return rebuild(outputs, known=known)
 
 

@@ -178,7 +178,7 @@ class LoopPrimitive(Structured):
 
     def transposes(
         self, node: Node, cotangents: Mapping[int, p.Masked], linear: Sequence[bool]
-    ) -> Mapping[int, p.Masked]:
+    ) -> Mapping[int, Cotangent]:
         loop, body = Loop.of(node), node.params["body"]
         first, count = len(loop.consts), len(loop.carries)
         sources = {x for x, flag in zip(body.inputs, linear, strict=True) if flag}
@@ -214,7 +214,8 @@ class LoopPrimitive(Structured):
                 loop.carries += thread.carries(reverse)
                 finals[index] = thread.inputs
         ys = {i: _flat(part[:2]) for i, part in found.items() if i >= first + count}
-        return _built(loop, finals, ys, apart=False)
+        built = _built(loop, finals, ys, apart=False)
+        return {i: Cotangent(*value, padded=i < first) for i, value in built.items()}
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         old, body = Loop.of(node, args), node.params["body"]

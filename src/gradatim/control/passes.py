@@ -23,6 +23,7 @@ from gradatim.control.structure import Loop
 from gradatim.ir import Graph, Node, rebuild, toposort
 from gradatim.ir.bodies import bodies_in
 from gradatim.ir.graph import PICK
+from gradatim.ir.origins import on_behalf_of
 from gradatim.ir.sizes import unguarded
 
 #: The stacked states that the loops of one graph may keep between them.
@@ -76,7 +77,8 @@ def _without_dead_results(outputs: Sequence[Node]) -> list[Node]:
             used[node.args[0]].append(node.params["index"])
         elif isinstance(node.op, Structured):
             used[node].sort()
-            readers = toposort([node.op.keeping(node, node.args, used[node])], set(node.args))
+            kept = on_behalf_of(node, node.op.keeping, node, node.args, used[node])
+            readers = toposort([kept], set(node.args))
         live.update(arg for reader in readers for arg in reader.args)
 
     def replace(node: Node, args: list[Node]) -> Node | None:

@@ -90,6 +90,12 @@ def emit(primitive: p.Primitive, *args: Tensor, **params: Any) -> Tensor:
     return current.adopt(result)
 
 
+def emit_all(primitive: p.MultipleResults, *args: Tensor, **params: Any) -> list[Tensor]:
+    """Do `emit` for a primitive that has several results."""
+    call = emit(primitive, *args, **params)
+    return [wrap(node, node.type, None, call._home) for node in p.results(call._value)]
+
+
 def specialize(
     name: str, body: Callable[..., Sequence[Tensor]], types: Sequence[Type]
 ) -> Specialization:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core.conversion import from_array
-from gradatim.core.operator import emit, operator
+from gradatim.core.operator import emit, emit_all, operator
 from gradatim.core.tensor import Tensor
 from gradatim.linalg._matrices import adjoint, is_wide, matrices
 from gradatim.ops.arguments import check_choice
@@ -18,7 +18,6 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import eye, zeros
 from gradatim.ops.joining import concat
 from gradatim.ops.norms import squared_magnitude
-from gradatim.ops.several import emit_all
 
 __all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
-from gradatim.core.operator import emit, operator
+from gradatim.core.operator import emit, emit_all, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
 from gradatim.linalg import _elimination
@@ -13,7 +13,6 @@ from gradatim.ops.arguments import check_choice
 from gradatim.ops.diagonals import triu
 from gradatim.ops.manipulation import flip, moveaxis
 from gradatim.ops.operands import broadcast_shapes, fitted, promoted, repeated
-from gradatim.ops.several import emit_all
 
 __all__ = ["det", "inv", "slogdet", "solve", "solve_triangular"]
 

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
-from gradatim.core.operator import emit, operator
+from gradatim.core.operator import emit, emit_all, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.several import emit_all
 from gradatim.static.signatures import checked_params
 
 # These two stand for symbolic sizes, which only a program holds.

@@ -36,8 +36,11 @@ class MultipleResults(Primitive):
 
     def transposes(
         self, node: Node, cotangents: Mapping[int, Masked], linear: Sequence[bool]
-    ) -> Mapping[int, Masked]:
-        """Return the cotangents of the `linear` arguments from those of the results, by index."""
+    ) -> Mapping[int, Masked | tuple[Node, Node | None, bool]]:
+        """Return the cotangents of the `linear` arguments from those of the results, by index.
+
+        A third entry says whether the value holds zeros outside its mask already.
+        """
         raise TypeError(f"{self.name} is not linear, so it has no transpose.")
 
     def result_labels(self, node: Node, index: int) -> Sequence[tuple[Node, Labels]]:

@@ -23,6 +23,8 @@ from gradatim.core.tensor import Tensor, outlived, wrap
 from gradatim.ir import INPUT, Array, Graph, Node, Shape, Type, array_type, placeholder, toposort
 from gradatim.tracing.broadcasts import warn_of_outer_broadcast
 
+_LONG_TRACE = 2000
+
 
 @dataclass(eq=False)
 class Outsider:
@@ -83,6 +85,14 @@ class Trace(Recorder):
 
     def __str__(self) -> str:
         return self.name
+
+    def count_operation(self) -> None:
+        super().count_operation()
+        if self._operations == _LONG_TRACE:
+            self.notes.append(
+                f"{user_line()}: the trace passes {_LONG_TRACE:,} operations here. If a Python loop "
+                "makes them, gd.func.scan would compile sooner, as it records one step."
+            )
 
     def adopt(self, node: Node) -> Tensor:
         return wrap(node, node.type, None, self)
