@@ -143,9 +143,13 @@ def report(seed, kind=None):
         if mode == "grad of vmap":
             run, expected = _gradient(func.vmap(ours, (0, None))), (expected[0], expected[1].sum(0))
     backend = "native" if seed % 8 == 7 else "numpy"
-    found = (run if mode == "eager" else gd.jit(run, backend=backend))(gd.to_tensor(x), gd.to_tensor(w))
+    found = (run if mode == "eager" else gd.jit(run, backend=backend))(
+        gd.to_tensor(x), gd.to_tensor(w)
+    )
     for index, pair in enumerate(zip(*map(gd.tree.leaves, (found, expected)), strict=True)):
         a, b = (value.numpy() for value in pair)
-        if np.isfinite(b).all() and not np.allclose(a, b, rtol=1e-8, atol=1e-9 * (1 + abs(b).max())):
+        if np.isfinite(b).all() and not np.allclose(
+            a, b, rtol=1e-8, atol=1e-9 * (1 + abs(b).max())
+        ):
             return f"{mode} on {backend}, result {index}:\n{a}\nwhere Python gives\n{b}"
     return None

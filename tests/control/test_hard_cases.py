@@ -261,3 +261,24 @@ def test_a_checkpoint_keeps_nothing_of_its_inside(mode):
         return found
 
     assert peak(func.checkpoint) < peak(lambda f: f) / 2
+
+
+def test_a_backward_function_may_take_and_give_nests(mode):
+    def plain(pair, count, unused):
+        return {"ratio": pair[0] / pair[1] * count, "index": gd.argmax(pair[0])}
+
+    def backward(saved, g):
+        (a, b), count = saved
+        share = g["ratio"] * count / b
+        return (share, -gd.sum(share * a) / b), None, None
+
+    ruled = func.custom_vjp(plain)
+    ruled.defvjp(lambda *args: (ruled(*args), args[:2]), backward)
+
+    def derivatives(function):
+        def f(x):
+            return gd.sum(gd.sin(function((x[:2], x[2]), gd.to_tensor(3), x)["ratio"]))
+
+        return mode(lambda x: (func.grad(f)(x), func.hessian(f)(x)))(np.array([0.3, 0.5, 2]))
+
+    assert_close(derivatives(ruled), derivatives(plain))

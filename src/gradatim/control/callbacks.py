@@ -48,7 +48,7 @@ class Callback(p.MultipleResults):
         self, node: Node, cotangents: Mapping[int, p.Masked], linear: Sequence[bool]
     ) -> Mapping[int, p.Masked]:
         if node.params["function"] is not _no_derivative:
-            return super().transposes(node, cotangents, linear)
+            _no_derivative()
         seeds = [value for value, _ in cotangents.values()]
         found = call(_no_derivative, seeds, [arg.type for arg in node.args])
         return {index: (value, None) for index, value in enumerate(found) if linear[index]}

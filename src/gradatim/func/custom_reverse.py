@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradatim import primitives as p
+from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.transpose import Cotangent, transpose
 from gradatim.control.reverse_only import REVERSE_ONLY
 from gradatim.core.context import enable_grad
@@ -103,7 +104,12 @@ def _transpose_of(
     except TypeError:
         body = body_of([*residuals, *own], pulled)
         return p.results(REVERSE_ONLY(*residuals, *tangents, body=body))
-    found = transpose(pulled, list(map(Cotangent, tangents)), own)
+    # Linearizing spells it in primitives that have a transpose, as a quotient hasn't.
+    seeds = {x: placeholder(x.type) for x in own}
+    linear = linearize(pulled, {x: seed for x, seed in seeds.items() if x.type.inexact})
+    zeros = {x: p.full(x.type, 0) for x in own}
+    linear = [y and rebuild([y], known=zeros)[0] for y in linear]
+    found = transpose(linear, list(map(Cotangent, tangents)), list(seeds.values()))
     return [c.dense() if c else p.full(x.type, 0) for c, x in zip(found, own, strict=True)]
 
 

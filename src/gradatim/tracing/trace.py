@@ -90,8 +90,8 @@ class Trace(Recorder):
         super().count_operation()
         if self._operations == _LONG_TRACE:
             self.notes.append(
-                f"{user_line()}: the trace passes {_LONG_TRACE:,} operations here. If a Python loop "
-                "makes them, gd.func.scan would compile sooner, as it records one step."
+                f"{user_line()}: the trace passes {_LONG_TRACE:,} operations here. If a Python "
+                "loop makes them, gd.func.scan would compile sooner, as it records one step."
             )
 
     def adopt(self, node: Node) -> Tensor:
