@@ -223,3 +223,10 @@ def test_python_s_own_control_flow_is_told_of_these():
         gd.jit(lambda x: x if x[0] > 0 else -x)(X)
     unrolled = gd.jit(lambda x: Python.fori_loop(0, 2000, lambda _, x: -x, x), backend="numpy")
     assert "gd.func.scan would compile sooner" in unrolled.explain(X)
+
+
+def test_a_long_loop_is_right_eagerly_too():
+    def grown(x):
+        return func.fori_loop(0, 1000, lambda _, y: y * x, 1.0)
+
+    assert_close(func.value_and_grad(grown)(1.001), [1.001**1000, 1000 * 1.001**999])

@@ -15,6 +15,7 @@ from gradatim.ir.size_guards import SizeGuards, Values
 
 # Below this, generating a kernel would rarely pay.
 _FEWEST_ENTRIES = 8192
+_FEWEST_STEPS = 1000
 
 
 class _Sort(p.Primitive):
@@ -64,12 +65,20 @@ def _without_markers(graph: Graph) -> Graph:
     return Graph(graph.inputs, tuple(rebuild(graph.outputs, _for_values_alone)))
 
 
+def _with_bodies(graph: Graph, nodes: list[Node]) -> Bindable:
+    from gradatim.backends.native import native_program
+    from gradatim.control.passes import optimise
+
+    lengths = [n.params["length"] for n in nodes if n.params.get("conditional") is False]
+    if any(length >= _FEWEST_STEPS for length in lengths):
+        return native_program(graph)
+    return PythonCode(optimise(graph), eager_runner)
+
+
 def _program(graph: Graph) -> Bindable:
     nodes = toposort(graph.outputs)
     if any(isinstance(node.op, p.HigherOrder) for node in nodes):
-        from gradatim.control.passes import optimise
-
-        return PythonCode(optimise(graph), eager_runner)
+        return _with_bodies(graph, nodes)
     if all(node.type.size < _FEWEST_ENTRIES for node in nodes):
         return PythonCode(graph)
     # The compiler is slow to import, and small programs never need it.

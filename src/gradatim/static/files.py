@@ -295,6 +295,10 @@ class _Reader:
             params["dtype"] = _named(_DTYPES, params["dtype"], "dtype")
         if isinstance(primitive, p.HigherOrder):
             params["sizes"] = ()
+        if primitive is SWITCH and args:
+            # Native code trusts the index.
+            last = p.full(args[0].type, len(params["branches"]) - 1)
+            args = (p.maximum(p.minimum(args[0], last), p.full(last.type, 0)), *args[1:])
         node = primitive(*args, **checked_params(primitive, len(args), params))
         return _packed(primitive, node) if self._version == 1 and is_bundle(node) else node
 
