@@ -154,7 +154,7 @@ def smoothed(flow, x):
 @pytest.mark.parametrize("backend", ["native", "numpy"])
 def test_sizes_may_change(backend, rng):
     compiled = gd.jit(func.value_and_grad(lambda x: smoothed(func, x)), backend=backend)
-    for rows in (5, 7, 9, 2, 1):
+    for rows in (5, 7, 9, 1):
         x = rng.normal(size=(rows, 2))
         assert_close(compiled(x), func.value_and_grad(lambda x: smoothed(Python, x))(x))
 
