@@ -146,6 +146,19 @@ def test_sizes_that_change_compile_nothing_new(loss, compilations):
     assert counts[-2] == 2
 
 
+def test_loops_without_a_backward_pass_compile_once(compilations):
+    def program():
+        net, x, velocity = network(), points(), 0
+        yield torch.cat([residual(net, points()).detach() for _ in range(30)]).mean()
+        for _ in range(10):
+            velocity = velocity - grad(net(x), x).detach()
+            x = (x + 0.1 * velocity).detach().requires_grad_()
+        yield x
+
+    compare(program, strict=True)
+    assert len(compilations) <= 3
+
+
 def test_a_program_that_keeps_changing_stops_compiling(compilations):
     w = torch.ones(2, requires_grad=True)
     with accelerate("numpy") as run:

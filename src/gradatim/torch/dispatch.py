@@ -7,19 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, get_default_nowrap_functions, resolve_name
+from torch.overrides import resolve_name
 from torch.utils._pytree import tree_map_only
 
 from gradatim.torch import gradients
 from gradatim.torch.calls import Refusal
 from gradatim.torch.functions import TABLE, spellings
 from gradatim.torch.lazy import (
-    DISPATCH_KEY,
     Lazy,
-    disguise,
     disguised,
-    is_lazy,
-    is_ordinary,
     spent_leaves,
     tensors_in,
     undisguised,
@@ -29,15 +25,15 @@ from gradatim.torch.reads import is_finished, settle, value_of, with_history
 from gradatim.torch.recording import record
 from gradatim.torch.replay import run_all_on_pytorch
 from gradatim.torch.rewrites import REWRITES
-from gradatim.torch.runs import current, ledgers
-from gradatim.torch.sources import keep_alive, shares_memory_with_source
+from gradatim.torch.runs import current
+from gradatim.torch.sources import shares_memory_with_source
 
 Tensor = torch.Tensor
 _unseen = torch._C.DisableTorchFunction
 _sequence = torch.autograd._get_sequence_nr
 
 #: What a lazy tensor answers as it is.
-_METADATA = spellings(
+METADATA = spellings(
     "shape ndim dtype device layout requires_grad is_cuda is_cpu is_meta is_mps is_xpu is_sparse "
     "is_sparse_csr is_nested is_quantized is_mkldnn itemsize nbytes retains_grad dim ndimension "
     "size numel nelement stride is_contiguous is_floating_point is_complex is_conj is_neg "
@@ -57,75 +53,25 @@ _READS = spellings(
 _PRINTS = spellings("__repr__ __format__")
 #: Even under `no_grad`, these need more of a tensor than its values.
 _INTROSPECTION = spellings("register_hook retain_grad data_ptr storage untyped_storage")
-_HOOKS = spellings("register_hook register_post_accumulate_grad_hook retain_grad")
-
-
-_OURS = {Tensor, Lazy}
 
 
 def _tensor_backward(self: Any, gradient: Any = None, **options: Any) -> None:
     gradients.backward(self, gradient, **options)
 
 
-_PASSES: dict[Any, Callable[..., Any]] = {
+PASSES: dict[Any, Callable[..., Any]] = {
     torch.autograd.grad: gradients.grad,
     torch.autograd.backward: gradients.backward,
     Tensor.backward: _tensor_backward,
 }
 
 
-class Recording(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):  # type: ignore[no-untyped-def]
-        if not _OURS.issuperset(types):
-            return _with_subclasses(function, types, args, kwargs or {})
-        if Lazy in types or function in _PASSES:
-            return dispatch(function, args, kwargs or {})
-        if function in _METADATA or ledgers[-1].paused or not torch.is_grad_enabled():
-            return function(*args, **kwargs) if kwargs else function(*args)
-        if (function in TABLE or function in REWRITES) and _needs_gradient(args, kwargs):
-            return dispatch(function, args, kwargs or {})
-        if function in _HOOKS:
-            keep_alive(args[0])
-        return on_pytorch(function, args, kwargs or {}, None)
-
-
-def _with_subclasses(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    """Do as `Tensor.__torch_function__` does, which gives results the class of the arguments."""
-    if function in _METADATA and Lazy not in types:
-        return function(*args, **kwargs)
-    tensors, kinds = tensors_in((args, kwargs)), [kind for kind in types if kind not in _OURS]
-    ordinary = len(kinds) == 1 and issubclass(kinds[0], Tensor) and is_ordinary(kinds[0])
-    if not ordinary:
-        make_all_real(tensors, f"{kinds[0].__name__} changes what PyTorch's functions do")
-    if function not in _PASSES and not any(map(is_lazy, tensors)):
-        recording = ordinary and function in TABLE and torch.is_grad_enabled()
-        with _unseen():
-            recorded = recording and not current().paused and _needs_gradient(tensors, None)
-        if not recorded:
-            return on_pytorch(function, args, kwargs, None)
-
-    def converted(result: Any) -> Any:
-        if isinstance(result, tuple | list):
-            return type(result)(map(converted, result))
-        if type(result) is Lazy and not any(result is x for x in tensors):
-            disguise(result, kinds[0])
-        elif isinstance(result, Tensor) and not isinstance(result, kinds[0]):
-            return torch.Tensor.as_subclass(result, kinds[0])
-        return result
-
-    with undisguised(tensors):
-        result = dispatch(function, args, kwargs)
-    return (
-        converted(result) if ordinary and function not in get_default_nowrap_functions() else result
-    )
-
-
-def _needs_gradient(args: Any, kwargs: Any) -> bool:
+def needs_gradient(args: Any, kwargs: Any) -> bool:
     for arg in (*args, *kwargs.values()) if kwargs else args:
         if isinstance(arg, Tensor):
             if arg.requires_grad:
                 return True
-        elif type(arg) in (list, tuple) and _needs_gradient(tensors_in(arg), None):
+        elif type(arg) in (list, tuple) and needs_gradient(tensors_in(arg), None):
             return True
     return False
 
@@ -141,7 +87,7 @@ def _before_a_write(function: Any, args: Any, kwargs: Any) -> None:
     writes = not name.startswith("__") or name.startswith(("__i", "__setitem"))
     if writes and name != "requires_grad_" and args and torch.is_grad_enabled():
         with _unseen():
-            needed = isinstance(args[0], Tensor) and _needs_gradient(args, kwargs)
+            needed = isinstance(args[0], Tensor) and needs_gradient(args, kwargs)
             if needed and shares_memory_with_source(args[0]):
                 run_all_on_pytorch()
 
@@ -171,20 +117,20 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
                     return result
             elif entry:
                 return record(function, entry, args, kwargs)
-            elif function in _METADATA:
+            elif function in METADATA:
                 return function(*args, **kwargs)
-            elif function in _PASSES:
-                return _PASSES[function](*args, **kwargs)
+            elif function in PASSES:
+                return PASSES[function](*args, **kwargs)
         except Refusal as error:
-            refusal = error
-        if function in _PASSES:
+            refusal = type(error)(*error.args)  # Without the frames, which hold tensors.
+        if function in PASSES:
             assert refusal
             if refusal.args:
                 current().refuse(str(refusal), excused=type(refusal) is NotFinite)
             run_all_on_pytorch()
         else:
             args, kwargs = _real_arguments(function, args, kwargs, refusal)
-    if function not in _PASSES:
+    if function not in PASSES:
         return on_pytorch(function, args, kwargs, str(refusal) if refusal else None)
     result = function(*args, **kwargs)
     if not kwargs.get("create_graph") or function is not torch.autograd.grad:
@@ -242,58 +188,3 @@ def make_all_real(arguments: Any, reason: str) -> None:
                 if torch.is_grad_enabled():
                     current().refuse(reason)
                 run_all_on_pytorch()
-
-
-def _below_python(operator: Any, *args: Any, **kwargs: Any) -> Any:
-    """Run an operator that C++ code has called on a lazy tensor."""
-    make_all_real((args, kwargs), f"{operator} is called from C++")
-
-    def real(tensor: Any) -> Any:
-        tensor = getattr(tensor, "successor", tensor)
-        if DISPATCH_KEY in str(torch._C._dispatch_keys(tensor)):
-            raise RuntimeError(
-                f"{operator} was given a copy of a tensor that gradatim.torch had not yet "
-                "computed. Run this part outside accelerate()."
-            )
-        return tensor
-
-    with _unseen():
-        args, kwargs = tree_map_only(Tensor, real, (args, kwargs))
-        return operator(*args, **kwargs)
-
-
-_library = torch.library.Library("_", "IMPL")
-_library.fallback(_below_python, DISPATCH_KEY)
-
-
-def _operator(function: Any, inherited: Any) -> Callable[..., Any]:
-    def method(self: Any, other: Any) -> Any:
-        if type(other) in (Lazy, float, int, Tensor):
-            return dispatch(function, (self, other), {})
-        return inherited(self, other)
-
-    return method
-
-
-def _torch_function(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    if not _OURS.issuperset(types):
-        return _with_subclasses(function, types, args, kwargs or {})
-    return dispatch(function, args, kwargs or {})
-
-
-Lazy.__torch_function__ = classmethod(_torch_function)
-Lazy.is_leaf = property(lambda self: not self.node.type.requires_grad)
-# The commonest calls skip PyTorch's parsing of arguments, which costs as much as recording them.
-Lazy.shape = property(lambda self: self.node.type.shape)
-Lazy.dim = lambda self: len(self.node.type.shape)
-for _dunder, _function in {
-    "add": Tensor.add,
-    "radd": Tensor.add,
-    "sub": Tensor.sub,
-    "rsub": Tensor.__rsub__,
-    "mul": Tensor.mul,
-    "rmul": Tensor.mul,
-    "truediv": Tensor.div,
-    "pow": Tensor.pow,
-}.items():
-    setattr(Lazy, f"__{_dunder}__", _operator(_function, getattr(Tensor, f"__{_dunder}__")))

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -16,98 +15,23 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.overrides import _get_current_function_mode, _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+from torch.overrides import _get_current_function_mode
 
 from gradatim.torch import adam
-from gradatim.torch.dispatch import Recording, make_all_real, on_pytorch
-from gradatim.torch.gradients import end_step
+from gradatim.torch.dispatch import make_all_real, on_pytorch
+from gradatim.torch.interception import Recording
 from gradatim.torch.lazy import (
     Lazy,
     disguise,
-    disguised,
     is_lazy,
     is_ordinary,
     tensors_in,
     undisguised,
 )
 from gradatim.torch.runs import current
+from gradatim.torch.switch import Switch
 
 _C, Tensor = torch._C, torch.Tensor
-
-
-class _Switch:
-    """Takes the mode off where it would only cost time: in an optimiser, and during a pause."""
-
-    def __init__(self) -> None:
-        self._mode, self._on = Recording(), False
-        self._thread, self._below = threading.get_ident(), _get_current_function_mode()
-
-    def turn(self, on: bool) -> None:
-        # A backward pass puts back the modes that it started with.
-        if threading.get_ident() != self._thread or _C._current_graph_task_id() != -1:
-            return
-        top, on = _get_current_function_mode(), on and not current().paused
-        if on and not self._on and (top is self._below or isinstance(top, DeviceContext | None)):
-            _C._push_on_torch_function_stack(self._mode)
-            self._on = True
-        elif not on and top is self._mode and not disguised:
-            _C._pop_torch_function_stack()
-            self._on = False
-
-    def remove(self) -> None:
-        modes = _get_current_function_mode_stack()
-        for _ in modes:
-            _C._pop_torch_function_stack()
-        for mode in modes:
-            if mode is not self._mode:
-                _C._push_on_torch_function_stack(mode)
-
-    def without(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.turn(False)
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self.turn(True)
-
-        return wrapper
-
-    def counting(self, run_backward: Callable[..., Any]) -> Callable[..., Any]:
-        """Wrap autograd's engine, to see the passes of a pause."""
-
-        def wrapper(
-            outputs: Any, seeds: Any, retain: bool, create: bool, *rest: Any, **options: Any
-        ) -> Any:
-            if disguised:
-                make_all_real((outputs, seeds, rest), "a subclass is used where nothing records")
-            result = run_backward(outputs, seeds, retain, create, *rest, **options)
-            ours = threading.get_ident() == self._thread and _C._current_graph_task_id() == -1
-            if current().paused and ours and not self._on and not create:
-                end_step(compiled=False)
-                self.turn(True)
-            return result
-
-        return wrapper
-
-    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        self.turn(False)
-        if callable(kwargs.get("closure")):
-            return args, kwargs | {"closure": self._recorded(kwargs["closure"])}
-        if len(args) == 2 and callable(args[1]) and type(optimizer).__module__.startswith("torch."):
-            return (args[0], self._recorded(args[1])), kwargs
-        if len(args) > 1 or kwargs:
-            self.turn(True)  # What another library's optimiser does with these is unknown.
-        return None
-
-    def _recorded(self, closure: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.turn(True)
-            result = closure(*args, **kwargs)
-            self.turn(False)
-            return result
-
-        return wrapper
 
 
 def _opaque(function: Any, what: Callable[[Any], str]) -> Any:
@@ -165,7 +89,7 @@ def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     return _new_parameter(cls, data, *args, **kwargs)
 
 
-def _zero_grad(original: Any, switch: _Switch) -> Any:
+def _zero_grad(original: Any, switch: Switch) -> Any:
     def zero_grad(optimizer: Any, set_to_none: bool = True) -> None:
         switch.turn(False)
         if set_to_none:
@@ -182,7 +106,7 @@ def _zero_grad(original: Any, switch: _Switch) -> Any:
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
-    switch = _Switch()
+    switch = Switch()
     optimizer, adam_module = torch.optim.Optimizer, importlib.import_module("torch.optim.adam")
     replacements = [
         (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_apply)),

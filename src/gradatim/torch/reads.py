@@ -7,13 +7,14 @@ from typing import Any
 
 from gradatim.torch.calls import Gradient, Refusal, on_pytorch, usual_context
 from gradatim.torch.graph import Node, Structure, Type, type_of
-from gradatim.torch.lazy import Lazy, make_real, undisguised, with_spent_history
+from gradatim.torch.lazy import Lazy, alive, handles, make_real, undisguised, with_spent_history
 from gradatim.torch.programs import NotFinite, Task, computed, in_layout
 from gradatim.torch.runs import current
 from gradatim.torch.snapshots import Snapshot
 
 #: A result of this many entries is computed along with others, in case it is read later.
 _SMALL = 64
+_LONG = 200
 
 
 def _result_of(node: Node) -> Any:
@@ -37,9 +38,18 @@ def by_products(structure: Structure) -> list[Node]:
 
 
 def _compute(node: Node) -> None:
-    known = structure = Structure([node])
+    if len(handles) > 4096:
+        alive()
+    structure = Structure([node])
+    if len(structure.nodes) > _LONG:
+        _compute_parts(structure, node)
+    _compute_whole(node, structure)
+
+
+def _compute_whole(node: Node, structure: Structure) -> None:
+    known = structure
     if any(n.value is not None and n.args for n in structure.nodes):
-        known = Structure([node], lambda n: n.value is not None and not n.snapshot)
+        known = Structure([node], lambda n: n.value is not None and bool(n.args))
     bundles = [n for n in known.nodes if type(n.call) is Gradient]
     if not bundles and not any(map(_needs_gradient, known.inputs)):
         # Arithmetic on results, as in a running mean of the loss, isn't worth compiling.
@@ -60,6 +70,15 @@ def _compute(node: Node) -> None:
         return
     for output, value in zip(outputs, values, strict=True):
         output.value = in_layout(value, output.type)
+
+
+def _compute_parts(structure: Structure, top: Node) -> None:
+    """Compute detached results one by one. Those of a loop over batches then share a program."""
+    detached = [n for n in structure.nodes if n.base and not n.type.requires_grad]
+    parts = {n.base: None for n in detached if n.base and n.base.args and n.base is not top}
+    for part in sorted(parts, key=lambda n: n.serial) if len(parts) > 2 else ():
+        if part.value is None and part.type.requires_grad:
+            _compute_whole(part, Structure([part]))
 
 
 def _needs_gradient(node: Node) -> bool:

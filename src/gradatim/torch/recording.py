@@ -24,9 +24,11 @@ _WRITTEN = "a tensor was written to while a recorded call still needed it"
 
 
 def usable(handle: Lazy) -> Node | None:
-    """Return the node of a lazy tensor, unless it is left from an earlier step and is now real."""
+    """Return the node of a lazy tensor, unless it is finished with and has now become real."""
     node = handle.node
-    if node.serial < Step.serial and settle(handle):
+    # Otherwise a running sum would keep the graphs of all steps.
+    done = node.serial < Step.serial or (node.value is not None and not node.type.requires_grad)
+    if done and settle(handle):
         return None
     snapshot = (node.base or node).snapshot
     if snapshot and snapshot.changed():
