@@ -77,6 +77,7 @@ def _lines(name, value):
 def listing():
     """Return a line for each name in an `__all__`, and for each public member of a class."""
     lines = list(_lines("gd", gd))
+    lines += _lines("gradatim.torch", importlib.import_module("gradatim.torch"))
     for name, path in RETURNED.items():
         module, _, kind = path.rpartition(".")
         lines += _members(name, getattr(importlib.import_module(f"gradatim.{module}"), kind))
