@@ -77,7 +77,8 @@ def test_with_almost_no_memory(program, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("backend", "programs"), [("native", PROGRAMS[:6]), ("jax", PROGRAMS[1:6]), ("torch", PROGRAMS[3::2])]
+    ("backend", "programs"),
+    [("native", PROGRAMS[:6]), ("jax", PROGRAMS[1:6]), ("torch", PROGRAMS[3::2])],
 )
 def test_on_each_backend(backend, programs):
     compiled = gd.jit(lambda x: [on_the_tape(flowing(f), x, 1) for f in programs], backend=backend)
