@@ -9,7 +9,7 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import eagerly, in_vmap, recorder, user_line
+from gradatim.core.context import eagerly, in_vmap, recorder, repeating, user_line
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.foreign import module_lacks
 from gradatim.core.operator import emit, operator
@@ -113,6 +113,11 @@ def _supplied(
     # A loop has a generator of its own, or a formula for the distribution.
     vars(supply)["method"] = kind or method
     current = recorder.get()
+    if name := repeating.get():
+        raise TypeError(
+            f"{user_line()}: the fwd of {name} runs after the function, so it would draw other "
+            "numbers than that did. Draw outside, and pass the numbers as an argument."
+        )
     if current is None and in_vmap.get():
         raise RuntimeError(
             f"{user_line()}: under vmap, a new layer or an initialiser draws once, so all the "

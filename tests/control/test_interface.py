@@ -50,6 +50,14 @@ def test_a_mistake_names_its_cause(call, error, message, compiled):
         (gd.jit(call) if compiled else call)()
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_custom_vjp_can_not_draw_twice(compiled):
+    noisy = func.custom_vjp(lambda x: x * gd.random.normal(0, 1, ()))
+    noisy.defvjp(lambda x: (y := noisy(x), y / x), lambda noise, g: (noise * g,))
+    with pytest.raises(TypeError, match="Draw outside"):
+        (gd.jit(func.grad(noisy)) if compiled else func.grad(noisy))(1.0)
+
+
 def test_a_failed_loop_leaves_state_as_it_was():
     count = gd.zeros(())
 

@@ -23,6 +23,8 @@ recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 differentiating: ContextVar[str | None] = ContextVar("differentiating", default=None)
 #: Whether a function is running under `vmap`, once for all the examples.
 in_vmap: ContextVar[bool] = ContextVar("in_vmap", default=False)
+#: The name of the `custom_vjp` whose `fwd` is running, after the function itself has run.
+repeating: ContextVar[str | None] = ContextVar("repeating", default=None)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = _PACKAGE + "examples" + os.sep

@@ -9,7 +9,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.transpose import Cotangent, transpose
 from gradatim.control.reverse_only import REVERSE_ONLY
-from gradatim.core.context import enable_grad
+from gradatim.core.context import enable_grad, repeating, with_value
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
 from gradatim.func.bodies import Recorded, run
@@ -53,7 +53,7 @@ class custom_vjp(custom_jvp):
         name, args = self._name, list(primals)
         for index, arg in zip(self._fixed, fixed, strict=True):
             args.insert(index, arg)
-        pair = self._forward(*args)
+        pair = with_value(repeating, name, self._forward, *args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(
                 f"{name}: fwd must return a pair (output, residuals), got {describe(pair)}."
