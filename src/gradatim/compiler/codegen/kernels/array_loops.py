@@ -79,15 +79,17 @@ class ArrayLoop:
                 self.expression.emit(f, len(self.inputs), partial(read, index, lanes), targets)
 
             whole = sizes[-1] & -self.lanes
-            if self.lanes > 1 and not self.expression.combine:
-                # The last vector overlaps the one before, which is quicker than single entries.
+            # The last vector may overlap the one before, which is quicker than single entries.
+            overlaps = self.lanes > 1 and not self.expression.combine
+            if overlaps:
                 whole = whole.compare("sgt", 0).select(sizes[-1], 0)
             with f.when(whole.compare("sgt", 0)):
                 if self.outputs[0].repeats:
                     self.expression.store(f, self._along_line(f, whole, read), starts[-1])
                 else:
                     with f.loop(whole, self.lanes) as loop:
-                        body(loop.index.intrinsic("smin", whole - self.lanes), self.lanes)
+                        last = whole - self.lanes
+                        body(loop.index.intrinsic("smin", last) if overlaps else loop.index, self.lanes)
             if self.lanes > 1:
                 with f.when(whole.compare("slt", sizes[-1])), f.loop(sizes[-1] - whole) as loop:
                     body(loop.index + whole, 1)
