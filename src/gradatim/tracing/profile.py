@@ -12,6 +12,7 @@ from gradatim.backends.choice import builder_for
 from gradatim.backends.profiling import Share, seconds_for, shares
 from gradatim.core.context import Setting
 from gradatim.ir import Node, origins, toposort
+from gradatim.ir.bodies import bodies_in
 from gradatim.ir.collector import uncollected
 from gradatim.tracing.call import TracedCall
 
@@ -49,7 +50,7 @@ def _table(measured: Sequence[Share], lines: Mapping[int, str], seconds: float) 
         line_of[node] = lines.get(node.serial) or line_of.get(nearest, "")
     parts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for node, on_numpy, fraction in measured:
-        names: Any = parts[line_of[node], "on NumPy" if on_numpy else _kind(node)]
+        names: Any = parts[line_of[node], _kind(node, on_numpy)]
         names[node.op.name.removesuffix("_p")] += fraction
     ranked = sorted(parts.items(), key=lambda part: -part[1].total())
     shown = [part for part in ranked if part[1].total() >= _LEAST_SHOWN]
@@ -64,7 +65,11 @@ def _table(measured: Sequence[Share], lines: Mapping[int, str], seconds: float) 
         yield f"{_cost(sum(rest), seconds)}  {len(rest)} smaller parts"
 
 
-def _kind(node: Node) -> str:
+def _kind(node: Node, on_numpy: bool) -> str:
+    if bodies_in(node.params):
+        return "control flow"
+    if on_numpy:
+        return "on NumPy"
     if node.op is p.contract:
         return "products"
     if isinstance(node.op, p.Reduction):
