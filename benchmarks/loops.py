@@ -1,0 +1,81 @@
+"""Time the gradients of loops beside JAX's, with and without its checkpoints. Needs jax."""
+
+import statistics
+import sys
+from functools import partial
+
+import numpy as np
+from timing import restart_with_generous_malloc, seconds
+
+import gradatim as gd
+
+RNG = np.random.default_rng(4)
+
+
+def pendulum(xp, scan, state, damping):
+    def step(y, _):
+        speed = y[1] - 0.01 * (xp.sin(y[0]) + damping * y[1])
+        return xp.stack([y[0] + 0.01 * speed, speed]), y[0]
+
+    return xp.mean(scan(step, state, None, 20_000)[1] ** 2)
+
+
+def molecular_dynamics(xp, scan, x, softness):
+    def step(state, _):
+        x, v = state
+        offsets = x[:, None] - x[None]
+        weights = xp.exp(-softness * xp.sum(offsets * offsets, axis=-1, keepdims=True))
+        v = v + 0.01 * xp.sum(weights * offsets, axis=1)
+        return (x + 0.01 * v, v), None
+
+    return xp.sum(scan(step, (x, xp.zeros_like(x)), None, 200)[0][0] ** 2)
+
+
+def recurrent_network(xp, scan, w, inputs):
+    def step(h, x):
+        return xp.tanh(h @ w + x), None
+
+    return xp.mean(scan(step, xp.zeros_like(inputs[0]), inputs, len(inputs))[0] ** 2)
+
+
+def heat_in_three_dimensions(xp, scan, u, rate):
+    def step(u, _):
+        around = sum(xp.roll(u, shift, axis) for shift in (-1, 1) for axis in range(3))
+        return u + rate * (around - 6 * u), None
+
+    return xp.mean(scan(step, u, None, 100)[0] ** 2)
+
+
+CASES = {
+    pendulum: (np.array([1.0, 0.0]), np.array(0.1)),
+    molecular_dynamics: (RNG.normal(size=(64, 3)), np.array(2.0)),
+    recurrent_network: (RNG.normal(size=(64, 64)) / 8, RNG.normal(size=(200, 32, 64))),
+    heat_in_three_dimensions: (RNG.normal(size=(40, 40, 40)), np.array(0.1)),
+}
+
+
+def main():
+    restart_with_generous_malloc()
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+
+    def with_checkpoints(step, *args):
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), *args)
+
+    ratios = []
+    for loss, args in CASES.items():
+        ours = partial(gd.jit(gd.func.grad(partial(loss, gd, gd.func.scan))), *args)
+        own, times = seconds(ours), []
+        for scan in (jax.lax.scan, with_checkpoints):
+            theirs = partial(jax.jit(jax.grad(partial(loss, jax.numpy, scan))), *jax.device_put(args))
+            times.append(seconds(lambda theirs=theirs: theirs().block_until_ready()))
+            if not np.allclose(ours().numpy(), theirs(), rtol=1e-7, atol=1e-12):
+                sys.exit(f"{loss.__name__}: the gradients differ from JAX's.")
+        ratios.append(min(times) / own)
+        print(f"{loss.__name__}: {own * 1e3:.2f} ms, {ratios[-1]:.1f}x JAX", flush=True)
+    print(f"geometric mean: {statistics.geometric_mean(ratios):.1f}x")
+
+
+if __name__ == "__main__":
+    main()
