@@ -312,3 +312,10 @@ def test_long_sums_of_equal_terms_keep_their_digits(function, dtype, tolerance):
     x = np.full((300_001, 5), 0.1, dtype)
     want = function(x[:1].astype("f8")) * len(x)
     np.testing.assert_allclose(gd.jit(function)(x).numpy(), want, rtol=tolerance)
+
+
+def test_a_small_network_on_three_sets_of_points_keeps_the_points_as_its_rows():
+    net = gd.nn.MLP([2, 32, 32, 1])
+    step = gd.jit(lambda *sets: gd.grad(sum(gd.mean(net(x) ** 2) for x in sets), net.parameters()))
+    text = step.explain(*[np.ones((rows, 2)) for rows in (900, 800, 700)])
+    assert "on 900 rows" in text and "on 32 rows" not in text

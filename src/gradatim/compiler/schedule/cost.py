@@ -116,6 +116,9 @@ def _tile_gain(sizes: Sequence[int], axis: int, leading: int | None, values: Seq
     if leading is not None and longest >= _LONGER_THAN_FEATURES and longest >= 8 * sizes[leading]:
         leading = sizes.index(longest)
     work, features = math.prod(sizes) * (2 if leading == axis else 1), max(values) // rows
+    # A layer's width is shared by every set of points, so its class would otherwise outweigh each.
+    if leading is not None and sizes[leading] >= 8 * rows:
+        work //= 4
     # Few rows of ordinary width still count in full, so that their number changes no kernel.
     if features > _LONGER_THAN_FEATURES and rows < FULL_LANES:
         work = work * rows // FULL_LANES
