@@ -68,7 +68,9 @@ def main():
         ours = partial(gd.jit(gd.func.grad(partial(loss, gd, gd.func.scan))), *args)
         own, times = seconds(ours), []
         for scan in (jax.lax.scan, with_checkpoints):
-            theirs = partial(jax.jit(jax.grad(partial(loss, jax.numpy, scan))), *jax.device_put(args))
+            theirs = partial(
+                jax.jit(jax.grad(partial(loss, jax.numpy, scan))), *jax.device_put(args)
+            )
             times.append(seconds(lambda theirs=theirs: theirs().block_until_ready()))
             if not np.allclose(ours().numpy(), theirs(), rtol=1e-7, atol=1e-12):
                 sys.exit(f"{loss.__name__}: the gradients differ from JAX's.")

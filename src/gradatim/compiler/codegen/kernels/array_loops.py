@@ -89,7 +89,10 @@ class ArrayLoop:
                 else:
                     with f.loop(whole, self.lanes) as loop:
                         last = whole - self.lanes
-                        body(loop.index.intrinsic("smin", last) if overlaps else loop.index, self.lanes)
+                        body(
+                            loop.index.intrinsic("smin", last) if overlaps else loop.index,
+                            self.lanes,
+                        )
             if self.lanes > 1:
                 with f.when(whole.compare("slt", sizes[-1])), f.loop(sizes[-1] - whole) as loop:
                     body(loop.index + whole, 1)
