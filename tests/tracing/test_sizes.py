@@ -10,6 +10,7 @@ import threading
 
 import numpy as np
 import pytest
+from random_programs import fault_in, generated
 
 import gradatim as gd
 from gradatim.guards.symbols import Symbols
@@ -525,3 +526,9 @@ def test_an_operator_may_compare_a_float_argument():
     compiled = gd.jit(lambda x, t: switched(x, t / len(x)), backend="numpy")
     for n, t in [(5, 6.0), (7, 6.0), (8, 9.0)]:
         assert compiled(np.ones(n), t).tolist() == [1 if t > n else -1] * n
+
+
+@pytest.mark.parametrize("seed", [207, 222])
+def test_masks_of_rows_are_folded_as_with_numbers(seed):
+    program = dataclasses.replace(generated(seed, "physics"), modes=("changing sizes, native",))
+    assert fault_in(program) is None

@@ -6,13 +6,14 @@ small as broadcasting allows, so slices that cover an array between them leave n
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeAlias
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import BOOL, CONSTANT, Array, Node, Shape, array_type, constant
+from gradatim.ir import BOOL, CONSTANT, INPUT, Array, Node, Shape, array_type, constant
 from gradatim.ir.sizes import symbolic
 
 Mask: TypeAlias = Node | None
@@ -20,6 +21,8 @@ Mask: TypeAlias = Node | None
 _LARGEST_FOLDED = 1 << 24
 # The arguments of a new mask are folded already, so its constants are never far away.
 _DEEPEST_FOLDED = 6
+#: While a record with symbolic sizes is planned: what folds the masks that depend on those.
+sized_folder: ContextVar[Callable[[Node], Mask] | None] = ContextVar("folder", default=None)
 
 
 def uniform(shape: Shape, value: bool = True) -> Node:
@@ -46,13 +49,27 @@ def folded(mask: Node) -> Mask:
     """Return `mask`, as a broadcast constant if it is one."""
     value = _value(p.unbroadcast(mask))
     if value is None:
-        return mask
-    if value.all():
-        return None
+        fold = sized_folder.get()
+        return fold(mask) if fold and _follows_from_sizes(p.unbroadcast(mask)) else mask
+    return None if value.all() else p.broadcast(constant(without_repeats(value)), shape=mask.shape)
+
+
+def without_repeats(value: Array) -> Array:
+    """Return `value` with a size of one along each axis on which it doesn't depend."""
     for axis in range(value.ndim):
         first = value.take([0], axis)
         value = first if (value == first).all() else value
-    return p.broadcast(constant(value), shape=mask.shape)
+    return value
+
+
+def _follows_from_sizes(node: Node, depth: int = _DEEPEST_FOLDED) -> bool:
+    """Whether `_value` would find it, with numbers for its sizes."""
+    if not node.args:
+        return node.op is not INPUT and node.op is not p.size and node.type.size != 0
+    if node.type.inexact or not (depth and isinstance(node.op, p.Primitive)):
+        return False
+    known = all(_follows_from_sizes(arg, depth - 1) for arg in node.args)
+    return known and 0 < node.type.size <= _LARGEST_FOLDED
 
 
 def both(a: Mask, b: Mask) -> Mask:

@@ -14,7 +14,7 @@ from gradatim.ir.locks import Lock
 from gradatim.ir.types import Array, DType, Shape, Type, array_type
 
 NO_PARAMS: Mapping[str, Any] = {}
-_LARGEST_INTERNED_CONSTANT = 64
+LARGEST_INTERNED_CONSTANT = 64
 _serials = itertools.count()
 
 
@@ -106,7 +106,7 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
     array: Array = np.array(value, dtype=dtype, order="C")
     array.flags.writeable = False
     type = array_type(array.shape, array.dtype)
-    if array.size > _LARGEST_INTERNED_CONSTANT:
+    if array.size > LARGEST_INTERNED_CONSTANT:
         return Node(CONSTANT, (), {"value": array}, type)
     # Keyed by bits, since 0.0 == -0.0.
     return intern((type, array.tobytes()), CONSTANT, (), {"value": array}, type)

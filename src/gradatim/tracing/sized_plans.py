@@ -5,18 +5,22 @@ None of the user's Python runs again. Where symbols won't do, the record is plan
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from gradatim.autodiff.masks import sized_folder
 from gradatim.autodiff.sizing import Sizing
 from gradatim.backends.compiled import Compiled
+from gradatim.core.context import with_value
 from gradatim.ir import Array, Graph, Node, placeholder
 from gradatim.ir.locks import Lock
 from gradatim.ir.size_equations import Equations, carrier, carrier_type
 from gradatim.ir.size_guards import Coincidence, NeedsNumbers, SizeGuards, Values
 from gradatim.ir.sizes import Size, Symbol
 from gradatim.tracing.plans import Plan
+from gradatim.tracing.sized_masks import SizedMasks
 
 _MOST_VERSIONS = 64
 _MOST_RESTARTS = 8
@@ -67,7 +71,8 @@ def _planned(values: Values, planner: Planner, general: bool) -> _Version:
         known = {symbol: equations.known[twin] for symbol, twin in twins.items()}
         carriers = [placeholder(carrier_type(symbol)) for symbol in free]
         try:
-            plan = guards.run(planner, known, carriers) if free else planner(known, ())
+            folding = functools.partial(with_value, sized_folder, SizedMasks(guards), planner)
+            plan = guards.run(folding, known, carriers) if free else planner(known, ())
             plan.compiled  # noqa: B018 (the compiler may need numbers too)
             return _Version(plan, twins, free, equations.binder())
         except Coincidence as coincidence:
