@@ -590,3 +590,22 @@ def test_a_program_means_the_same(name):
     program, compiles, raises = CASES[name]
     run = compare(program, raises, strict=compiles)
     assert not compiles or (run.compiled and not run.fallbacks), run.report()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "reads_before_between_and_after",
+        "sums_over_steps",
+        "writes_to_plain_tensors",
+        "writes_that_autograd_does_not_see",
+        "a_step_between_forward_and_backward",
+        "dropout_and_noise",
+        "masks_and_branches_on_values",
+        "infinities",
+    ],
+)
+def test_with_tensors_treated_as_on_another_device(name, monkeypatch):
+    monkeypatch.setattr("gradatim.torch.snapshots.CPU", None)
+    program, compiles, raises = CASES[name]
+    compare(program, raises, strict=compiles, backend="torch")
