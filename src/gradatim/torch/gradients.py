@@ -171,10 +171,11 @@ def _run(args: list[Node], inputs: list[Node] | None, retain: bool, what: str, a
 def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
     current().end_pass(compiled)
     # A result that outlives its step would keep the step's snapshots alive.
-    with undisguised(handles := alive()):
-        for handle in handles:
-            if type(handle) is Lazy and handle.node.serial < Step.serial:
-                settle(handle, any_size=True)
+    if handles := alive():
+        with undisguised(handles):
+            for handle in handles:
+                if type(handle) is Lazy and handle.node.serial < Step.serial:
+                    settle(handle, any_size=True)
     Step.begin(inputs)
 
 

@@ -29,11 +29,14 @@ class Switch:
         self._thread, self._below = threading.get_ident(), _get_current_function_mode()
 
     def turn(self, on: bool) -> None:
+        on = on and not current().paused
+        if on is self._on:
+            return
         # A backward pass puts back the modes that it started with.
         if threading.get_ident() != self._thread or _C._current_graph_task_id() != -1:
             return
-        top, on = _get_current_function_mode(), on and not current().paused
-        if on and not self._on and (top is self._below or isinstance(top, DeviceContext | None)):
+        top = _get_current_function_mode()
+        if on and (top is self._below or isinstance(top, DeviceContext | None)):
             _C._push_on_torch_function_stack(self._mode)
             self._on = True
         elif not on and top is self._mode and not disguised:
