@@ -80,7 +80,7 @@ def plot(options):
     axes.set(xlabel="CPU seconds" if options.cpu else "seconds", ylabel="relative error")
     axes.set(title="Burgers' equation", xlim=(0, options.seconds))
     axes.grid(alpha=0.3)
-    axes.legend()
+    figure.legend(loc="outside lower center", ncols=5, frameon=False, columnspacing=1)
     figure.savefig(PLOT, dpi=100)
 
 

@@ -12,15 +12,18 @@ from gradatim.optim.objective import Objective
 ITERATIONS, POINTS = 150, 5000
 
 
-def loss(model, points):
-    return gd.mean(burgers.residual(model, points) ** 2)
+def loss(net, points):
+    def solution(p):
+        x, t = p[:, 0], p[:, 1]
+        return -gd.sin(np.pi * x) + t * (1 - x**2) * net(gd.stack([x, 2 * t - 1], axis=1))[:, 0]
+
+    return gd.mean(burgers.residual(solution, points) ** 2)
 
 
 def measure(method, width):
     """Return the parameter count, and the CPU milliseconds an iteration in and beside the loss."""
     gd.seed(0)
-    model = burgers.Solution()
-    model.net = gd.nn.MLP([2, *[width] * 6, 1])
+    model = gd.nn.MLP([2, *[width] * 6, 1])
     points = np.random.default_rng(0).uniform([-1, 0], [1, 1], (POINTS, 2))
     optimizer = method(model.parameters())
     # Long enough to fill the history of LBFGS.

@@ -14,7 +14,7 @@ from gradatim.examples import _common as common
 from gradatim.examples._common import Floats
 
 VISCOSITY = 0.01 / np.pi
-POINTS = 2560
+POINTS = 2048
 
 
 class Solution(gd.nn.Module):
@@ -24,7 +24,7 @@ class Solution(gd.nn.Module):
     """
 
     def __init__(self) -> None:
-        self.net = gd.nn.MLP([2, *[14] * 5, 1])
+        self.net = gd.nn.MLP([2, *[12] * 5, 1])
 
     def forward(self, points: gd.Tensor) -> gd.Tensor:
         x, t = points[:, 0], points[:, 1]
