@@ -227,3 +227,16 @@ def test_the_command_runs_a_script_as_python_would(tmp_path):
     done = subprocess.run([*command, "--report", "--", "-h"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (7, "__main__ 12.0 --report -- -h\n")
     assert "train.py:3: backward" in done.stderr
+
+
+def test_a_path_between_two_results_of_a_freed_graph_is_never_dropped_silently():
+    w = torch.tensor(3.0, requires_grad=True)
+    with accelerate("numpy"):
+        term = w * w
+        loss = term * term
+        loss.backward()
+        for _ in range(2):
+            (w * w).backward()
+        with pytest.raises(RuntimeError, match="a second time"):
+            torch.autograd.grad(loss + 2 * term, term)
+        assert torch.autograd.grad(2 * term, term)[0].item() == 2

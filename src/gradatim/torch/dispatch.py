@@ -128,6 +128,8 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
             if refusal.args:
                 current().refuse(str(refusal), excused=type(refusal) is NotFinite)
             run_all_on_pytorch()
+            by_place = function is torch.autograd.grad and len(args) > 1
+            gradients.check_stand_ins(args[:1], args[1] if by_place else kwargs.get("inputs"))
         else:
             args, kwargs = _real_arguments(function, args, kwargs, refusal)
     if function not in PASSES:

@@ -17,7 +17,15 @@ from gradatim.torch.calls import (
     unusual_context,
 )
 from gradatim.torch.graph import Node, Structure, Type, dense_type
-from gradatim.torch.lazy import Lazy, alive, lazy_tensor, spent_leaves, undisguised
+from gradatim.torch.lazy import (
+    Lazy,
+    Spent,
+    alive,
+    lazy_tensor,
+    spent_leaves,
+    tensors_in,
+    undisguised,
+)
 from gradatim.torch.programs import Task, computed, in_layout
 from gradatim.torch.reads import by_products, settle
 from gradatim.torch.recording import constant_like, node_for
@@ -73,6 +81,8 @@ def _inputs(inputs: Any, args: Sequence[Node]) -> list[Node]:
     if not xs or any(x is None or not x.requires_grad for x in xs):
         raise Refusal
     real = [x for x in xs if type(x) is not Lazy]
+    if any(spent_leaves(x) is not None for x in real):
+        raise Refusal("the graph of an input of the gradient has been freed")
     if any(map(has_hooks, real)):
         raise Refusal("an input of the gradient has hooks")
     if foreign and real:
@@ -177,6 +187,16 @@ def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
                 if type(handle) is Lazy and handle.node.serial < Step.serial:
                     settle(handle, any_size=True)
     Step.begin(inputs)
+
+
+def check_stand_ins(outputs: Any, inputs: Any) -> None:
+    """Raise if a pass on PyTorch could miss a path from one stand-in history to another."""
+    ends = {last_step(x) for x in tensors_in(inputs) if spent_leaves(x) is not None}
+    if ends:
+        for step in steps_behind(list(map(last_step, tensors_in(outputs)))):
+            # An input's own history may hide the path to another input.
+            if hasattr(step, "spent_leaves") and ends - {step}:
+                Spent.backward(None)
 
 
 def grad(
