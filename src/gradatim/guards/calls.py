@@ -8,7 +8,7 @@ import threading
 import types
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +29,6 @@ from gradatim.guards.kinds import (
     role_of,
 )
 from gradatim.guards.places import CELL, CONTENTS
-
-R = TypeVar("R")
 
 #: Calls whose results nothing depends on. They happen while tracing only.
 _OUTPUT = {
@@ -64,9 +62,12 @@ _ATTRIBUTE_CALLS = {
 }
 
 
-def ask(holder: Any, question: Callable[[Any], R]) -> R:
-    """Return `question(holder)`. A guard asks it again, in place of checking all that it reads."""
-    return question(holder)
+def selected(container: Any, select: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Return the keys that `select` picks, by the types of entries that the caller goes on to read.
+
+    A guard selects again, in place of checking the values of all the other entries.
+    """
+    return select(container)
 
 
 class Calls(Accesses):
@@ -94,8 +95,11 @@ class Calls(Accesses):
             and callee is not tuple
         ):
             state.to_python = True
-        elif callee is ask:
-            self.reads.ask(*args)
+        elif callee is selected:
+            container, select = args
+            if len(select(container)) == len(container):
+                select = tuple if isinstance(container, dict) else len
+            self.reads.ask(container, select)
             state.muted = True
         elif role_of(module) is LIBRARY:
             wrapper = [] if kinds.is_constant(callee) else [callee]

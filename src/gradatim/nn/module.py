@@ -16,7 +16,7 @@ from gradatim.core.foreign import lacks
 from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
-from gradatim.guards.calls import ask
+from gradatim.guards.calls import selected
 from gradatim.guards.kinds import SCALARS
 from gradatim.nn.compiled import CompiledModule, uncompiled
 
@@ -111,7 +111,7 @@ class Module(Stateful):
                 yield name, value
             entries = _entries(value)
             # A compiled function that asks this needn't be traced again as a count or a log grows.
-            keys = ask(entries, _keys_to_members)
+            keys = selected(entries, _keys_to_members)
             pending += [(_dotted(name, key), entries[key]) for key in reversed(keys)]
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
