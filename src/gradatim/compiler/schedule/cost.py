@@ -101,7 +101,9 @@ def expensive(
 def tile_gain(node: Node, label: int) -> int:
     """Return the work of a sum or a product that tiles along `label` would do at full speed."""
     sizes = sizes_by_label(node)
-    first = p.primitive_of(node).labels(node)[0][0]
+    firsts = [labels[0] for labels in p.primitive_of(node).labels(node) if labels]
+    # A product's operands come in either order, so prefer the axis that also leads the result.
+    first = 0 if 0 in firsts else firsts[0]
     leading = None if first is None else list(sizes).index(first)
     values = tuple(value.type.size for value in (node, *node.args))
     gain: int = derived(
