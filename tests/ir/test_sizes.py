@@ -26,7 +26,7 @@ def test_arithmetic_commutes_with_substitution(formula):
 def test_equal_formulas_are_equal_and_constants_are_ints():
     assert {n * m + n: 1}[(1 + m) * n] == 1
     assert type(n + 2 - n) is int
-    assert size_of(new_symbol("n")) != n
+    assert len({size_of(new_symbol("n")), n}) == 2
     assert set(symbols((n, (2, m * m)))) == {N, M}
     assert repr(2 * n - 1) == "2*n-1"
 
@@ -35,7 +35,13 @@ def test_only_certain_comparisons_are_answered():
     assert n >= 0
     assert n < n + 1
     assert not n + m < n
-    for uncertain in (lambda: n > 0, lambda: n < m, lambda: n // 2, lambda: range(n)):
+    for uncertain in (
+        lambda: n == m,
+        lambda: n > 0,
+        lambda: n < m,
+        lambda: n // 2,
+        lambda: range(n),
+    ):
         with pytest.raises(TypeError, match="None in a shape"):
             uncertain()
 

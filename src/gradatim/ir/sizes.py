@@ -354,7 +354,7 @@ def unguarded(value: Any) -> bool:
 
 def may_equal(a: int, b: int) -> bool:
     """Whether two sizes are equal, or could be once their symbols are known."""
-    return a == b or ((unguarded(a) or unguarded(b)) and symbolic(a - b))
+    return ((unguarded(a) or unguarded(b)) and symbolic(a - b)) or a == b
 
 
 def substitute(value: Any, known: Mapping[Symbol, int]) -> Any:
