@@ -41,12 +41,12 @@ def records(speed: gd.Tensor, source: gd.Tensor, pulse: gd.Tensor) -> gd.Tensor:
     return readings
 
 
-def loss(model: Speed, source: gd.Tensor, pulse: gd.Tensor, seen: gd.Tensor) -> gd.Tensor:
-    return gd.mean((records(model(), source, pulse) - seen) ** 2) / gd.mean(seen**2)
+def residuals(model: Speed, source: gd.Tensor, pulse: gd.Tensor, seen: gd.Tensor) -> gd.Tensor:
+    return (records(model(), source, pulse) - seen) / gd.linalg.norm(seen)
 
 
 def main() -> None:
-    args = common.start("Recover a wave speed from recorded waves.", iterations=80)
+    args = common.start("Recover a wave speed from recorded waves.", iterations=15)
     x, t = np.arange(1, CELLS + 1) / (CELLS + 1), np.arange(STEPS) * TIME_STEP
     truth = 1 + 0.2 * np.exp(-(((x - 0.6) / 0.15) ** 2)) - 0.1 * np.exp(-(((x - 0.3) / 0.12) ** 2))
     source = gd.to_tensor(np.exp(-(((x - 0.15) / 0.03) ** 2)))
@@ -54,7 +54,7 @@ def main() -> None:
     seen = records(gd.to_tensor(truth), source, pulse)
 
     model = Speed(x)
-    common.fit(model, loss, lambda: [source, pulse, seen], args.iterations)
+    common.fit(model, residuals, lambda: [source, pulse, seen], args.iterations)
 
     speed = model().numpy()
     print(f"Relative error: {common.relative_error(speed, truth):.2e}")
