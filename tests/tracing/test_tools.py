@@ -1,5 +1,6 @@
 """Tracing beside debuggers, profilers, coverage and other threads, on each version of Python."""
 
+import bdb
 import dis
 import functools
 import importlib
@@ -49,9 +50,9 @@ def test_under_coverage():
     assert {first + 1, first + 2} <= set(measure.get_data().lines(__file__))
 
 
-def debugger(*commands):
+def debugger(*commands, **options):
     script = io.StringIO("\n".join(commands) + "\n")
-    return pdb.Pdb(stdin=script, stdout=io.StringIO(), nosigint=True, readrc=False)
+    return pdb.Pdb(stdin=script, stdout=io.StringIO(), nosigint=True, readrc=False, **options)
 
 
 def test_a_breakpoint_inside_is_hit():
@@ -79,6 +80,30 @@ def test_a_debugger_that_starts_inside(capsys):
     finally:
         sys.settrace(tracer)
     assert (found, capsys.readouterr().out) == ([2, 3], "")
+
+
+def scaled_late(settings, x):
+    y = x + 0
+    z = y + 0
+    return z * settings.gain
+
+
+@pytest.mark.parametrize("commands", [["continue"], ["next", "continue"], ["clear 1", "continue"]])
+@pytest.mark.parametrize("backend", ["settrace", "monitoring"])
+def test_what_is_read_after_a_debugger_has_stopped_is_not_stale(backend, commands):
+    if backend == "monitoring" and sys.version_info < (3, 14):
+        pytest.skip("pdb has that backend from Python 3.14")
+    bdb.Breakpoint.clearBreakpoints()
+    settings, line = SimpleNamespace(gain=2.0), scaled_late.__code__.co_firstlineno + 1
+    options = {"backend": backend} if backend == "monitoring" else {}
+    tool = debugger(f"break {__file__}:{line}", "continue", *commands, "continue", **options)
+    compiled = jit(functools.partial(scaled_late, settings))
+    try:
+        assert tool.runcall(lambda: compiled(1.0)).item() == 2
+    finally:
+        tool.clear_all_breaks()
+    settings.gain = 3.0
+    assert compiled(1.0).item() == 3
 
 
 def test_at_a_debuggers_prompt():

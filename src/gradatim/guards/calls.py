@@ -95,6 +95,9 @@ class Calls(Accesses):
             and callee is not tuple
         ):
             state.to_python = True
+            if name == "<genexpr>":
+                # From Python 3.15, it takes its iterator before its frame gives any event.
+                self.unpack(*args)
         elif callee is selected:
             container, select = args
             if len(select(container)) == len(container):

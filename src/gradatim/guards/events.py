@@ -89,7 +89,6 @@ else:
                 caller = frame.f_back
                 while caller:
                     caller.f_trace_opcodes, caller = False, caller.f_back
-                self._observer.lost = True
             if not self._observer.start(frame):
                 return theirs
             step = self._observer.step

@@ -72,8 +72,14 @@ class Watcher(Calls):
             watched = functools.partial(observe, self, probed)
             return uncollected(lambda: with_value(current_watcher, self, watched))
         finally:
+            # Python stops giving events for a running frame when a debugger starts or stops in it.
+            self.lost |= any(map(self._has_returned, self._frames))
             self._frames.clear()
             vars(self).pop("_frame", None)
+
+    def _has_returned(self, frame: FrameType) -> bool:
+        look = self._frames[frame].looks.get(frame.f_lasti)
+        return look is not None and look.instruction.opname.startswith("RETURN")
 
     def is_sure(self) -> bool:
         """Whether `reads` has all that the function depends on."""
@@ -85,6 +91,7 @@ class Watcher(Calls):
         # A weak table's callback runs in whichever frame drops the last reference.
         if role is LIBRARY or frame.f_code.co_qualname in _CALLBACKS:
             return False
+        self.lost |= frame.f_globals.get("__name__") == "bdb"
         if frame.f_code is enter.__code__:
             self.sees = True
         elif frame.f_code.co_qualname in _ENTROPY and not self._is_muted(frame):
