@@ -172,6 +172,13 @@ def fresh(node: Node) -> Node:
     return Node(p.stop_gradient, (node,), NO_PARAMS, node.type)
 
 
+def origin(node: Node) -> Node:
+    """Return the node that `node` repeats, however often it was made `fresh`."""
+    while node.op is p.stop_gradient:
+        node = node.args[0]
+    return node
+
+
 def taped_node(tensor: Tensor) -> Node:
     """Return the node of a traced tensor, cut off if the tape has no history for it."""
     node: Node = tensor._value

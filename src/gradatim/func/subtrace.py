@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gradatim import primitives as p
 from gradatim.autodiff.custom import MARKERS
 from gradatim.autodiff.planner import lower
 from gradatim.backends.numpy import to_python
 from gradatim.core.context import Setting, recorder, user_line
-from gradatim.core.conversion import as_tensor, from_array
+from gradatim.core.conversion import as_tensor, from_array, origin
 from gradatim.core.dispatch import Specialization
 from gradatim.core.recorder import Recorder
 from gradatim.core.tape import Step
@@ -262,9 +261,7 @@ class Subtrace(Trace):
         for key, (outer, input, local) in list(self._captured.items()):
             if local._view:
                 continue
-            node = local._value
-            while node.op is p.stop_gradient:
-                node = node.args[0]
+            node = origin(local._value)
             if node is input.node:
                 continue
             if not allowed:

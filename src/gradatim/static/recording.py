@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from gradatim import primitives as p
 from gradatim.core import dtypes
+from gradatim.core.conversion import origin
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import attach
@@ -175,9 +175,7 @@ class Recording(Trace):
         for outsider in self.outsiders:
             if outsider.local._view:
                 continue
-            node = outsider.local._value
-            while node.op is p.stop_gradient:
-                node = node.args[0]
+            node = origin(outsider.local._value)
             if node is not outsider.input and outsider.tensor is not None:
                 found.append((outsider.tensor, outsider.input, node))
         return found

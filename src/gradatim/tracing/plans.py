@@ -9,6 +9,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.planner import lower
 from gradatim.backends.compiled import Compiled
 from gradatim.backends.specialising import sizes_in, tell_apart
+from gradatim.core.conversion import origin
 from gradatim.core.dispatch import picker, remember
 from gradatim.ir import INPUT, Array, Graph, Node, placeholder, rebuild, toposort
 from gradatim.ir.collector import uncollected
@@ -91,7 +92,7 @@ class Plans:
         if known and self.unsettled:
             # The derivatives of x ** 2 at 0 need to know the exponent.
             powers = [node for node in toposort(outputs) if node.op.name == "pow"]
-            exponents = {_source(exponent) for node in powers for exponent in node.args[1:]}
+            exponents = {origin(exponent) for node in powers for exponent in node.args[1:]}
             values = [
                 new if new == old or node in exponents else None
                 for new, old, node in zip(values, known.constants, constants, strict=True)
@@ -103,9 +104,3 @@ class Plans:
             known = _Known(Plan(outputs, [*inputs, *added.values()], compile), values)
             remember(self._known, structure, known, _MOST_PLANS)
         return known.plan, [node.params["value"] for node in lifted]
-
-
-def _source(node: Node) -> Node:
-    while node.op is p.stop_gradient:
-        node = node.args[0]
-    return node
