@@ -142,7 +142,7 @@ def report(seed, kind=None):
         run = func.vmap(_gradient(ours), (0, None))
         if mode == "grad of vmap":
             run, expected = _gradient(func.vmap(ours, (0, None))), (expected[0], expected[1].sum(0))
-    backend = "native" if seed % 8 == 7 else "numpy"
+    backend = "native" if seed % 2 else "numpy"
     found = (run if mode == "eager" else gd.jit(run, backend=backend))(
         gd.to_tensor(x), gd.to_tensor(w)
     )

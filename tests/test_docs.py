@@ -35,13 +35,28 @@ def anchors(page):
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@each_page
-def test_the_code_runs(page):
+def programs():
+    """Yield the code of each page as one program, and each recipe as one of its own."""
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        # Blank lines before a block make a traceback name the page's own lines.
+        blocks = [
+            "\n" * text.count("\n", 0, block.start(1)) + block[1]
+            for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+        ]
+        if page.name == "recipes.md":
+            for block, title in zip(blocks, anchors(page)[1:], strict=True):
+                yield pytest.param(page, [block], id=f"{page.name}#{title}")
+        else:
+            yield pytest.param(page, blocks, id=page.name)
+
+
+@pytest.mark.parametrize(("page", "blocks"), list(programs()))
+def test_the_code_runs(page, blocks):
     gd.seed(0)
-    text, scope = page.read_text(encoding="utf-8"), {"__name__": "page"}
-    for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
-        # Blank lines before it make a traceback name the page's own lines.
-        exec(compile("\n" * text.count("\n", 0, block.start(1)) + block[1], page, "exec"), scope)
+    scope = {"__name__": "page"}
+    for block in blocks:
+        exec(compile(block, page, "exec"), scope)
 
 
 @each_page

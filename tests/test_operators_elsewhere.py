@@ -27,8 +27,8 @@ CASES = [case for family in families().values() for case in family.CASES if not 
 LACKING = {
     "jax": "bessel_i bessel_j erfcx",
     "torch": "bessel_i bessel_j gamma",
-    "onnx": "adjugate bessel_i bessel_j eigvals eigvalsh eigvecs eigvecsh erfcx erfinv expm gamma "
-    "gammaln ndtri nextafter pinv polygamma qr svdvals svdvecs",
+    "onnx": "adjugate banded_solve bessel_i bessel_j eigvals eigvalsh eigvecs eigvecsh erfcx "
+    "erfinv expm gamma gammaln ndtri nextafter pinv polygamma qr svdvals svdvecs",
 }
 
 

@@ -90,3 +90,46 @@ def test_sobol_points_fill_every_box_once_and_each_is_uniform(dtype):
 def test_bad_arguments_are_named(compiled, draw, message):
     with pytest.raises(ValueError, match=message):
         compiled(draw)(gd.to_tensor(WEIGHTS))
+
+
+def draws_of(source):
+    return [
+        source.uniform(0, 1, 2),
+        source.normal(0, 1, 2),
+        source.randint(0, 100, 2),
+        source.permutation(5),
+        source.choice(9, 3, p=np.arange(9), replace=False),
+        source.sobol(2, 2),
+        gd.func.vmap(lambda _: source.normal(0, 1, ()))(gd.zeros(2)),
+        gd.func.scan(lambda _, x: (None, source.uniform(0, 1, ())), None, length=2)[1],
+    ]
+
+
+def test_a_generator_draws_as_the_seeded_module_does_and_leaves_it_alone(mode):
+    gd.seed(3)
+    expected = [gd.tree.map(gd.Tensor.tolist, draws_of(gd.random)) for _ in range(2)]
+    shared, run = gd.random.get_state(), mode(draws_of)
+    first, second = gd.random.Generator(3), gd.random.Generator(3)
+    fresh = mode(lambda: draws_of(gd.random.Generator(3)))
+    for values in expected:
+        for found in (run(first), run(second)):
+            assert gd.tree.map(gd.Tensor.tolist, found) == values
+        assert gd.tree.map(gd.Tensor.tolist, fresh()) == expected[0]
+    assert gd.random.get_state() == shared
+
+
+def test_a_generator_is_restarted_and_a_profile_leaves_it_as_it_was():
+    generator = gd.random.Generator(5)
+    draw, state = gd.jit(lambda method: method(0, 1, 3), strict=True), generator.get_state()
+    draw.profile(generator.normal)
+    expected = np.random.default_rng(5).standard_normal(3).tolist()
+    for restart in (lambda: None, lambda: generator.seed(5), lambda: generator.set_state(state)):
+        restart()
+        assert draw(generator.normal).tolist() == expected
+    assert draw(gd.random.Generator(5).normal).tolist() == expected
+
+
+@pytest.mark.parametrize("replace", [True, False])
+def test_a_minibatch_needs_nothing_of_the_size_of_the_data(replace, mode):
+    indices = mode(lambda: gd.random.choice(10**15, 64, replace=replace))()
+    assert len(set(indices.tolist())) == 64

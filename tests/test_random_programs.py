@@ -1,4 +1,5 @@
 import dataclasses
+import signal
 
 import pytest
 from long_run import run
@@ -73,6 +74,7 @@ def test_what_cancels_in_a_backward_pass_is_no_fault():
     assert MODES["eager"](program)[0].any() and fault_in(program) is None
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there is no timer to end a hang")
 def test_a_long_run_logs_its_faults_and_resumes(tmp_path):
     tried, log = [], tmp_path / "log"
 

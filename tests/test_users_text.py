@@ -38,10 +38,10 @@ def test_no_name_reaches_python_or_llvm(monkeypatch):
         python.append(str(source))
         run(source, *scopes)
 
-    def noting_load(kernels, target):
+    def noting_load(kernels, *rest):
         kernels = list(kernels)
         llvm.extend(repr(machine.Source.of(kernel)) for kernel in kernels)
-        return load(kernels, target)
+        return load(kernels, *rest)
 
     monkeypatch.setattr("gradatim.backends.numpy.exec", noting_exec, raising=False)
     monkeypatch.setattr(machine, "load", noting_load)

@@ -1,6 +1,5 @@
 """Derivatives of any order, of ordinary array code, compiled to native code."""
 
-import importlib as _importlib
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
@@ -26,13 +25,14 @@ newaxis = None
 # These are imported when first used, so that importing the library is quick.
 _SUBPACKAGES = (
     *("calculus", "distributed", "export", "fft", "func", "linalg", "nn", "optim", "prim"),
-    *("random", "special", "static", "testing", "tree"),
+    *("random", "solvers", "sparse", "special", "static", "testing", "tree"),
 )
 _HOMES = {
     "get_num_threads": "compiler.run.threads",
     "jit": "tracing.jit",
     "load": "io",
     "operator": "tracing.operators",
+    "print": "func.printing",
     "save": "io",
     "seed": "random",
     "set_num_threads": "compiler.run.threads",
@@ -50,6 +50,8 @@ if _typing.TYPE_CHECKING:
         optim as optim,
         prim as prim,
         random as random,
+        solvers as solvers,
+        sparse as sparse,
         special as special,
         static as static,
         testing as testing,
@@ -59,6 +61,7 @@ if _typing.TYPE_CHECKING:
         get_num_threads as get_num_threads,
         set_num_threads as set_num_threads,
     )
+    from gradatim.func.printing import print as print
     from gradatim.io import load as load, save as save
     from gradatim.random import seed as seed
     from gradatim.tracing.jit import jit as jit
@@ -66,16 +69,7 @@ if _typing.TYPE_CHECKING:
 else:
     # Type checkers would take a computed list for an empty one, and `__getattr__` for any name.
     __all__ = [*_exports.exported(globals()), *_HOMES, *_SUBPACKAGES]
-
-    def __getattr__(name: str) -> object:
-        if name in _SUBPACKAGES:
-            return _importlib.import_module(f"gradatim.{name}")
-        if name not in _HOMES:
-            raise _foreign.absent("module 'gradatim'", name, _foreign.FUNCTIONS)
-        value = globals()[name] = getattr(
-            _importlib.import_module(f"gradatim.{_HOMES[name]}"), name
-        )
-        return value
+    __getattr__ = _exports.lazy_imports(__name__, _HOMES, _foreign.FUNCTIONS, _SUBPACKAGES)
 
     def __dir__() -> list[str]:
         return [*__all__, *[name for name in globals() if name.startswith("__")]]

@@ -1,15 +1,26 @@
 """Random tensors. A compiled function draws anew on each call."""
 
+import contextlib
 import functools
+import inspect
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.core import dtypes
-from gradatim.core.context import eagerly, in_vmap, recorder, repeating, user_line
+from gradatim.core.context import (
+    Setting,
+    eagerly,
+    in_vmap,
+    recorder,
+    repeating,
+    user_line,
+    with_value,
+)
 from gradatim.core.conversion import as_tensor, from_array
 from gradatim.core.foreign import module_lacks
 from gradatim.core.operator import emit, operator
@@ -22,7 +33,11 @@ from gradatim.ops.creation import asarray
 from gradatim.ops.manipulation import broadcast_to
 from gradatim.ops.operands import Operand
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
 __all__ = [
+    "Generator",
     "choice",
     "get_state",
     "normal",
@@ -43,19 +58,42 @@ _VERSION = 1
 _ARRAYS = (list, tuple, np.ndarray)
 _SOBOL_DIMENSIONS, _SOBOL_BITS = 21201, 30
 
-_generator = np.random.default_rng()
+#: The stream that the functions here draw from. The methods of a `Generator` put in their own.
+_stream = ContextVar("stream", default=np.random.default_rng())  # noqa: B039 (shared on purpose)
+#: Inside `rewinding`, the state that each stream had before its first use.
+_before: ContextVar[dict[Any, Any] | None] = ContextVar("before", default=None)
+
+
+@contextlib.contextmanager
+def rewinding() -> Iterator[None]:
+    """Afterwards, put back every stream that the block has drawn from."""
+    states: dict[Any, Any] = {}
+    try:
+        with Setting(_before, states):
+            yield
+    finally:
+        for stream, state in states.items():
+            stream.bit_generator.state = state
+
+
+def _using(stream: np.random.Generator) -> np.random.Generator:
+    if (states := _before.get()) is not None:
+        states.setdefault(stream, stream.bit_generator.state)
+    return stream
 
 
 def seed(n: int) -> None:
     """Restart the stream of random numbers, which layers' initial weights come from too."""
-    _restart(np.random.default_rng(n).bit_generator.state)
+    state = np.random.default_rng(n).bit_generator.state
+    _restart(lambda: state)
 
 
-def _restart(state: Any) -> None:
-    """Go on from `state`, in its turn among the draws of a compiled function."""
+def _restart(state: Callable[[], Any]) -> None:
+    """Go on from `state()`, in its turn among the draws of a compiled function."""
+    stream = _stream.get()
 
     def restart() -> None:
-        _generator.bit_generator.state = state
+        _using(stream).bit_generator.state = state()
 
     current = recorder.get()
     current.perform(restart) if current else restart()
@@ -64,7 +102,7 @@ def _restart(state: Any) -> None:
 def get_state() -> dict[str, Any]:
     """Return where the stream of random numbers has got to, in values that `gd.save` takes."""
     with eagerly():
-        return {"version": _VERSION, **_generator.bit_generator.state}
+        return {"version": _VERSION, **_stream.get().bit_generator.state}
 
 
 def set_state(state: dict[str, Any]) -> None:
@@ -82,7 +120,7 @@ def set_state(state: dict[str, Any]) -> None:
             f"set_state: this state has version {state['version']}, which is newer than this "
             f"library's {_VERSION}. Upgrade gradatim."
         )
-    _restart(bits.state)
+    _restart(lambda: bits.state)
 
 
 def _draw(name: str, method: Callable[..., Any], shape: int | Sequence[int], dtype: Any) -> Tensor:
@@ -105,10 +143,11 @@ def _supplied(
     method: Callable[[np.random.Generator, Shape], Any], type: Type, kind: Any = None
 ) -> Tensor:
     """Return a draw. Under `vmap`, `method` is given a shape with more leading axes."""
+    stream = _stream.get()
 
     def supply(shape: Shape = type.shape, generator: Any = None) -> Any:
         """Draw. A static program passes the shape, once its feeds have settled the sizes."""
-        return np.asarray(method(generator or _generator, example(shape)), type.dtype)
+        return np.asarray(method(generator or _using(stream), example(shape)), type.dtype)
 
     # A loop has a generator of its own, or a formula for the distribution.
     vars(supply)["method"] = kind or method
@@ -252,7 +291,12 @@ def _with_replacement(weights: Array, unit: Array) -> Array:
 def _by_arrival(count: int, weights: Array, waits: Array) -> Array:
     """Race exponential clocks, which is the same as drawing in turn without replacement."""
     with np.errstate(divide="ignore"):
-        return np.argsort(np.log(waits) - np.log(_relative(weights, count)), axis=-1, stable=True)
+        times = np.log(waits) - np.log(_relative(weights, count))
+    # Only the first `count` are read, so the rest need no order.
+    order = np.argpartition(times, count - 1, axis=-1)
+    first = order[..., :count]
+    first[...] = np.take_along_axis(first, np.take_along_axis(times, first, -1).argsort(), -1)
+    return order
 
 
 def choice(
@@ -321,6 +365,47 @@ def sobol(n: int, d: int, dtype: Any = None) -> Tensor:
             f"n = {n} and d = {d}."
         )
     return _draw("sobol", _scrambled, (n, d), dtype)
+
+
+def _method(function: Callable[P, R]) -> Callable[Concatenate["Generator", P], R]:
+    @functools.wraps(function)
+    def method(self: "Generator", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if current := recorder.get():
+            current.draws_from(self)
+        return with_value(_stream, self._stream, lambda: function(*args, **kwargs))
+
+    plain = inspect.signature(function)
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(method)["__signature__"] = plain.replace(parameters=[own, *plain.parameters.values()])
+    return method
+
+
+class Generator:
+    """A stream of its own, with the functions of `gd.random` as its methods.
+
+    It leaves the shared stream alone. Without a `seed`, it starts from the system's entropy.
+
+    >>> first, second = gd.random.Generator(7), gd.random.Generator(7)
+    >>> first.normal(0, 1, 3).tolist() == second.normal(0, 1, 3).tolist()
+    True
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._stream = np.random.Generator(np.random.PCG64(seed))
+        if recorder.get():
+            # Each call of a compiled function would have made a new one.
+            start = functools.partial(_restart, lambda: np.random.PCG64(seed).state)
+            with_value(_stream, self._stream, start)
+
+    choice = _method(choice)
+    get_state = _method(get_state)
+    normal = _method(normal)
+    permutation = _method(permutation)
+    randint = _method(randint)
+    seed = _method(seed)
+    set_state = _method(set_state)
+    sobol = _method(sobol)
+    uniform = _method(uniform)
 
 
 if not TYPE_CHECKING:  # Type checkers would accept any name.

@@ -8,6 +8,7 @@ import gradatim as gd
 
 ACTIVATIONS = {
     "tanh": lambda xp, z: xp.tanh(z),
+    "logistic": lambda xp, z: (gd.nn.functional if xp is gd else xp).sigmoid(z),
     "silu": lambda xp, z: z / (1 + xp.exp(-z)),
     "gelu": lambda xp, z: z * (1 + xp.tanh(0.8 * (z + 0.04 * z * z * z))) / 2,
     "gaussian": lambda xp, z: xp.exp(-z * z),
@@ -43,6 +44,25 @@ def test_a_derivative_and_its_gradient_match_mpmath(name, orders):
     value, slopes = gd.jit(gradient, backend="numpy")(*args)
     want = [exact(0, 0, 0, 0), *[exact(*unit) for unit in np.eye(4, dtype=int).tolist()]]
     np.testing.assert_allclose([value.item(), *slopes.numpy()], want, rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.parametrize("name", ["tanh", "logistic"])
+def test_a_saturated_layer_keeps_the_digits_of_its_gradient(name):
+    # The slope's derivatives come from those of the value, which is 1 to the last digit here.
+    def inner(xp, x, w):
+        return xp.exp(ACTIVATIONS[name](xp, w * x * x + 40))
+
+    def gradient(x, w):
+        x, w = gd.variable(x), gd.variable(w)
+        u = inner(gd, x, w) * x
+        for _ in range(3):
+            (u,) = gd.grad(u, x, create_graph=True)
+        return gd.grad(u[0], w)[0]
+
+    with mpmath.workdps(80):
+        want = float(mpmath.diff(lambda x, w: inner(mpmath, x, w) * x, (0.7, 1.3), (3, 1)))
+    got = gd.jit(gradient)(np.array([0.7, 0.1]), np.array(1.3))
+    np.testing.assert_allclose(got, want, rtol=1e-12)
 
 
 def operations(activation):

@@ -212,3 +212,98 @@ def test_a_laplacian_is_planned_as_one_quantity():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(leaf(np.ones((3, 2))))
+
+
+def test_a_velocity_and_a_stress_depend_on_time_too(mode, rng):
+    points, (t, x, y) = rng.normal(size=(4, 3)), X
+
+    def stress(m, t, x, y):
+        return [field(m, t, x, y)[:2], field(m, y, t, x)[1:], field(m, x, y, t)[::2]]
+
+    def run(points):
+        txy = leaf(points)
+        sigma = gd.stack([gd.stack(row, axis=1) for row in stress(gd, *txy.T)], axis=1)
+        return [
+            calculus.divergence(sigma, txy, axes=[1, 2]),
+            calculus.divergence(sigma[:, 0], txy, axes=(-1, -2)),
+            calculus.curl(sigma[:, 0], txy, axes=[1, 2]),
+            calculus.jacobian(sigma, txy)[..., 0],
+        ]
+
+    rows = stress(sympy, *X)
+    u, v = rows[0]
+    formulas = [[a.diff(x) + b.diff(y) for a, b in rows], u.diff(y) + v.diff(x)]
+    formulas += [v.diff(x) - u.diff(y), sympy.Matrix(rows).diff(t).tolist()]
+    for result, formula in zip(mode(run)(points), formulas, strict=True):
+        expected = np.array([sympy.lambdify(X, formula, "math")(*at) for at in points], float)
+        assert_allclose(result.numpy(), expected, rtol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(("rows", "apart"), [((2, 3), False), ((2, 1, 2), True)])
+def test_any_leading_axes_are_rows(rows, apart, mode, rng):
+    points = rng.normal(size=(*rows, 3))
+    names = ["partial", "laplacian", "divergence", "curl"]
+
+    def run(points):
+        x = [leaf(points[..., i : i + 1]) for i in range(3)] if apart else leaf(points)
+        u = gd.concat(field(gd, *(x if apart else gd.split(x, 3, axis=-1))), axis=-1)
+        return [*[CASES[name][0](u, x) for name in names], calculus.hessian(u[..., 2], x)]
+
+    for result, name in zip(mode(run)(points), [*names, "hessian"], strict=True):
+        formula = CASES[name][1]
+        values = [sympy.lambdify(X, formula, "math")(*at) for at in points.reshape(-1, 3)]
+        expected = np.array(values, float).reshape(*rows, *np.shape(formula))
+        assert_allclose(result.numpy(), expected, rtol=1e-12, strict=True, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "f", [centred, lambda x: x - x.mean(axis=1, keepdims=True), lambda x: gd.moveaxis(x, 0, 1)]
+)
+def test_rows_may_interact_along_no_leading_axis(f, mode, rng):
+    def run(points):
+        x = leaf(points)
+        return calculus.laplacian(gd.sin(f(x)), x)
+
+    with pytest.raises(ValueError, match="rows interact"):
+        mode(run)(rng.normal(size=(3, 3, 2)))
+
+
+def test_an_operator_network_is_planned_in_taylor_mode(rng):
+    trunk, codes = gd.nn.MLP([2, 8, 4]), rng.normal(size=(5, 1, 4))
+
+    def run(points):
+        x = leaf(points)
+        return calculus.laplacian(gd.sum(codes * trunk(x), axis=-1), x)
+
+    points, compiled = rng.normal(size=(5, 20, 2)), gd.jit(run, strict=True)
+    assert "Taylor mode, order 2, 3 derivatives carried" in compiled.explain(points)
+    each = gd.func.vmap(gd.func.laplacian(lambda x, code: gd.sum(code * trunk(x))), (0, None))
+    expected = gd.func.vmap(each)(points, codes)
+    assert_allclose(compiled(points).numpy(), expected.numpy(), rtol=1e-10)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_simulation_under_no_grad_keeps_no_history(compiled):
+    stiffness, traces = gd.nn.Parameter(4.0), []
+
+    def force(x):
+        traces.append(1)
+        x = gd.variable(x)
+        return -calculus.gradient(stiffness / 2 * gd.sum(x * x, axis=1), x)
+
+    def step(x, v):
+        v = v + 0.1 * (force if compiled else gd.enable_grad(force))(x)
+        return x + 0.1 * v, v
+
+    run = gd.jit(step, strict=True) if compiled else step
+    for rows in range(5, 15):
+        x, v = gd.ones((rows, 1)), gd.zeros((rows, 1))
+        with gd.no_grad():
+            for _ in range(3):
+                x, v = run(x, v)
+        assert not x.requires_grad and not v.requires_grad
+        expected = np.linalg.matrix_power([[0.96, 0.1], [-0.4, 1]], 3)[:, 0]
+        assert_allclose([x[-1].item(), v[-1].item()], expected)
+    assert not compiled or len(traces) < 8
+    with gd.no_grad(), pytest.raises(ValueError, match="enable_grad"):
+        force(x)

@@ -1,5 +1,6 @@
 """Loops and branches in native code, against the same code run by Python."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -12,7 +13,7 @@ from unrolled import POINTS, PROGRAMS, Python, assert_close
 import gradatim as gd
 from gradatim import func
 from gradatim.backends import binding
-from gradatim.compiler.codegen.kernels import unrolled
+from gradatim.compiler.codegen.kernels import registers, stacks
 from gradatim.control import passes
 
 
@@ -33,7 +34,7 @@ def check(program, *args, expect="", rtol=1e-10):
 @pytest.fixture(params=["in registers", "as kernel calls"])
 def lowering(request, monkeypatch):
     if request.param == "as kernel calls":
-        monkeypatch.setattr(unrolled, "_MOST_INSTRUCTIONS", -1)
+        monkeypatch.setattr(registers, "_MOST_INSTRUCTIONS", -1)
     return request.param
 
 
@@ -141,6 +142,19 @@ def test_the_limit_on_steps_raises(lowering):
         halve(np.array(33.0))
 
 
+@contextlib.contextmanager
+def interrupted():
+    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            yield
+    finally:
+        timer.join()
+        signal.signal(signal.SIGINT, usual)
+
+
 @pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
 def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(lowering):
     count = gd.zeros(())
@@ -151,16 +165,21 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(lowering):
         return func.while_loop(lambda y: y > 0, gd.cos, x)
 
     assert spin(np.array(-1.0)).item() == -1
-    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            spin(np.array(1.0))
-    finally:
-        timer.join()
-        signal.signal(signal.SIGINT, usual)
+    with interrupted():
+        spin(np.array(1.0))
     assert count.item() == 1 and spin(np.array(-2.0)).item() == -2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it sends a signal")
+@pytest.mark.parametrize("endless", [0, -1])
+def test_ctrl_c_stops_an_endless_example_on_any_thread(endless):
+    # Workers take the last chunks first, and those before it keep the caller busy meanwhile.
+    count_down = gd.jit(func.vmap(lambda x: func.while_loop(lambda y: y > 0, lambda y: y - 1, x)))
+    x = np.full(4000, 20_000.0)
+    assert not count_down(x).numpy().any()
+    x[endless] = np.inf
+    with interrupted():
+        count_down(x)
 
 
 def test_a_profile_charges_a_loop_to_its_line(rng):
@@ -168,3 +187,241 @@ def test_a_profile_charges_a_loop_to_its_line(rng):
         rng.normal(size=(900, 6)), rng.normal(size=(6, 50))
     )
     assert "flow.scan" in text.splitlines()[2]
+
+
+def wandering(flow, x, rate):
+    """Each example takes its own number of steps, in loops that a scan and a branch hold."""
+
+    def leg(y, goal):
+        def climb(y):
+            return flow.while_loop(
+                lambda y: y[0] < goal, lambda y: y + rate * (1 + gd.sin(y) ** 2), y
+            )
+
+        y = flow.cond(y[1] > 0, climb, lambda y: gd.sqrt(-y[1]) + y * rate, y)
+        return y, y[0] * y[1]
+
+    last, products = flow.scan(leg, x, gd.arange(1.0, 4.0))
+    return gd.sum(gd.sin(last)) + gd.sum(products)
+
+
+def test_examples_in_lanes_have_their_own_trip_counts(rng):
+    xs, rate = rng.uniform(-1, 1, (19, 2)), np.array(0.21)
+    compiled = gd.jit(
+        functools.partial(
+            with_gradient,
+            lambda *a: gd.sum(func.vmap(functools.partial(wandering, func), (0, None))(*a)),
+        )
+    )
+    want = with_gradient(lambda xs, rate: sum(wandering(Python, x, rate) for x in xs), xs, rate)
+    assert_close(compiled(xs, rate), [y.detach().numpy() for y in want])
+    assert compiled.explain(xs, rate).count("in each lane") == 2
+
+
+@pytest.mark.parametrize("mapping", [lambda f: f, func.vmap], ids=["alone", "in lanes"])
+def test_more_states_than_the_tape_holds(mapping):
+    def compounded(rate):
+        return func.while_loop(lambda y: y < 2, lambda y: y * (1 + rate), 1.0)
+
+    slope = gd.jit(mapping(func.grad(compounded)))
+    for steps in (100, stacks.TAPE_BYTES // (7 if mapping is not func.vmap else 31), 1000):
+        rate = np.float64(2 ** (1 / (steps - 0.5)) - 1)
+        expected = steps * (1 + rate) ** (steps - 1)
+        found = slope(np.full(2, rate) if mapping is func.vmap else rate)
+        np.testing.assert_allclose(found.numpy(), expected, rtol=1e-8)
+
+
+def test_a_reversed_while_loop_inside_a_scan_is_native():
+    compiled = check(wandering, np.array([0.3, 0.4]), np.array(0.21), expect="in registers")
+    assert "Python" not in compiled.explain(np.array([0.3, 0.4]), np.array(0.21))
+
+
+def test_lanes_look_up_shared_tables_and_their_own(rng):
+    def walk(flow, own, shared, place):
+        def step(state):
+            place, total = state
+            return place + 7, total * gd.cos(own[place]) + shared[place - 3]
+
+        return flow.while_loop(lambda state: state[0] < 50, step, (place, 1.0))[1]
+
+    own, shared, places = rng.normal(size=(11, 50)), rng.normal(size=50), rng.integers(0, 60, 11)
+    mapped = func.vmap(functools.partial(walk, func), (0, None, 0))
+
+    def plain(own, shared):
+        return gd.stack(
+            [gd.asarray(walk(Python, x, shared, i)) for x, i in zip(own, places, strict=True)]
+        )
+
+    assert_close(gd.jit(mapped)(own, shared, places), plain(own, shared).numpy())
+    assert "in each lane" in gd.jit(mapped).explain(own, shared, places)
+    got = gd.jit(func.grad(lambda *a: gd.sum(mapped(*a, places) ** 2), (0, 1)))(own, shared)
+    assert_close(got, func.grad(lambda *a: gd.sum(plain(*a) ** 2), (0, 1))(own, shared))
+    with pytest.raises(IndexError, match="-51"):
+        gd.jit(mapped)(own, shared, np.r_[places[:-1], -48])
+
+
+def test_mapped_loops_at_any_number_of_examples_and_threads(rng):
+    halvings = func.vmap(
+        func.vmap(
+            lambda x: func.while_loop(
+                lambda c: c[0] > 1, lambda c: (c[0] / 2, c[1] + 1), (x, 0), 30
+            )[1]
+        )
+    )
+    compiled, usual = gd.jit(halvings), gd.get_num_threads()
+    try:
+        for rows, threads in [(1, 1), (900, 3), (1333, 2), (77, 2), (0, 2)]:
+            gd.set_num_threads(threads)
+            x = rng.uniform(1, 1000, (rows, 3)).astype("float32")
+            assert compiled(x).tolist() == np.ceil(np.log2(x)).tolist()
+    finally:
+        gd.set_num_threads(usual)
+    with pytest.raises(RuntimeError, match="max_steps = 30"):
+        compiled(np.array([[2, 1e12, 3]], "float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(16,), (67,), (3, 21), (4, 5, 40)])
+def test_stencils_read_their_edges_in_place(shape, dtype, rng):
+    def stencil(xp, u, taken):
+        edged = xp.pad(u, [(2, 3)] * u.ndim)
+        corner = edged[tuple(slice(4, 4 + n) for n in shape)]
+        others = xp.roll(u, 3, -1) * xp.roll(u, -1, 0) + xp.roll(u.T, 1, 0).T
+        return xp.where(xp.roll(taken, 2, -1), corner, others - edged[tuple(map(slice, shape))])
+
+    u, taken = rng.integers(-9, 9, shape).astype(dtype), rng.random(shape) < 0.5
+    found = gd.jit(functools.partial(stencil, gd))(u, taken)
+    assert found.tolist() == stencil(np, u, taken).tolist()
+
+
+def test_carries_that_are_only_passed_on(lowering):
+    def shifting(flow, x):
+        def step(state, t):
+            a, b, c, d, e, _ = state
+            new = gd.sin(a * b) + c * t
+            return (b, c, new, e, d, t), (a, new, c, t, x)
+
+        last, ys = flow.scan(step, (x, 2 * x, x * x, -x, x + 1, x[0]), gd.cos(x[[0, 1, 2, 0, 1]]))
+        return sum(gd.sum(gd.sin((n + 1) * y)) for n, y in enumerate((*last, *ys)))
+
+    check(shifting, POINTS[0])
+
+
+@pytest.mark.parametrize("knots", [5, 300])
+def test_a_forcing_that_is_interpolated_from_data_stays_in_lanes(knots, rng):
+    times, forcing = np.sort(rng.uniform(0, 3, knots)), rng.normal(size=knots)
+
+    def driven(flow, y):
+        return flow.fori_loop(0, 6, lambda _, y: y + 0.4 + gd.interp(y, times, forcing) / 9, y)
+
+    y, slopes = (
+        rng.uniform(-1, 2, 11),
+        gd.jit(func.vmap(func.grad(functools.partial(driven, func)))),
+    )
+    assert_close(slopes(y), gd.stack([func.grad(functools.partial(driven, Python))(x) for x in y]))
+    assert "in each lane" in slopes.explain(y)
+
+
+def recurrence(flow, z):
+    def step(i, u):
+        u[i] = gd.sin(u[i - 1]) * z[i] + u[-i] / 3
+        return u
+
+    return gd.sum(gd.sin(flow.fori_loop(1, 9, step, gd.cos(z))))
+
+
+def columns_and_entries(flow, z):
+    def step(i, u):
+        u[..., 2 * i] += gd.sin(u[..., i] * z.reshape(-1)[i])
+        return u
+
+    def entry(i, u):
+        u[i % 2, 3 * i] = u[1, i] * u[0, 3 * i - 3]
+        return u
+
+    def one_row(i, u):
+        u[1, 2 * i] += gd.sin(u[0, i] * u[1, 2 * i - 2])
+        return u
+
+    u = flow.fori_loop(0, 6, step, z.T * 1)
+    return gd.sum(gd.sin(flow.fori_loop(1, 6, one_row, flow.fori_loop(1, 6, entry, u))))
+
+
+def repeated_places(flow, z):
+    def step(state):
+        i, u = state
+        places = gd.stack([i, 4 - i, -1 - i, i])
+        u[places] = gd.cos(u[places + 1]) * z[places]
+        return i + 1, gd.index_add(u, 0, places[:2], u[places[2:]] ** 2)
+
+    return gd.sum(gd.sin(flow.while_loop(lambda s: s[0] < 5, step, (gd.asarray(0), z * z))[1]))
+
+
+def seen_before_the_write(flow, z):
+    def step(state, i):
+        u, _ = state
+        new = u.copy()
+        new[i] = gd.sin(u[i + 1])
+        return (new, u), (u, new[i - 1] * gd.sum(new))
+
+    last, (stacked, totals) = flow.scan(step, (z, z), gd.arange(4))
+    return sum(gd.sum(gd.sin(n * x)) for n, x in enumerate((*last, stacked, totals / 9), 1))
+
+
+@pytest.mark.parametrize(
+    "program", [recurrence, columns_and_entries, repeated_places, seen_before_the_write]
+)
+def test_writes_to_a_few_lines_of_a_carry(program, lowering, rng):
+    z = rng.uniform(-1, 1, (150, 2))
+    check(program, z)
+
+
+def test_a_loop_that_fills_an_array_works_on_one_line_at_each_step(rng):
+    def filled(z):
+        def step(i, u):
+            u[i] = u[i - 1] * z[i]
+            return u
+
+        return func.fori_loop(1, len(z), step, gd.ones_like(z))[-1]
+
+    slopes = gd.jit(func.grad(filled))
+    for size in (100_000, 100_001, 100_003):
+        z = np.exp(rng.normal(size=size) / 1000)
+        assert_close(slopes(z), np.r_[0, np.prod(z[1:]) / z[1:]], rtol=1e-9)
+    assert "kernel calls" not in slopes.explain(z)
+
+
+def legs(flow, x, rate):
+    def leg(y, goal):
+        def step(state):
+            time, y = state
+            return time + rate, y + rate * gd.sin(gd.roll(y, 1) * x)
+
+        y = flow.while_loop(lambda state: state[0] < goal, step, (0.0, y))[1]
+        return y, y[0]
+
+    last, firsts = flow.scan(leg, x, gd.to_tensor([0.25, -1, 0.45]))
+    return gd.sum(last**2) + gd.sum(firsts)
+
+
+def test_a_reversed_while_loop_on_long_arrays_inside_a_scan_is_native(rng):
+    x, rate = rng.normal(size=60), np.array(0.1)
+    assert "Python" not in check(legs, x, rate).explain(x, rate)
+
+    def second(flow):
+        return func.grad(lambda x: gd.sum(func.grad(functools.partial(legs, flow))(x, rate) ** 2))
+
+    assert_close(gd.jit(second(func))(x), second(Python)(x))
+
+
+def test_an_inner_while_loop_that_fills_its_stacks():
+    def compounded(rates):
+        def leg(y, goal):
+            return func.while_loop(lambda y: y[0] < goal, lambda y: y * (1 + rates), y), None
+
+        return gd.sum(func.scan(leg, gd.ones_like(rates), gd.to_tensor([2.0, 4.0]))[0])
+
+    slopes = gd.jit(func.grad(compounded))
+    for steps in (10, 1500):
+        rates = np.full(4000, 4 ** (1 / (steps - 0.5)) - 1)
+        assert_close(slopes(rates), steps * (1 + rates) ** (steps - 1))

@@ -6,6 +6,7 @@ from beside_numpy import check
 
 import gradatim as gd
 from gradatim.compiler.codegen.kernels.matmul import Product, RowProduct, WideRowProduct
+from gradatim.compiler.codegen.kernels.row_major import RowLoop
 from gradatim.compiler.codegen.kernels.transfer import KeyedRows, Spill
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.schedule import spills
@@ -41,7 +42,8 @@ def messages(xp, x, w):
 def test_messages_along_edges(width, dtype, rng):
     x, w = (rng.uniform(-1, 1, shape).astype(dtype) for shape in [(53, 3), (3, width)])
     check(messages, x, w)
-    assert {KeyedRows, Spill} <= kernels_of(messages, x, w)
+    fills_the_lanes = 4 * width >= host().vector_bytes
+    assert ({RowLoop} if fills_the_lanes else {KeyedRows, Spill}) <= kernels_of(messages, x, w)
 
 
 def test_lanes_past_the_last_edge_add_nothing(rng):
@@ -110,7 +112,7 @@ def test_a_few_large_molecules_fill_tiles_of_one_vector(rng):
     assert f"on 19 rows, in tiles of {host().vector_bytes // 8}" in report
 
 
-@pytest.mark.parametrize(("width", "sums"), [(5, RowProduct), (50, WideRowProduct)])
+@pytest.mark.parametrize(("width", "sums"), [(5, RowProduct), (99, WideRowProduct)])
 def test_an_ensemble_uses_the_kernels_for_products(width, sums, rng):
     def function(xp, x, w):
         hidden = xp.tanh(x @ w)

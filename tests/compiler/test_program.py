@@ -6,6 +6,7 @@ from beside_numpy import check
 
 import gradatim as gd
 from gradatim import primitives as p
+from gradatim.compiler.codegen.kernels.matmul import Product
 from gradatim.compiler.emit.emitter import emit
 from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.rewrite.passes import rewritten
@@ -182,6 +183,30 @@ def test_the_tile_shapes_of_other_processors_are_right(
             *arrays, x
         )
         np.testing.assert_allclose(got, training_step(arrays, x), atol=tolerance)
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(64, 32), (32, 16), (16, 32)])
+@pytest.mark.parametrize(("dtype", "inputs", "width"), [("f4", 7, 11), ("f8", 131, 67)])
+def test_sums_over_rows_are_exact_on_integers(vector_bytes, registers, dtype, inputs, width, rng):
+    def sums(x, w):
+        return x.T @ (x @ w), gd.sum(x @ w, axis=0), gd.max(x, axis=0)
+
+    target = Target(host().triple, host().cpu, host().features)
+    vars(target).update(vector_bytes=vector_bytes, registers=registers)
+    x, w = (rng.integers(-3, 4, shape).astype(dtype) for shape in [(2111, inputs), (inputs, width)])
+    got = NativeProgram(graph_of(gd.jit(sums).program(x, w)), target).bind({})(x, w)
+    for own, want in zip(got, [x.T @ (x @ w), (x @ w).sum(0), x.max(0)], strict=True):
+        assert np.array_equal(own, want)
+
+
+def test_a_layers_products_share_a_call_though_one_is_ready_sooner(rng):
+    def layer(x, w):
+        padded = gd.concat([x[:, 1:] * 2, x[:, :1]], axis=1)
+        return gd.sum((x @ w) * (gd.sin(padded) @ w))
+
+    graph = graph_of(gd.jit(layer).program(rng.normal(size=(500, 6)), rng.normal(size=(6, 6))))
+    calls = [call for step in NativeProgram(graph).steps for call in step.body]
+    assert sum(isinstance(call.kernel, Product) for call in calls) == 1
 
 
 @pytest.mark.parametrize(

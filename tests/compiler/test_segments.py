@@ -1,6 +1,7 @@
 """What a native part repeats, where work on NumPy cuts a program in two."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -58,3 +59,21 @@ def test_the_schedule_prints_its_tiles_and_its_host_calls():
     text = str(native_program(graph))
     order = ["in 1000 rows", "    v0 = contract of in0, in1", "tanh", "add up", "host call", "mul"]
     assert re.search(".*".join(order), text, re.DOTALL)
+
+
+def test_a_value_is_freed_after_the_last_segment_that_reads_it():
+    @gd.jit
+    def halved(u):
+        for _ in range(30):
+            u = gd.fft.irfft(gd.fft.rfft(u)) / 2
+        return u
+
+    u = np.ones(2**15)
+    np.testing.assert_allclose(halved(u).numpy(), 2.0**-30, rtol=1e-12)
+    tracemalloc.start()
+    try:
+        halved(u)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8 * u.nbytes

@@ -1,13 +1,19 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gradatim as gd
-from gradatim.compiler.run import cores, threads
+from gradatim.backends.native import native_program
+from gradatim.compiler.codegen.kernels.matmul import Product
+from gradatim.compiler.run import cores, machine, threads
+from gradatim.compiler.target import host
+from gradatim.ir import graph_of
 
 
 @gd.jit
@@ -25,11 +31,54 @@ def set_threads():
 def test_any_number_of_threads_gives_the_same_bits(set_threads, rng):
     x, w = rng.normal(size=(30_001, 9)).astype("f4"), rng.normal(size=(9, 11)).astype("f4")
     results = set()
-    for count in (1, 2, 5, 2):
+    for count in (1, 2, 5, 37, 2):
         set_threads(count)
         results.add(gram(x, w).numpy().tobytes())
     assert len(results) == 1
     np.testing.assert_allclose(gram(x, w), np.tanh(x @ w).T @ x.astype("f8"), atol=0.02)
+
+
+def test_many_rows_have_chunks_for_many_cores():
+    program = native_program(graph_of(gram.program(np.ones((10**6, 9)), np.ones((9, 11)))))
+    assert max(step.chunks for step in program.programs[0].steps) >= 512
+
+
+def test_many_chunks_keep_the_digits_of_a_sum():
+    # Every chunk gives the same term, so the rounding errors of their sum don't cancel.
+    x, w = np.full((2**19, 8), 0.1, "f4"), np.full((8, 8), 0.7, "f4")
+    want = 2**19 * np.tanh(x[:1].astype("f8") @ w).T @ x[:1]
+    np.testing.assert_allclose(gram(x, w), want, rtol=1e-6)
+
+
+def test_sleeping_workers_wake_one_another(set_threads, rng):
+    x, w = rng.normal(size=(100_000, 9)), rng.normal(size=(9, 11))
+    set_threads(23)
+    gram(x, w)
+    asleep = threads.pool()._workers[:22, 5]
+    unseen, deadline = np.ones(22, bool), time.monotonic() + 60
+    while not asleep.all():
+        time.sleep(0.001)
+    with ThreadPoolExecutor(1) as executor:
+        while unseen.any():
+            assert time.monotonic() < deadline
+            call = executor.submit(gram, x, w)
+            while not call.done():
+                unseen &= asleep == 1
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+def test_kernels_compiled_side_by_side_are_the_same(refuses, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    if refuses:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    kernels = [Product(np.dtype("f4"), 4, (height,), 2) for height in range(1, 5)]
+    texts = [machine.module_text({"f": machine.Source.of(kernel)}) for kernel in kernels]
+    alone = [machine.object_code(text, host()) for text in texts]
+    before = cores.usable_cores()
+    assert machine._object_codes(texts, host()) == alone
+    assert cores.usable_cores() == before
 
 
 def test_python_threads_can_call_one_function_at_once(rng):

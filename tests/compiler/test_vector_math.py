@@ -112,6 +112,13 @@ def test_is_within_four_ulps_over_the_whole_range(function, dtype, rng):
     assert error <= 4, point
 
 
+@pytest.mark.parametrize(("function", "rate"), [(p.sech2, 1), (p.logistic_slope, 0.5)], ids=str)
+def test_the_slopes_of_activations_are_within_four_ulps_at_many_points(function, rate, rng):
+    x = rng.uniform(-20, 20, 500_000).astype("float32")
+    want = (rate / np.cosh(rate * x.astype("float64"))) ** 2
+    assert np.max(abs(natively(function, x) - want) / np.spacing(want.astype("float32"))) <= 4
+
+
 def special_values(dtype, arity):
     values = [0.0, 0.5, 1.0, 2.0, 2.5, 3.0, 1e4, 1e30, np.finfo(dtype).max, np.inf, np.nan]
     grid = itertools.product([*values, *[-value for value in values]], repeat=arity)

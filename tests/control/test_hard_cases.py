@@ -1,5 +1,6 @@
 """The traps of loops and branches, with values worked out by hand."""
 
+import cProfile
 import tracemalloc
 
 import numpy as np
@@ -282,3 +283,60 @@ def test_a_backward_function_may_take_and_give_nests(mode):
         return mode(lambda x: (func.grad(f)(x), func.hessian(f)(x)))(np.array([0.3, 0.5, 2]))
 
     assert_close(derivatives(ruled), derivatives(plain))
+
+
+@pytest.mark.parametrize("calls_itself", [False, True])
+def test_the_fwd_of_a_custom_vjp_repeats_no_write(mode, calls_itself):
+    total = gd.zeros(())
+
+    def counted(x):
+        y = gd.zeros(2)
+        y[0] = 2 * x
+        total.copy_(total + 1)
+        return y[0]
+
+    doubled = func.custom_vjp(counted)
+    forward = doubled if calls_itself else counted
+    doubled.defvjp(lambda x: (forward(x), None), lambda _, g: (2 * g,))
+    with pytest.raises(TypeError, match="written twice"):
+        mode(func.grad(doubled))(1.0)
+    assert total.item() <= 1
+
+
+def halved(x):
+    return func.while_loop(lambda x: x > 1, lambda x: x / 2, x)
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: func.vmap(halved)(gd.arange(4.0)).sum(), 2.75),
+        (lambda: gd.solvers.root(lambda u: u**3 + u - 10, gd.zeros(())), 2),
+        (lambda: gd.linalg.sqrtm(9 * gd.eye(2))[0, 0], 3),
+        (lambda: gd.linalg.logm(2 * gd.eye(2))[0, 0], np.log(2)),
+    ],
+)
+def test_python_can_read_any_value_that_a_traced_function_makes_of_constants(make, expected):
+    assert gd.jit(lambda x: x * float(make()))(1.0).item() == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_shape_can_depend_on_a_mapped_loop_over_constants():
+    def chosen(x):
+        return x * gd.arange(4.0)[func.vmap(halved)(gd.arange(4.0)) > 0.8]
+
+    assert gd.jit(chosen)(2.0).tolist() == [2, 4]
+
+
+def test_recording_a_step_takes_work_in_proportion_to_its_carries():
+    def step(values):
+        total = sum(values)
+        return [value / total for value in values]
+
+    def calls(count):
+        with cProfile.Profile() as profile:
+            values = rounds(2, step, [np.array(1.0)] * count)
+        assert values[-1].item() == pytest.approx(1 / count)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(2)
+    assert calls(200) < 12 * calls(20)

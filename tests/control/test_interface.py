@@ -238,3 +238,30 @@ def test_a_long_loop_is_right_eagerly_too():
         return func.fori_loop(0, 1000, lambda _, y: y * x, 1.0)
 
     assert_close(func.value_and_grad(grown)(1.001), [1.001**1000, 1000 * 1.001**999])
+
+
+def test_a_mapped_loop_in_a_file_in_onnx_and_on_each_backend(tmp_path):
+    doubled = func.vmap(lambda x: func.while_loop(lambda y: y < 1, lambda y: 2 * y, x * x))
+    slopes = func.grad(lambda x: doubled(x).sum())
+    with gd.static.program_guard(gd.static.Program()) as program:
+        fetches = [slopes(gd.static.data("x", [None], "float64"))]
+    gd.static.save(program, tmp_path / "program", fetches)
+    loaded, fetches = gd.static.load(tmp_path / "program")
+    gd.export.to_onnx(lambda x: slopes(x), (np.ones(5),), tmp_path / "model.onnx")
+    feed, expected = {"x": np.array([0.3, 2, 0.9])}, np.array([16 * 0.6, 4, 2 * 1.8])
+    assert_close(gd.static.Executor().run(loaded, feed, fetches), expected)
+    assert_close(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed), expected)
+    for backend in ("jax", "torch"):
+        assert_close(gd.jit(slopes, backend=backend)(feed["x"]), expected)
+
+
+def test_taylor_mode_passes_through_a_mapped_loop():
+    def curvature(points):
+        x = gd.variable(points)
+        squared = func.vmap(lambda x: func.while_loop(lambda y: y[0] < 9, lambda y: y * y, x))
+        (slope,) = gd.grad(squared(x), x, create_graph=True)
+        return gd.grad(slope, x)[0]
+
+    points, compiled = np.array([[2.0], [4.0], [10.0]]), gd.jit(curvature)
+    assert_close(compiled(points), np.array([[12 * 2.0**2], [2], [0]]))
+    assert "Taylor mode, order 2" in compiled.explain(points)

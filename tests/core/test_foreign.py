@@ -18,7 +18,7 @@ MISTAKES = {
     "x.view(-1)": (AttributeError, "x.reshape"),
     "net.layers[0].weight.data": (AttributeError, "'Parameter' object .* x.copy_"),
     "setattr(x, 'data', x)": (AttributeError, "x.copy_"),
-    "net.double()": (AttributeError, "set_default_dtype"),
+    "net.double()": (AttributeError, "Use to.dtype"),
     "gd.optim.LBFGS(net.parameters()).step()": (AttributeError, r"run\(loss_fn"),
     "x.sum(1, keepdim=True)": (TypeError, "called keepdims"),
     "gd.mean(x, 1, keepdim=True)": (TypeError, "called keepdims"),
@@ -57,7 +57,7 @@ def test_the_names_are_absent_and_their_remedies_exist(owner, table):
 
 def test_a_module_may_use_the_names_itself():
     class Movable:
-        def to(self, place):
+        def cuda(self, place):
             return place
 
     class Model(gd.nn.Module, Movable):
@@ -68,7 +68,7 @@ def test_a_module_may_use_the_names_itself():
             return self.children[0](x)
 
     model = Model()
-    assert model.to("there") == "there"
+    assert model.cuda("there") == "there"
     assert gd.jit(model.apply)(np.zeros((3, 1))).tolist() == [[0]] * 3
 
 

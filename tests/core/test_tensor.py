@@ -251,7 +251,7 @@ def _assign_into_an_array(x):
     [
         np.asarray,
         np.array,
-        np.median,
+        np.nanmedian,
         lambda x: np.array([x, x]),
         _add_into_an_array,
         _assign_into_an_array,

@@ -13,13 +13,16 @@ from gradatim.compiler.run.cores import usable_cores
 
 SCRIPT = Path(__file__).with_name("ranks.py")
 RANKS = runpy.run_path(str(SCRIPT))
-LOOPBACK = ["-launcher", "fork", "-iface", "lo"]
+INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+LOOPBACK = ["-launcher", "fork", "-iface", INTERFACE]
 # The transports, like the launcher, must listen on no other interface.
-LOCAL_TRANSPORTS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+LOCAL_TRANSPORTS = {"UCX_TLS": "self,sm", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": INTERFACE}
 
 
 def launch(folder, *ranks, options=(), hosts="localhost", **variables):
     """Run one rank for each list of Python's arguments."""
+    if sys.platform == "win32":
+        pytest.skip("MPICH has no build for Windows")
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
     parts = [word for args in ranks for word in (":", "-n", "1", sys.executable, *args)]
     unset = {"GRADATIM_NUM_THREADS": "", "OMP_NUM_THREADS": ""}

@@ -49,6 +49,11 @@ def test_inverse_comes_near_from_coefficients_that_are_wrong_by_factors_of_two_a
     assert saved["viscosity"] == pytest.approx(0.01 / np.pi, rel=0.2)
 
 
+def test_helium(run):
+    found = run("helium", 8, WALKERS=512, FINAL_DRAWS=10)
+    assert abs(found["energy"] + 2.903724) < 2e-3 and 0 < found["uncertainty"] < 1e-3
+
+
 def test_oscillator(run):
     differences = np.diff(np.eye(10), axis=0)
     stiffness = np.eye(10) + oscillator.COUPLING * differences.T @ differences

@@ -61,7 +61,7 @@ def test_writes_that_would_lose_something_raise_and_change_nothing():
     state, weight, norm = gd.zeros(2), gd.nn.Parameter([0.0, 0.0]), gd.nn.BatchNorm(2)
     for f, reason in [
         (lambda x: state.copy_(x), "needs a gradient"),
-        (gd.no_grad()(lambda x: weight.copy_(x)), "needs a gradient"),
+        (gd.no_grad()(lambda x: weight.copy_(x)), "differs between examples|has a gradient for it"),
     ]:
         with pytest.raises(RuntimeError, match=reason):
             func.jacfwd(f)(np.ones(2))
@@ -93,3 +93,39 @@ def test_an_ensemble_may_bring_buffers_that_it_only_reads(mode, rng):
 def test_habits_with_modules_get_a_remedy(call, remedy):
     with pytest.raises(TypeError, match=remedy):
         call(gd.nn.Linear(2, 1), np.ones(2))
+
+
+class Scaled(gd.nn.Module):
+    def __init__(self, scale):
+        self.linear = gd.nn.Linear(2, 1)
+        self.register_buffer("scale", scale)
+
+    def energy(self, x):
+        return self.scale * self.linear(x)
+
+
+@pytest.mark.parametrize("method", ["energy", Scaled.energy])
+def test_stacked_modules_give_each_ones_values_and_gradients(method, mode, rng):
+    members, x = [Scaled(float(k)) for k in (1, 2, 3)], rng.normal(size=(4, 2))
+    params, buffers = gd.func.stack_module_state(members)
+
+    def run(x):
+        def one(*state):
+            return gd.func.functional_call(members[0], state, x, method=method)
+
+        y = gd.func.vmap(one)(params, buffers)
+        return y, gd.grad(y, params["linear.weight"])[0]
+
+    y, gradient = mode(run)(x)
+    np.testing.assert_allclose(y.numpy(), [member.energy(x).numpy() for member in members])
+    np.testing.assert_allclose(gradient.numpy(), [[k * x.sum(axis=0)] for k in (1, 2, 3)])
+    assert params["linear.bias"].is_leaf and not buffers["scale"].requires_grad
+
+
+def test_modules_that_differ_are_not_stacked():
+    with pytest.raises(ValueError, match="modules 0 and 1 differ in weight"):
+        gd.func.stack_module_state([gd.nn.Linear(2, 1), gd.nn.Linear(3, 1)])
+    with pytest.raises(ValueError, match="one or more modules"):
+        gd.func.stack_module_state([])
+    with pytest.raises(TypeError, match="Linear has no method 'energy'"):
+        gd.func.functional_call(gd.nn.Linear(2, 1), {}, method="energy")

@@ -284,3 +284,13 @@ def test_derivative_takes_a_function_that_sums_within_each_entry():
     assert gd.func.derivative(lambda t: gd.sum(t * t))(x).tolist() == [2, 4]
     share = gd.func.derivative(lambda t: gd.special.softmax(gd.stack([t, 0 * t]))[0])
     np.testing.assert_allclose(share(x).numpy(), 0.25 / np.cosh(x / 2) ** 2)
+
+
+@pytest.mark.parametrize("mode", [gd.jit, lambda f: f], ids=["compiled", "eager"])
+def test_a_hessian_on_many_rows_takes_its_columns_in_turn(mode, rng):
+    x, w = rng.normal(size=(130, 33)), rng.normal(size=33) / 6
+    hessian = func.hessian(lambda w: gd.sum(gd.exp(gd.sum(x * w, axis=1))))
+    np.testing.assert_allclose(mode(hessian)(w).numpy(), x.T * np.exp(x @ w) @ x, rtol=1e-10)
+    assert "a loop" in gd.jit(hessian).explain(w)
+    third = mode(func.grad(lambda w: hessian(w)[0, 1]))(w)
+    np.testing.assert_allclose(third.numpy(), x[:, 0] * x[:, 1] * np.exp(x @ w) @ x, rtol=1e-10)

@@ -167,3 +167,25 @@ def test_modules_and_buffers_are_listed_and_printed_by_name():
     assert [name for name, _ in model.named_modules()] == ["", "first", "more.1.a.0"]
     assert dict(model.named_buffers()) == {"shift": model.shift}
     assert "first: Linear\n  first.weight: float64[3, 2]" in repr(model)
+
+
+def test_to_converts_the_very_tensors_and_compiled_calls_follow():
+    model = gd.nn.Sequential(gd.nn.Linear(2, 2), gd.nn.BatchNorm(2)).eval()
+    model.phase = gd.nn.Parameter(1j)
+    model.register_buffer("count", 3)
+    weight, bias = model[0].weight, model[0].bias
+    row, bias.stop_gradient = weight[0], True
+    compiled, x = gd.jit(lambda x: model(x.astype(weight.dtype))), np.ones((3, 2))
+    expected = compiled(x)
+    expected.sum().backward()
+
+    assert model.to("float32") is model and model[0].weight is weight
+    assert {x.dtype.name for x in model.state_dict().values()} == {"float32", "complex64", "int64"}
+    assert weight.grad.dtype == np.float32 and bias.stop_gradient
+    assert (2 * row).tolist() == (2 * weight[0]).tolist()
+    y = compiled(x)
+    np.testing.assert_allclose(y.numpy(), expected.numpy().astype("f"), rtol=1e-5, strict=True)
+    y.sum().backward()
+    np.testing.assert_allclose(weight.grad.numpy(), np.full((2, 2), 6, "f"), 1e-4, strict=True)
+    with pytest.raises(TypeError, match="For a device"):
+        model.to("cuda")

@@ -11,7 +11,6 @@ from operator_table import (
     symmetric,
 )
 
-# Real matrices of up to three rows are written out, and the others go to LAPACK.
 _SQUARES = [
     invertible((2, 1, 1)),
     reals((2, 2)),
@@ -23,6 +22,12 @@ _SQUARES = [
 ]
 _RECTANGLES = [invertible((2, 4, 2)), invertible((2, 3)), invertible((3, 2), complex=True)]
 _HERMITIAN = [symmetric((2, 3, 3)), symmetric((2, 2), complex=True), symmetric((0, 2, 2))]
+_POSITIVE = [
+    positive_definite((2, 3, 3)),
+    positive_definite((2, 2), complex=True),
+    positive_definite((0, 2, 2)),
+    given(2 * np.eye(4)),
+]
 _RANK_TWO = given([[1.0, 2, 0, 1], [0, 1, 1, 2], [1, 3, 1, 3], [2, 4, 0, 2]])
 _PROJECTORS = "v[..., :, None, :] * xp.conj(v[..., None, :, :])"
 # Eigenvalues come in no order, so they are summed, with a weight that tells them apart.
@@ -36,6 +41,19 @@ def _series(a):
     for k in range(50, 0, -1):
         total = eye + a @ total / k
     return total.astype(a.dtype)
+
+
+def _of_eigenvalues(f):
+    def function(a):
+        values, v = np.linalg.eigh((a + a.mT.conj()) / 2)
+        return v * f(values)[..., None, :] @ v.mT.conj()
+
+    return function
+
+
+def _polar(a):
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    return u @ vh, vh.mT.conj() * values[..., None, :] @ vh
 
 
 def _lstsq(a, b):
@@ -96,6 +114,21 @@ CASES = [
         case("xp.linalg.expm(x)", x, reference=_series)
         for x in (reals((2, 3, 3)), complexes((2, 2)), given(np.zeros((2, 2))))
     ],
+    *[
+        case(f"xp.linalg.{name}(x)", x, reference=_of_eigenvalues(f))
+        for name, f in (("sqrtm", np.sqrt), ("logm", np.log))
+        for x in _POSITIVE
+    ],
+    *[
+        case(
+            "xp.linalg.matrix_function(lambda w: xp.sin(y * w), x)",
+            x,
+            (),
+            reference=lambda x, y: _of_eigenvalues(lambda w: np.sin(y * w))(x),
+        )
+        for x in (symmetric((2, 3, 3)), symmetric((2, 2), complex=True))
+    ],
+    *[case("xp.linalg.polar(x)", x, reference=_polar) for x in (*_RECTANGLES, _ROTATION)],
     *[case(f"xp.linalg.matrix_power(x, {n})", invertible((2, 2, 2))) for n in (-2, 0, 5)],
     case("xp.linalg.matrix_power(x, 3)", integers(-2, 3, (2, 2))),
     *[
@@ -124,6 +157,10 @@ CASES = [
 
 NOTES = {
     "linalg.det": "Every derivative holds at singular matrices too.",
+    **dict.fromkeys(
+        ("linalg.sqrtm", "linalg.logm", "linalg.polar", "linalg.matrix_function"),
+        "Every derivative holds at repeated values too.",
+    ),
     "linalg.vector_norm": "At 0 the first derivative is 0, and higher ones are NaN.",
     **dict.fromkeys(
         ("linalg.eigvalsh", "linalg.eigvals", "linalg.svdvals"),

@@ -11,6 +11,12 @@ CASES = [
         integers(0, 3, (2, 5)),
         reference="np.argsort(-x, stable=True)",
     ),
+    case("tuple(xp.top_k(x, 2))", reference="-np.sort(-x)[:, :2], np.argsort(-x)[:, :2]"),
+    case(
+        "xp.top_k(x, 3, axis=0).indices",
+        integers(0, 3, (5, 2)),
+        reference="np.argsort(-x, axis=0, stable=True)[:3]",
+    ),
     case("xp.unique_values(x)", reference="np.unique(x)", data_dependent=True),
     *[
         case(f"tuple(xp.unique_{kind}(x))", integers(0, 4, (2, 3)), data_dependent=True)

@@ -11,6 +11,16 @@ _NEAR_ZERO = [0.0, 1e-9, -1e-3]
 _MASK = given([[0, -np.inf, 0], [-np.inf, 0, -np.inf]], frozen=True)
 
 # SciPy's polygamma always gives float64, so its entries name it as their reference.
+
+
+def _harmonics_to_degree_two(vectors):
+    x, y, z = vectors.T
+    terms = [1 + 0 * x, y, z, x, x * y, y * z, 2 * z * z - x * x - y * y, x * z, x * x - y * y]
+    return np.stack(terms, axis=1) * np.sqrt(
+        np.array([4, 12, 12, 12, 60, 60, 5, 60, 15]) / 16 / np.pi
+    )
+
+
 CASES = [
     elementwise("xp.special.erf(x)", points=[*_NEAR_ZERO, 0.875, -6.0]),
     elementwise("xp.special.erfc(x)", points=[*_NEAR_ZERO, -6.0, 20.0]),
@@ -86,6 +96,7 @@ CASES = [
         precise="x * mp.log(x / y)",
         points=[(1.0, 1.0 + 1e-9), (1e-3, 5.0), (3.0, 1e-3)],
     ),
+    case("xp.special.solid_harmonics(2, x)", (2, 3), reference=_harmonics_to_degree_two),
     case("xp.special.softmax(x)"),
     case("xp.special.softmax(x + y, axis=-1)", (2, 3), _MASK),
     case("xp.special.softmax(x, axis=1)", (0, 3)),

@@ -40,3 +40,15 @@ def test_operators_take_arrays_lists_and_scalars():
     assert_array_equal(gd.sum([gd.ones(2), gd.ones(2)], axis=0), [2, 2])
     assert_array_equal(gd.where([True, False], 1, 2.5), [1, 2.5])
     assert (gd.exp(0).item(), gd.pow(2, 3).item(), gd.mean(2.5).item()) == (1, 8, 2.5)
+
+
+def test_quantiles_beside_infinities_and_nan(mode):
+    x = np.array(
+        [[1, 2, np.inf], [-np.inf, np.inf, np.inf], [1, np.nan, 0], [-1e308, 1e308, 1e308]]
+    )
+    found = mode(lambda x: gd.quantile(x, [0.25, 0.5, 1], axis=1))(x).numpy()
+    expected = [[1.5, 2, np.inf], [np.nan, np.inf, np.inf], [np.nan] * 3, [0, 1e308, 1e308]]
+    np.testing.assert_array_equal(found.T, expected)
+    for q in (1.5, np.array([-0.1]), np.nan):
+        with pytest.raises((ValueError, IndexError)):
+            mode(lambda x, q: gd.quantile(x, q))(x, q)

@@ -171,3 +171,49 @@ def test_parameters_may_come_with_their_names(kind):
     layer = gd.nn.Linear(2, 1)
     for named in (layer.named_parameters(), dict(layer.named_parameters())):
         assert list(map(id, kind(named).params)) == list(map(id, layer.parameters()))
+
+
+@pytest.mark.parametrize("mode", [gd.jit, lambda f: f], ids=["compiled", "eager"])
+def test_a_loop_takes_many_steps_in_one_call(mode):
+    points = np.linspace(0, 1, 40)[:, None]
+
+    def trained(run):
+        gd.random.seed(3)
+        net = gd.nn.MLP([1, 8, 1])
+        adam = gd.optim.Adam(net.parameters(), lr=0.01, schedule=lambda step: 0.9**step)
+
+        def step(*_):
+            x = gd.variable(points)
+            return adam.minimize(gd.mean((gd.calculus.laplacian(net(x), x) - 1) ** 2))
+
+        return [run(step), *[w.detach() for w in net.parameters()], adam.state_dict()["steps"]]
+
+    def in_loops(step):
+        three = mode(lambda: gd.func.fori_loop(0, 3, step, 0.0))
+        return [three(), three()][-1]
+
+    expected = trained(lambda step: [step() for _ in range(6)][-1])
+    for found, wanted in zip(trained(in_loops), expected, strict=True):
+        np.testing.assert_allclose(found.numpy(), wanted.numpy(), rtol=1e-9)
+
+
+def test_a_loop_that_updates_a_parameter_gives_no_gradient_for_it():
+    w = gd.nn.Parameter([1.0])
+    sgd = gd.optim.SGD([w], lr=0.1)
+
+    def step(_, total):
+        sgd.minimize(gd.sum(w * w))
+        return total + gd.sum(w)
+
+    with pytest.raises(RuntimeError, match="Detach that value"):
+        gd.func.fori_loop(0, 3, step, 0.0)
+    assert w.tolist() == [1]
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float64", 1e200), ("float32", 1e30)])
+def test_clipping_keeps_the_direction_of_a_gradient_whose_squares_overflow(dtype, scale):
+    x = gd.nn.Parameter(np.zeros(2, dtype))
+    x.grad = gd.to_tensor(np.array([3 * scale, 4 * scale], dtype))
+    tolerance = 4 * float(np.finfo(dtype).eps)
+    assert gd.optim.clip_grad_norm_([x], 1.0).item() == pytest.approx(5 * scale, rel=tolerance)
+    np.testing.assert_allclose(x.grad.numpy(), [0.6, 0.8], rtol=tolerance)

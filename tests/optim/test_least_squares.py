@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import gradatim as gd
 from gradatim.optim import LevenbergMarquardt, damped, linearization, residuals
+from gradatim.optim.evaluation import UserFunction
 from gradatim.optim.runs import Ranks
 
 #: Limits that send a small problem down each of the ways for large ones.
@@ -42,7 +43,8 @@ def linear(rows, columns, rank=None):
 def test_each_solver_gives_the_damped_step(way, shape, damping, tolerance, monkeypatch):
     monkeypatch.setattr(damped, "_CG_PROGRESS", 1e-24)
     matrix, target, x = linear(*shape, rank=3 if way == "subspace" and damping > 1e-9 else None)
-    problem = residuals.Residuals(on_numpy(lambda: gd.matmul(matrix, x) - target), [x])
+    function = UserFunction(on_numpy(lambda: gd.matmul(matrix, x) - target), has_aux=False)
+    problem = residuals.Residuals(function, [x])
     jacobian = linearization.Linearization(problem, (), x.numpy(), Ranks(None, False))
     scales, gradient = np.linalg.norm(matrix, axis=0), -target @ matrix
     assert_allclose(jacobian.transposed(-target), gradient)

@@ -1,8 +1,15 @@
 import pytest
 
+from gradatim.compiler.run import cores
 from gradatim.optim.memory import memory_limit
 
 JOB = "system.slice/slurmstepd.scope/job_7"
+
+
+@pytest.fixture(autouse=True)
+def system_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "proc/self/cgroup")
+    monkeypatch.setattr(cores, "_HIERARCHY", tmp_path / "sys/fs/cgroup")
 
 
 @pytest.mark.parametrize(
@@ -34,8 +41,8 @@ def test_the_least_limit_above_the_process_counts(tmp_path, groups, limits):
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert memory_limit(tmp_path) == 4096
+    assert memory_limit() == 4096
 
 
-def test_without_cgroups_the_machines_memory_counts(tmp_path):
-    assert memory_limit(tmp_path) > 2**28
+def test_without_cgroups_the_machines_memory_counts():
+    assert memory_limit() > 2**28

@@ -141,3 +141,24 @@ def test_a_loss_that_changes_itself_later_is_not_blamed_on_rounding(method):
         return valley(x) + gd.where(calls > 12, 100, 0)
 
     assert "loss changed" in method([x]).run(loss).message
+
+
+@pytest.mark.parametrize("name", ["LBFGS", "SSBroyden", "LevenbergMarquardt"])
+def test_the_extra_value_belongs_to_the_parameters_of_the_result(name):
+    x, seen = gd.nn.Parameter([-1.2, 1.0]), []
+
+    def function():
+        residuals = gd.stack([10 * (x[1] - x[0] ** 2), 1 - x[0], 0.1 * x[1]])
+        loss = gd.sum(residuals**2)
+        return residuals if name == "LevenbergMarquardt" else loss, {"at": x, "loss": loss}
+
+    def check(result):
+        seen.append(result)
+        assert result.aux["at"].tolist() == x.tolist() and not result.aux["at"].requires_grad
+        assert result.aux["loss"].item() == pytest.approx(result.loss, rel=1e-14)
+
+    optimizer = getattr(gd.optim, name)([x])
+    check(optimizer.run(function, callback=check, has_aux=True))
+    assert seen[-1].message.startswith("Rounding") and seen[0].aux["at"].tolist() != x.tolist()
+    with pytest.raises(TypeError, match="must return a pair"):
+        optimizer.run(lambda: gd.sum(x**2), has_aux=True)

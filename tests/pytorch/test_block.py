@@ -195,7 +195,7 @@ def test_results_that_are_kept_let_go_of_their_graphs():
             if step in (9, 19):
                 counts.append(sum(type(x) is Node for x in gc.get_objects()))
     assert counts[0] == counts[1]
-    assert not sources.Step.inputs
+    assert not sources.StepStart.inputs
 
 
 def test_an_unknown_version_or_a_second_thread_runs_on_pytorch(monkeypatch):

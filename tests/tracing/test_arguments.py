@@ -303,3 +303,11 @@ def test_a_complex_number_is_an_input():
     results = [function(np.ones(1, "float32"), k * 1j) for k in (1, 2)]
     assert [(y.item(), y.dtype) for y in results] == [(1j, gd.complex64), (2j, gd.complex64)]
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("static", [(), 1])
+def test_a_slice_is_a_constant_argument(static):
+    part = gd.jit(lambda x, rows: x[rows], backend="numpy", static_argnums=static)
+    x = np.arange(5.0)
+    for rows in (slice(2), slice(1, None, 2), slice(2)):
+        assert_array_equal(part(x, rows), x[rows])

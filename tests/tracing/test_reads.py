@@ -8,7 +8,9 @@ import enum
 import functools
 import operator
 import os
+import statistics
 import sys
+import warnings
 import weakref
 from types import MappingProxyType, ModuleType, SimpleNamespace
 
@@ -422,6 +424,37 @@ def a_pylayer():
     return Scale.apply, lambda: setattr(Scale, "gain", 2.0)
 
 
+def a_partial_whose_arguments_hold_more_than_it_reads():
+    state = {"gain": 1.0, "rng": np.random.default_rng(0)}
+    loss = functools.partial(lambda state, x: state["gain"] * x**2, state)
+    return gd.func.grad(loss), lambda: state.update(gain=5.0)
+
+
+def a_class_that_is_given_another_base():
+    class Weak:
+        gain = 1.0
+
+    class Strong:
+        gain = 5.0
+
+    class Model(Weak):
+        pass
+
+    model = Model()
+    return lambda x: model.gain * x, lambda: setattr(Model, "__bases__", (Strong,))
+
+
+def a_keyword_of_a_partial_that_the_library_calls():
+    loss = functools.partial(lambda x, gain: gain * x**2, gain=1.0)
+    return gd.func.grad(loss), lambda: loss.keywords.update(gain=5.0)
+
+
+def a_partial_of_a_standard_function_that_native_code_calls():
+    values = [1.0, 2.0]
+    mean = functools.partial(statistics.fmean, values)
+    return lambda x: x * next(iter(mean, None)), lambda: values.append(6.0)
+
+
 @dataclasses.dataclass
 class Settings:
     nu: float = 1.0
@@ -502,6 +535,13 @@ def test_an_operator_that_cannot_be_guarded_is_right_and_says_so_once():
     with pytest.warns(UserWarning, match="uses gains") as caught:
         assert [scaled(gd.ones(())).item() for _ in range(3)] == [1, 2, 3]
     assert len(caught) == 1
+
+
+def test_a_warning_names_the_call_if_none_of_the_users_code_has_begun():
+    rng = np.random.default_rng(0)
+    compiled = jit(functools.partial(gd.func.grad(lambda x, rng: x * x), rng=rng))
+    with pytest.warns(UserWarning, match="test_reads.py:.* uses"):
+        assert compiled(2.0).item() == 4
 
 
 def test_an_ordinary_step_is_traced_once_whatever_changes_beside_what_it_reads():
@@ -612,3 +652,32 @@ def test_a_proxy_that_is_reached_but_not_used_is_left_alone():
 
     settings = SimpleNamespace(gain=2.0, request=Proxy())
     assert jit(lambda x: x * settings.gain)(1.0).item() == 2
+
+
+def test_a_cache_that_the_function_makes_costs_no_trace():
+    # A function whose Python runs on every call warns, which fails the test.
+    settings = {"factor": 2.0}
+
+    @gd.jit
+    def powers(x):
+        @functools.cache
+        def power(n):
+            return x if n == 1 else settings["factor"] * power(n - 1) * x
+
+        return power(3) + power(2)
+
+    assert [powers(np.array(x)).item() for x in (1.0, 2.0, 3.0)] == [6, 40, 126]
+    settings["factor"] = 1.0
+    assert powers(np.array(2.0)).item() == 12
+
+
+def test_a_cache_from_outside_is_read_on_every_call():
+    settings = {"factor": 2.0}
+    factor = functools.cache(lambda: settings["factor"])
+    scaled = gd.jit(lambda x: factor() * x)
+    with warnings.catch_warnings(action="ignore"):
+        for expected in (2, 2, 2, 3, 3):
+            if expected != settings["factor"]:
+                settings["factor"] = 3.0
+                factor.cache_clear()
+            assert scaled(np.array(1.0)).item() == expected

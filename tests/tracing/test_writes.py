@@ -413,3 +413,16 @@ def test_a_compiled_module_is_still_a_submodule():
     assert plain(net.state_dict()) == plain(twin.state_dict())
     net.body.training = True
     assert net.modules()[1].training
+
+
+def test_it_may_store_a_container_from_outside_that_holds_itself():
+    ring, state = {}, SimpleNamespace(current=None)
+    ring["next"] = ring
+
+    @jit
+    def select(x):
+        state.current = ring
+        return 2 * x
+
+    assert select(1.0).item() == 2
+    assert state.current is ring

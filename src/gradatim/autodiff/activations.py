@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ class Activations:
 
     def __init__(self) -> None:
         self._origins: dict[Node, _Origin] = {}
+        self.riccati = functools.cache(_riccati)
 
     def argument(self, node: Node) -> Node | None:
         """Return the z of which `node` is a function f(z) alone, if f is worth treating whole."""
@@ -47,6 +50,44 @@ class Activations:
             return varying[0]
         # The bare derivatives of log(z) or 1 / z overflow long before those of the whole do.
         return _Origin(varying[0].root, True) if has_no_pole(node) else _Origin(node)
+
+
+class Riccati(NamedTuple):
+    """A function whose slope is a quadratic in its value, as in tanh' = 1 - tanh².
+
+    When the value changes by d, the slope changes by `linear` · d + `quadratic` · d².
+    """
+
+    linear: Node
+    quadratic: Fraction
+
+
+def _riccati(node: Node, root: Node) -> Riccati | None:
+    """Read from the first-order rules whether `node` is such a function of `root`."""
+    slope = _slope(node, root)
+    second = slope and _slope(slope, root)
+    if not second or second.op is not p.mul or slope not in second.args:
+        return None
+    linear = second.args[second.args[0] is slope]
+    outer, function = _without_factors(linear)
+    inner, rest = _without_factors(_slope(function, root) or function)
+    return Riccati(linear, outer * inner / 2) if rest is slope and function is not slope else None
+
+
+def _slope(node: Node, root: Node) -> Node | None:
+    if isinstance(node.op, p.Elementwise) and node.op.partials and node.args == (root,):
+        return node.op.partial(node, 0)
+    return None
+
+
+def _without_factors(node: Node) -> tuple[Fraction, Node]:
+    """Return c and y, where `node` is c · y."""
+    if node.op is p.neg:
+        return Fraction(-1), node.args[0]
+    for factor, rest in itertools.permutations(node.args if node.op is p.mul else (), 2):
+        if (value := p.uniform_value(factor)) is not None:
+            return Fraction(value), rest
+    return Fraction(1), node
 
 
 def has_no_pole(node: Node) -> bool:

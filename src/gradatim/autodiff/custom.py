@@ -17,7 +17,7 @@ from gradatim.ir.locks import cached_property
 _MOST_RULES = 16
 
 
-class Slopes:
+class JvpRule:
     """A rule, as a graph from the primals and then their tangents to each result's tangent.
 
     The graph is made when it is first needed, since it usually holds the rule itself.
@@ -25,7 +25,7 @@ class Slopes:
 
     def __init__(self, make: Callable[[], Graph]) -> None:
         self._make = make
-        self._batched: dict[Any, Slopes] = {}
+        self._batched: dict[Any, JvpRule] = {}
         #: For each result, the labels of each primal.
         self._labels: list[list[p.Labels]] | None = None
 
@@ -37,7 +37,7 @@ class Slopes:
         inputs = self.graph.inputs
         return inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
 
-    def family(self) -> list[Slopes]:
+    def family(self) -> list[JvpRule]:
         """Return this rule and all that its higher orders need. Raise if there is no end."""
         found = [self]
         for rule in found:
@@ -57,15 +57,15 @@ class Slopes:
         known |= {seeds[own]: given for own, given in moving.items()}
         return linear and rebuild([linear], known=known)[0]
 
-    def batched(self, flags: tuple[bool, ...], size: int) -> Slopes:
-        made = Slopes(lambda: batch(self.graph, flags * 2, size))
+    def batched(self, flags: tuple[bool, ...], size: int) -> JvpRule:
+        made = JvpRule(lambda: batch(self.graph, flags * 2, size))
         return self._batched.setdefault((flags, size), made)
 
     def labels(self, index: int) -> list[p.Labels]:
         """Return where each axis of each primal goes, at every order.
 
-        The tangents' ways are the first guess. An axis is struck out once the way of the primal
-        itself, which may lead through these very rules, disagrees.
+        A rule may apply itself, so the labels are found by fixed-point iteration. They start as
+        those of the tangents, and an axis loses its label if the primal's differs.
         """
         if self._labels is None:
             rules = [rule for rule in self.family() if rule._labels is None]
@@ -81,17 +81,21 @@ class Slopes:
         primals, tangents = self._halves()
         outputs = self.graph.outputs
         if first:
-            return [[_ways(t, y, (None,) * t.ndim) for t in tangents] for y in outputs]
+            return [[labels_between(t, y, (None,) * t.ndim) for t in tangents] for y in outputs]
         return [
             [
-                tuple(a if a == b else None for a, b in zip(old, _ways(x, y, old), strict=True))
+                tuple(
+                    a if a == b else None
+                    for a, b in zip(old, labels_between(x, y, old), strict=True)
+                )
                 for x, old in zip(primals, labels, strict=True)
             ]
             for y, labels in zip(outputs, self._labels or (), strict=True)
         ]
 
 
-def _ways(x: Node, y: Node, unreached: p.Labels) -> p.Labels:
+def labels_between(x: Node, y: Node, unreached: p.Labels) -> p.Labels:
+    """Return where each axis of `x` goes in `y`, or `unreached` if no derivative gets there."""
     path = dependents([y], [x])
     if not path:
         return unreached
@@ -100,26 +104,26 @@ def _ways(x: Node, y: Node, unreached: p.Labels) -> p.Labels:
 
 
 class Custom(p.Primitive):
-    """Its first argument, with the derivative for the others that `slopes` gives at `index`."""
+    """Its first argument, with the derivative for the others that `jvp_rule` gives at `index`."""
 
-    def result_type(self, value: Type, *primals: Type, slopes: Slopes, index: int) -> Type:
+    def result_type(self, value: Type, *primals: Type, jvp_rule: JvpRule, index: int) -> Type:
         return value
 
     def evaluator(self, *types: Type, **params: Any) -> Callable[..., Array]:
         return lambda value, *primals: value
 
     def labels(self, node: Node) -> list[p.Labels]:
-        return [tuple(range(node.ndim)), *node.params["slopes"].labels(node.params["index"])]
+        return [tuple(range(node.ndim)), *node.params["jvp_rule"].labels(node.params["index"])]
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
         flags = tuple(new.ndim > old.ndim for new, old in zip(args, node.args, strict=True))
-        slopes = node.params["slopes"].batched(flags[1:], size)
+        jvp_rule = node.params["jvp_rule"].batched(flags[1:], size)
         value = p.broadcast(args[0], shape=(size, *node.shape))
-        return self(value, *args[1:], slopes=slopes, index=node.params["index"])
+        return self(value, *args[1:], jvp_rule=jvp_rule, index=node.params["index"])
 
     def jvp(self, node: Node, tangents: p.Tangents) -> Node | None:
-        slopes: Slopes = node.params["slopes"]
-        return slopes.tangent(node.params["index"], node.args[1:], tangents[1:])
+        jvp_rule: JvpRule = node.params["jvp_rule"]
+        return jvp_rule.tangent(node.params["index"], node.args[1:], tangents[1:])
 
 
 CUSTOM = Custom("custom")
@@ -131,6 +135,14 @@ def without_markers(outputs: Sequence[Node], markers: Container[Op] = MARKERS) -
     """Drop what only matters to derivatives that are still to be taken."""
 
     def replace(node: Node, args: list[Node]) -> Node | None:
+        if isinstance(node.op, p.CustomCall) and CUSTOM in markers:
+            graph = node.op.graph(node)
+            return p.pack(
+                Graph(graph.inputs, tuple(without_markers(graph.outputs, markers))).apply(args)
+            )
+        if isinstance(node.op, p.Composite) and p.stop_gradient in markers:
+            expanded = node.op.expanded(*args, **node.params)
+            return rebuild([expanded], replace, {arg: arg for arg in args})[0]
         if isinstance(node.op, p.HigherOrder):
             return node.op.mapped(node, args, lambda body: without_markers(body.outputs, markers))
         return args[0] if node.op in markers else None
@@ -138,9 +150,9 @@ def without_markers(outputs: Sequence[Node], markers: Container[Op] = MARKERS) -
     return rebuild(outputs, replace)
 
 
-def rules_in(nodes: Iterable[Node]) -> list[Slopes]:
+def rules_in(nodes: Iterable[Node]) -> list[JvpRule]:
     """Return the custom rules of `nodes`, and of their bodies."""
-    return list(dict.fromkeys(n.params["slopes"] for n in with_nested(nodes) if n.op is CUSTOM))
+    return list(dict.fromkeys(n.params["jvp_rule"] for n in with_nested(nodes) if n.op is CUSTOM))
 
 
 def has_forward_mode(nodes: Iterable[Node]) -> bool:

@@ -29,7 +29,7 @@ def uniform(shape: Shape, value: bool = True) -> Node:
     return p.full(array_type(shape, BOOL), value)
 
 
-def _value(node: Node, depth: int = _DEEPEST_FOLDED) -> Array | None:
+def value_of(node: Node, depth: int = _DEEPEST_FOLDED) -> Array | None:
     if node.op is CONSTANT:
         value: Array = node.params["value"]
         return value
@@ -38,7 +38,7 @@ def _value(node: Node, depth: int = _DEEPEST_FOLDED) -> Array | None:
         return None
     values = []
     for arg in node.args:
-        if (found := _value(arg, depth - 1)) is None:
+        if (found := value_of(arg, depth - 1)) is None:
             return None
         values.append(found)
     types = [arg.type for arg in node.args]
@@ -47,7 +47,7 @@ def _value(node: Node, depth: int = _DEEPEST_FOLDED) -> Array | None:
 
 def folded(mask: Node) -> Mask:
     """Return `mask`, as a broadcast constant if it is one."""
-    value = _value(p.unbroadcast(mask))
+    value = value_of(p.unbroadcast(mask))
     if value is None:
         fold = sized_folder.get()
         return fold(mask) if fold and _follows_from_sizes(p.unbroadcast(mask)) else mask
@@ -63,7 +63,7 @@ def without_repeats(value: Array) -> Array:
 
 
 def _follows_from_sizes(node: Node, depth: int = _DEEPEST_FOLDED) -> bool:
-    """Whether `_value` would find it, with numbers for its sizes."""
+    """Whether `value_of` would find it, with numbers for its sizes."""
     if not node.args:
         return node.op is not INPUT and node.op is not p.size and node.type.size != 0
     if node.type.inexact or not (depth and isinstance(node.op, p.Primitive)):
@@ -89,7 +89,7 @@ def cleared(value: Node, mask: Mask) -> Node:
     return p.where(mask, value, p.full(value.type, 0)) if mask else value
 
 
-def _only_along(mask: Node, axes: Sequence[bool]) -> Node:
+def only_along(mask: Node, axes: Sequence[bool]) -> Node:
     """Return `mask` with a size of one wherever it repeats, but for the `axes` that are true."""
     small = p.unbroadcast(mask)
     sizes = zip(axes, mask.shape, small.shape, strict=True)
@@ -99,7 +99,7 @@ def _only_along(mask: Node, axes: Sequence[bool]) -> Node:
 def padded(mask: Mask, window: p.Window, shape: Shape) -> Mask:
     """Return `mask` in the `window` of an array that is false elsewhere."""
     cut = [span != whole for span, whole in zip(window, p.whole(shape), strict=True)]
-    small = _only_along(mask or uniform(p.counts(window)), cut)
+    small = only_along(mask or uniform(p.counts(window)), cut)
     axes = list(zip(cut, window, shape, small.shape, strict=True))
     inner = tuple(span if partly else (0, n, 1) for partly, span, _, n in axes)
     outer = tuple(size if partly else n for partly, _, size, n in axes)
@@ -110,7 +110,7 @@ def joined(pieces: Sequence[Node], axis: int, shape: Shape) -> Mask:
     """Return the masks `pieces` side by side."""
     smalls = [p.unbroadcast(piece).shape for piece in pieces]
     varies = [i == axis or any(small[i] != 1 for small in smalls) for i in range(len(shape))]
-    whole = p.concat(*[_only_along(piece, varies) for piece in pieces], axis=axis)
+    whole = p.concat(*[only_along(piece, varies) for piece in pieces], axis=axis)
     return folded(p.broadcast(whole, shape=shape))
 
 
@@ -119,7 +119,7 @@ def scattered(mask: Mask, index: Node, axis: int, shape: Shape) -> Mask:
     if mask is None and index.op is p.argsort and axis == index.ndim - 1:
         return None
     entries = mask or uniform(p.resized(shape, axis, index.shape[axis]))
-    small = _only_along(entries, [size != 1 for size in index.shape])
+    small = only_along(entries, [size != 1 for size in index.shape])
     return folded(
         p.broadcast(p.scatter_add(small, index, axis=axis, size=shape[axis]), shape=shape)
     )
@@ -129,7 +129,7 @@ def gathered(mask: Mask, index: Node, axis: int, shape: Shape) -> Mask:
     """Return the entries of `mask` that `index` names, which have `shape`."""
     if mask is None:
         return None
-    small = _only_along(mask, [size != 1 or i == axis for i, size in enumerate(index.shape)])
+    small = only_along(mask, [size != 1 or i == axis for i, size in enumerate(index.shape)])
     # In message passing, the places that an index has reached are read by the same index.
     same = small.op is p.scatter_add and (small.args[1], small.params["axis"]) == (index, axis)
     if same and p.uniform_value(small.args[0]):

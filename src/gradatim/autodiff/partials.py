@@ -19,7 +19,7 @@ from gradatim.ir.graph import reapply
 from gradatim.ir.origins import attributed
 
 # Products of constants stay inside float32's range, where the user's own arithmetic might have.
-_SMALLEST_WEIGHT, _LARGEST_WEIGHT = 1e-15, 1e15
+_WEIGHT_RANGE = 10**15
 _MOST_OPERANDS = 64
 _SIGNS: dict[Op, tuple[int, ...]] = {p.add: (1, 1), p.sub: (1, -1), p.neg: (-1,)}
 
@@ -108,8 +108,11 @@ class _Sum(NamedTuple):
         return _Sum(operators, self.rest and p.scale(self.rest, float(factor)), self.examples)
 
     def manageable(self) -> bool:
-        weights = [abs(c) for polynomial in self.operators.values() for c in polynomial.values()]
-        in_range = all(_SMALLEST_WEIGHT <= weight <= _LARGEST_WEIGHT for weight in weights)
+        # Each term of a long sum asks, and comparing fractions is slow.
+        ratios = {c.as_integer_ratio() for terms in self.operators.values() for c in terms.values()}
+        in_range = all(
+            d <= _WEIGHT_RANGE * abs(n) and abs(n) <= _WEIGHT_RANGE * d for n, d in ratios
+        )
         return in_range and 0 < len(self.operators) <= _MOST_OPERANDS
 
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gradatim import primitives as p
-from gradatim.autodiff.basis import Basis, Direction, Polynomial
+from gradatim.autodiff.basis import Basis, Direction
 from gradatim.autodiff.custom import MARKERS, has_forward_mode, without_markers
+from gradatim.autodiff.edge_lists import move_work_to_nodes
+from gradatim.autodiff.forward_laplacian import ForwardLaplacian, directions_of
 from gradatim.autodiff.partials import PARTIAL, SLOPE, Partials, Path, polynomial_of
 from gradatim.autodiff.ranges import take_ranges_first
 from gradatim.autodiff.requests import GRADIENT, Request
-from gradatim.autodiff.rows import peel, row_axes
+from gradatim.autodiff.rows import peel, row_axes, weights_of
 from gradatim.autodiff.size_constants import pin_example
 from gradatim.autodiff.taylor import Taylor
 from gradatim.autodiff.variables import mark_variables
@@ -25,8 +27,12 @@ from gradatim.ir.limits import within_budget
 
 # Beyond this, even writing a request down as partial derivatives costs more than reverse mode.
 _MOST_PARTIALS = 4096
-_MOST_DIRECTIONS = 512
+MOST_DIRECTIONS = 512
 _MOST_WITHOUT_ROWS = 128
+
+# A Laplacian takes its directions as an axis from the first of these counts, and that of a plain
+# network past the second.
+_FEWEST_STACKED, _MOST_UNSTACKED = 6, 128
 
 _PATIENT_ATTEMPTS = 1
 _ONE_PASS = "one backward pass gives all the gradients"
@@ -43,6 +49,7 @@ def lower(outputs: Sequence[Node], final: bool = True) -> tuple[list[Node], list
 
 def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]:
     outputs, names = mark_variables(outputs)
+    outputs = move_work_to_nodes(outputs)
     refusals: dict[Node, str] = {}
     attempts = 0
     while True:
@@ -52,7 +59,8 @@ def _lower(outputs: Sequence[Node], final: bool) -> tuple[list[Node], list[str]]
             plan.pin_examples()
             planned = take_ranges_first(plan.outputs) if names else plan.outputs
             markers = MARKERS if final else (p.variable,)
-            return without_markers(_expand(planned, bases), markers), plan.report(bases)
+            expanded = _expand(planned, bases, plan.stacked)
+            return without_markers(expanded, markers), plan.report(bases)
         attempts += 1
         if attempts > _PATIENT_ATTEMPTS:
             # In a time-stepping loop, each refusal would otherwise free just the next step to try.
@@ -76,9 +84,10 @@ def _resolver(
     return replace
 
 
-def _expand(outputs: Sequence[Node], bases: dict[int, Basis]) -> list[Node]:
+def _expand(outputs: Sequence[Node], bases: dict[int, Basis], stacked: set[Basis]) -> list[Node]:
     variables: dict[int, Node] = {}
     taylor = Taylor(variables)
+    laplacians = {basis: ForwardLaplacian(basis, variables, taylor) for basis in stacked}
 
     def expand(node: Node, args: list[Node]) -> Node | None:
         if node.op is p.variable:
@@ -91,6 +100,8 @@ def _expand(outputs: Sequence[Node], bases: dict[int, Basis]) -> list[Node]:
             return None
         polynomial = polynomial_of(node)
         basis = bases[next(iter(polynomial))[0].tag]
+        if basis in laplacians:
+            return laplacians[basis].apply(polynomial, args[0]) or p.full(node.type, 0)
         return taylor.apply(polynomial, args[0], basis) or p.full(node.type, 0)
 
     return rebuild(outputs, _resolver(lambda _, asked: asked.in_reverse(taylor.shortcuts), expand))
@@ -106,7 +117,21 @@ class _Family:
 
     tags: set[int]
     requests: list[Node] = field(default_factory=list)
-    operators: list[Polynomial] = field(default_factory=list)
+    #: Its `PARTIAL` nodes.
+    partials: list[Node] = field(default_factory=list)
+
+    def can_stack(self, basis: Basis) -> bool:
+        """Whether its directions should be an axis, as for the Laplacian of a wave function."""
+        directions = directions_of(basis)
+        if len(directions) < _FEWEST_STACKED:
+            return False
+        nodes = toposort(self.partials)
+        variables = [n for n in nodes if n.op is p.variable and n.params["tag"] in self.tags]
+        path = dependents(self.partials, variables)
+        # A plain network has no zeros to skip, and is quicker with all directions in one kernel.
+        rows = directions[0].position.count(-1)
+        plain = all(len(p.squeezed(node.shape)) <= rows + 1 for node in path)
+        return not plain or len(directions) > _MOST_UNSTACKED
 
 
 class _Plan:
@@ -120,13 +145,17 @@ class _Plan:
         self._readers = consumers(toposort(outputs))
         self._results = set(outputs)
         # Reverse mode answers r requests in fewer than 2**r passes, so more directions seldom pay.
-        requests = sum(node.op is GRADIENT for node in self._readers)
-        self._widest_without_rows = 2 ** min(max(requests, 3), 7)
+        requests = [Request.of(node) for node in self._readers if node.op is GRADIENT]
+        self._widest_without_rows = 2 ** min(max(len(requests), 3), 7)
+        #: How many requests there are for each variable.
+        self._asked = Counter(x.params.get("tag") for request in requests for x in request.inputs)
         self._orders: dict[Node, int] = {}
         #: For each request whose input has no rows, what mixes them.
         self._mixing: dict[Node, str] = {}
         #: Requests that reverse mode has answered here, so that later ones can still go forward.
         self.reversed: dict[Node, str] = {}
+        #: The bases whose directions are an axis.
+        self.stacked: set[Basis] = set()
         self._partials = Partials()
         self._derived: dict[Node, bool] = {}
         self.outputs = rebuild(outputs, _resolver(self._answer, self._copy))
@@ -174,9 +203,13 @@ class _Plan:
             # Such an input, as the strain in a stored energy, can't be under a partial derivative.
             self.reversed[node] = "its input is made from derivatives"
             return self._partials.tidy(request._replace(inputs=[x]).in_reverse())[0]
-        ends = peel(request.outputs, [*map(p.conj, request.seeds)], x, path)
+        seeds = [*map(p.conj, request.seeds)]
+        ends = peel(request.outputs, seeds, x, path)
         between = Path(dependents(ends, [x]))
         rows, mixed = row_axes(x, between.nodes)
+        if not rows:
+            # The sums are then taken once, and not for each column.
+            ends, between = weights_of(request.outputs, seeds, set(path)), Path(path)
         order = between.order() + 1
         mixing = ""
         if 0 in mixed:
@@ -185,13 +218,15 @@ class _Plan:
         repeats = x.params["tag"] in between.tags()
         if last and not repeats and not rows and (x.type.size > 1 or order > 1):
             raise _StandAside(_ONE_PASS)
-        widest = _MOST_DIRECTIONS if rows else self._widest_without_rows
+        # A Laplacian asks again for each direction, and reads one column of each answer.
+        most = max(_MOST_WITHOUT_ROWS, self._asked[x.params["tag"]] if order == 1 else 0)
+        widest = MOST_DIRECTIONS if rows or most > _MOST_WITHOUT_ROWS else self._widest_without_rows
         positions = self._positions_read(result, set(rows), 1 if last and not repeats else widest)
         if last and not repeats and (positions is None or len(positions) > 1):
             raise _StandAside(_ONE_PASS)
         if (
             positions is None
-            or (not rows and len(positions) > _MOST_WITHOUT_ROWS)
+            or (not rows and len(positions) > most)
             or len(positions) * max(1, between.terms()) > _MOST_PARTIALS
         ):
             raise _StandAside(mixing or "Taylor mode would take too many directions")
@@ -222,7 +257,7 @@ class _Plan:
     ) -> list[tuple[int, ...]] | None:
         """Return the columns of a gradient that the program goes on to use, if it has few."""
         columns = math.prod(n for axis, n in enumerate(gradient.shape) if axis not in rows)
-        if columns > _MOST_DIRECTIONS:
+        if columns > MOST_DIRECTIONS:
             return None
         copies = [gradient, *[n for n in self._readers[gradient] if n.op is p.stop_gradient]]
         readers = [n for copy in copies for n in self._readers[copy] if n not in copies]
@@ -251,13 +286,16 @@ class _Plan:
         settled = True
         for family in self._families():
             reverse = sum(2 ** (self._orders[request] - 1) for request in family.requests)
-            basis = Basis(family.operators, most=reverse if family.requests else math.inf)
+            operators = map(polynomial_of, family.partials)
+            basis = Basis(operators, most=reverse if family.requests else math.inf)
             if basis.too_large:
                 # What has no rows, such as a parameter, may be all that makes the rest costly.
                 costly = [r for r in family.requests if r in self._mixing] or family.requests
                 reason = f"it takes {reverse + 1} passes, and Taylor mode would take more"
                 self._refusals.update({r: self._mixing.get(r, reason) for r in costly})
                 settled = False
+            elif family.can_stack(basis):
+                self.stacked.add(basis)
             bases.update(dict.fromkeys(family.tags, basis))
         return bases if settled else None
 
@@ -270,7 +308,7 @@ class _Plan:
                 if not other.tags <= first.tags:
                     first.tags |= other.tags
                     first.requests += other.requests
-                    first.operators += other.operators
+                    first.partials += other.partials
                     families.update(dict.fromkeys(other.tags, first))
             return first
 
@@ -278,8 +316,7 @@ class _Plan:
             unite(x.params["tag"] for x in Request.of(request).inputs).requests.append(request)
         for node in toposort(self.outputs):
             if node.op is PARTIAL:
-                polynomial = polynomial_of(node)
-                unite({d.tag for term in polynomial for d in term}).operators.append(polynomial)
+                unite({d.tag for term in polynomial_of(node) for d in term}).partials.append(node)
         return list({id(family): family for family in families.values()}.values())
 
     def report(self, bases: dict[int, Basis]) -> list[str]:
@@ -289,8 +326,11 @@ class _Plan:
             if node in reasons:
                 mode = f"reverse mode, because {reasons[node]}"
             else:
-                carried = len(bases[Request.of(node).inputs[0].params["tag"]].components())
+                basis = bases[Request.of(node).inputs[0].params["tag"]]
+                carried = len(basis.components())
                 mode = f"Taylor mode, order {self._orders[node]}, {carried} derivatives carried"
+                if basis in self.stacked:
+                    mode += f", with {len(directions_of(basis))} directions as an axis"
             lines[f"grad at {node.params['origin']}: {mode}"] += 1
         return [line + (f" ({count} calls)" if count > 1 else "") for line, count in lines.items()]
 

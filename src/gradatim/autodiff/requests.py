@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
+from gradatim.autodiff.bottlenecks import through_bottlenecks
 from gradatim.autodiff.late_factors import transpose_with_late_factors
 from gradatim.autodiff.linearize import Shortcut
 from gradatim.autodiff.transpose import Cotangent, pull_back
@@ -53,6 +54,8 @@ class Request(NamedTuple):
     def in_reverse(self, shortcuts: Mapping[Node, Shortcut] | None = None) -> list[Node]:
         """Return the gradients by reverse mode."""
         seeds = [Cotangent(seed) for seed in self.seeds]
+        if not self.cuts:
+            shortcuts = {**(shortcuts or {}), **through_bottlenecks(self.outputs, self.inputs)}
         found = pull_back(
             self.outputs, seeds, self.inputs, set(self.cuts), shortcuts, transpose_with_late_factors
         )

@@ -1,10 +1,25 @@
 """The proof that a function is row-wise: row i of its result depends on row i of x alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
 from gradatim.ir import Node
+
+
+def weights_of(
+    outputs: Sequence[Node], seeds: Sequence[Node], path: Container[Node]
+) -> dict[Node, Node]:
+    """Return the outputs that lie on `path`, each with the sum of its seeds."""
+    weights: dict[Node, Node] = {}
+    for output, seed in zip(outputs, seeds, strict=True):
+        if output in path:
+            _add(weights, output, seed)
+    return weights
+
+
+def _add(weights: dict[Node, Node], node: Node, weight: Node) -> None:
+    weights[node] = p.add(weights[node], weight) if node in weights else weight
 
 
 def peel(
@@ -15,22 +30,15 @@ def peel(
     Return the nodes where that stops, each with the weight that it has in the outputs.
     """
     on_path = set(path)
-    weights: dict[Node, Node] = {}
-
-    def gather(node: Node, weight: Node) -> None:
-        weights[node] = p.add(weights[node], weight) if node in weights else weight
-
-    for output, seed in zip(outputs, seeds, strict=True):
-        if output in on_path:
-            gather(output, seed)
+    weights = weights_of(outputs, seeds, on_path)
     for node in reversed(path):
         if node in weights and node is not x and x.type.size > 1 and _closes(node, on_path):
             op, weight = p.primitive_of(node), weights.pop(node)
             for index, arg in enumerate(node.args):
                 if arg in on_path and op is p.div:
-                    gather(arg, p.div(weight, node.args[1]))
+                    _add(weights, arg, p.div(weight, node.args[1]))
                 elif arg in on_path:
-                    gather(arg, op.transpose(node, weight, index))
+                    _add(weights, arg, op.transpose(node, weight, index))
     return weights
 
 

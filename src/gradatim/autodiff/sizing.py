@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import CUSTOM, Slopes
+from gradatim.autodiff.custom import CUSTOM, JvpRule
 from gradatim.ir import CONSTANT, Function, Graph, Node, Op, array_type, placeholder, rebuild
 from gradatim.ir.sizes import Symbol, substitute, symbolic
 
@@ -22,7 +22,7 @@ class Sizing:
     def __init__(self, known: Mapping[Symbol, int]) -> None:
         self._known = known
         self._functions: dict[Function, Function] = {}
-        self._rules: dict[Slopes, Slopes] = {}
+        self._rules: dict[JvpRule, JvpRule] = {}
         #: The copy of each node.
         self.copies: dict[Node, Node] = {}
 
@@ -48,7 +48,7 @@ class Sizing:
         if min(type.shape, default=0) < 0:
             raise ValueError(f"{op.name}: its result would be {type}.")
         if op is CUSTOM:
-            params["slopes"] = self._sized_rule(params["slopes"])
+            params["jvp_rule"] = self._sized_rule(params["jvp_rule"])
         if op is p.size:
             return p.size(**params)
         if op.name == SQUEEZE and 1 in type.shape:
@@ -70,8 +70,8 @@ class Sizing:
             self._functions[function] = Function(function.name, graph)
         return self._functions[function]
 
-    def _sized_rule(self, slopes: Slopes) -> Slopes:
-        return self._rules.setdefault(slopes, Slopes(lambda: self._graph(slopes.graph)))
+    def _sized_rule(self, jvp_rule: JvpRule) -> JvpRule:
+        return self._rules.setdefault(jvp_rule, JvpRule(lambda: self._graph(jvp_rule.graph)))
 
     def _graph(self, graph: Graph) -> Graph:
         return Graph(tuple(self(graph.inputs)), tuple(self(graph.outputs)))

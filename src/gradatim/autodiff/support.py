@@ -42,7 +42,7 @@ def _linear_arguments(node: Node) -> Sequence[Node]:
     """Return the arguments whose zeros make zeros of `node`."""
     op = node.op
     if isinstance(op, p.LinearInRest):
-        return node.args[1:]
+        return [arg for arg in node.args[op.nonlinear(node) :] if arg.type.inexact]
     linear = isinstance(op, p.Primitive) and op.linearity is not p.Linearity.NONLINEAR
     # A variable is nudged, also where its value is zero.
     return [arg for arg in node.args if arg.type.inexact] if linear and op is not p.variable else ()
@@ -85,7 +85,7 @@ class Supports:
         if uniform_example(node) == 0:
             return masks.uniform(node.shape, False)
         op, linear = node.op, set(_linear_arguments(node))
-        first = int(isinstance(op, p.LinearInRest))
+        first = op.nonlinear(node) if isinstance(op, p.LinearInRest) else 0
         given = {i: self._masks[a] for i, a in enumerate(node.args[first:], first) if a in linear}
         if op is p.pad:
             return masks.padded(given[0], node.params["window"], node.shape)

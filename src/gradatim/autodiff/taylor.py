@@ -33,21 +33,27 @@ _HIGHEST_BY_FORMULA = 6
 class Taylor:
     """Builds derivatives of nodes, each once. `variables` gives the node for each tag."""
 
-    def __init__(self, variables: Mapping[int, Node]) -> None:
+    def __init__(self, variables: Mapping[int, Node], supports: Supports | None = None) -> None:
         self._variables = variables
         self._known: dict[_Key, Node | None] = {}
         self._oldest: dict[Component, int] = {}
         self._single_terms = Basis()
         #: For a reverse pass over the results, which needn't go back through each formula.
         self.shortcuts: dict[Node, Shortcut] = {}
-        self.supports = Supports()
-        self._activations = Activations()
+        self.supports = supports or Supports()
+        self.activations = Activations()
         self._towers: dict[Node, _Tower] = {}
         self._bell: dict[tuple[Node, int, Component], Node | None] = {}
 
     def apply(self, polynomial: Polynomial, node: Node, basis: Basis) -> Node | None:
         """Return the operator `polynomial` applied to `node`. `None` is a symbolic zero."""
-        return _weighted_sum((w, self._solve((node, c))) for w, c in basis.express(polynomial))
+        return weighted_sum((w, self._solve((node, c))) for w, c in basis.express(polynomial))
+
+    def slope(self, node: Node, root: Node, order: int) -> Node | None:
+        """Return a derivative of f at `root`, where `node` is the activation f(root)."""
+        if root not in self._towers:
+            self._towers[root] = _Tower(root)
+        return self._towers[root].derivative(node, order)
 
     def _solve(self, goal: _Key) -> Node | None:
         stack: list[tuple[_Key, _Derivation]] = []
@@ -86,7 +92,7 @@ class Taylor:
         return min(known, default=0)
 
     def _derive(self, node: Node, component: Component) -> _Derivation:
-        root = self._activations.argument(node) if component.order <= _HIGHEST_BY_FORMULA else None
+        root = self.activations.argument(node) if component.order <= _HIGHEST_BY_FORMULA else None
         return self._activation(node, root, component) if root else self._by_rule(node, component)
 
     def _by_rule(self, node: Node, component: Component) -> _Derivation:
@@ -140,12 +146,7 @@ class Taylor:
         result = linear_tangent(node, tangents) if any(tangents) else None
         if node.op is not p.variable:
             return result
-        nudges = [
-            _nudge(node, term[0], weight)
-            for term, weight in component.terms.items()
-            if len(term) == 1 and term[0].tag == node.params["tag"]
-        ]
-        return p.total([result, *nudges])
+        return p.total([result, *nudges(node, component)])
 
     def _product(self, node: Node, component: Component) -> _Derivation:
         terms = []
@@ -155,7 +156,7 @@ class Taylor:
             if a and b:
                 derived = (first is not None, second is not None)
                 terms.append((weight, sparse_product(node, a, b, derived, self.supports)))
-        return _weighted_sum(terms)
+        return weighted_sum(terms)
 
     def _composition(self, node: Node, op: p.Elementwise, component: Component) -> _Derivation:
         terms = []
@@ -169,7 +170,7 @@ class Taylor:
                     if slope:
                         term = sparse_mul(slope, tangent, (bool(first), True), self.supports)
                         terms.append((weight, term))
-        result = _weighted_sum(terms)
+        result = weighted_sum(terms)
 
         def slope_for(index: int, part: Component | None) -> Node | None:
             return self._solve((op.partial(node, index), part))
@@ -187,10 +188,8 @@ class Taylor:
             return None
         if any(tangent and tangent.op is p.pad for tangent in inner):
             return (yield from self._by_rule(node, component))
-        if root not in self._towers:
-            self._towers[root] = _Tower(root)
         result = self._formula(node, root, 0, component)
-        slopes = [(root, partial(self._formula, node, root, 1))]
+        slopes = [(root, partial(self._slope, node, root))]
         self._add_shortcut(node, None, slopes)
         self._add_shortcut(result, component, slopes)
         return result
@@ -198,13 +197,29 @@ class Taylor:
     def _formula(self, node: Node, root: Node, skip: int, part: Component | None) -> Node | None:
         """Return a component of f's derivative number `skip` at `root`, where `node` is f(root)."""
         if part is None:
-            return self._towers[root].derivative(node, skip)
+            return self.slope(node, root, skip)
         terms = []
         for k in range(1, part.order + 1):
             bell = self._bell_polynomial(root, k, part)
-            slope = bell and self._towers[root].derivative(node, skip + k)
+            slope = bell and self.slope(node, root, skip + k)
             terms.append(bell and slope and self.supports.times(slope, bell))
         return p.total(terms)
+
+    def _slope(self, node: Node, root: Node, part: Component | None) -> Node | None:
+        """Return a component of f′(root), from those of f(root) if they are at hand.
+
+        The next layer's gradient needs those anyway, so the components of `root` needn't be kept.
+        """
+        pairs = [(w, a, b) for w, a, b in part.product_rule if a and b] if part else []
+        at_hand = part and all((node, c) in self._known for c in (part, *[a for _, a, _ in pairs]))
+        if not at_hand or not (equation := self.activations.riccati(node, root)):
+            return self._formula(node, root, 1, part)
+        own = self._known[node, part]
+        terms = [(Fraction(1), own and self.supports.times(equation.linear, own))]
+        for weight, first, second in pairs:
+            a, b = self._known[node, first], self._known[node, second]
+            terms.append((weight * equation.quadratic, a and b and p.mul(a, b)))
+        return weighted_sum(terms)
 
     def _bell_polynomial(self, root: Node, k: int, component: Component) -> Node | None:
         """Return a component of (z - z₀)ᵏ / k!, where z₀ is the value of `root`."""
@@ -216,7 +231,7 @@ class Taylor:
                 if first and first.order >= k - 1 and (tangent := self._solve((root, second))):
                     lower = self._bell_polynomial(root, k - 1, first)
                     terms.append((weight, lower and p.mul(lower, tangent)))
-            self._bell[root, k, component] = _weighted_sum(terms)
+            self._bell[root, k, component] = weighted_sum(terms)
         return self._bell[root, k, component]
 
     def _add_shortcut(
@@ -239,7 +254,7 @@ class Taylor:
             return
 
         def tangent(changes: p.Tangents) -> Node | None:
-            return _weighted_sum(
+            return weighted_sum(
                 (weight, p.mul(factor, change))
                 for (weight, slope, _), change in zip(terms, changes, strict=True)
                 if change and (factor := slope())
@@ -261,7 +276,7 @@ class Taylor:
             if result and len(term) > 1:
                 result = yield result, self._single_terms.owner(term[1:])
             terms.append((weight, result))
-        return _weighted_sum(terms)
+        return weighted_sum(terms)
 
 
 class _InBody(Taylor):
@@ -277,10 +292,10 @@ class _InBody(Taylor):
         supports: Supports,
         components: list[Component],
     ) -> None:
-        super().__init__({})
+        super().__init__({}, supports)
         self._known.update(seeds.items())
         self._meanings = {seed: key for key, seed in seeds.items()}
-        self._single_terms, self.supports, self._components = single_terms, supports, components
+        self._single_terms, self._components = single_terms, components
 
     def _may_depend(self, node: Node, component: Component) -> bool:
         if node in self._meanings:
@@ -296,7 +311,7 @@ class _InBody(Taylor):
         (x, own), terms = self._meanings[node], []
         for (a, v), (b, w) in itertools.product(own.terms.items(), component.terms.items()):
             terms.append((v * w, (yield x, self._single_terms.owner(tuple(sorted(a + b))))))
-        return _weighted_sum(terms)
+        return weighted_sum(terms)
 
 
 class _Tower(Taylor):
@@ -314,7 +329,7 @@ class _Tower(Taylor):
         return self._solve((copy, self._single_terms.owner((self._direction,) * order)))
 
 
-def _weighted_sum(terms: Iterable[tuple[Fraction, Node | None]]) -> Node | None:
+def weighted_sum(terms: Iterable[tuple[Fraction, Node | None]]) -> Node | None:
     weights: dict[Node, Fraction] = defaultdict(Fraction)
     for weight, term in terms:
         if term:
@@ -324,6 +339,15 @@ def _weighted_sum(terms: Iterable[tuple[Fraction, Node | None]]) -> Node | None:
         by_weight[weight].append(term)
     sums = [(weight, p.total(group)) for weight, group in by_weight.items()]
     return p.total(term and p.scale(term, float(weight)) for weight, term in sums)
+
+
+def nudges(variable: Node, component: Component) -> list[Node]:
+    """Return the terms of a component of `variable` that come from its own directions."""
+    return [
+        _nudge(variable, term[0], weight)
+        for term, weight in component.terms.items()
+        if len(term) == 1 and term[0].tag == variable.params["tag"]
+    ]
 
 
 def _nudge(variable: Node, direction: Direction, weight: Fraction) -> Node:

@@ -81,7 +81,9 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
     op, shape = p.primitive_of(node), node.args[index].shape
     value, mask, padded = cotangent
     if op is p.where:
-        return Cotangent(value, masks.both(mask, p.where.taken(node, index)))
+        taken = p.where.taken(node, index)
+        kept = masks.cleared(value, taken) if padded else value
+        return Cotangent(kept, masks.both(mask, taken), padded)
     if op is p.slice_:
         read = masks.padded(mask, node.params["window"], shape)
         return Cotangent(op.transpose(node, value, index), read, padded or mask is None)
@@ -95,6 +97,9 @@ def _step_back(node: Node, cotangent: Cotangent, index: int) -> Cotangent:
         read = masks.gathered(mask, node.args[1], node.params["axis"], shape)
         return Cotangent(op.transpose(node, value, index), read, padded)
     if op.transposes_masks:
+        if op in (p.pad, p.concat):
+            # It is cleared whole, once for all the neighbours of a stencil.
+            value, padded = cotangent.dense(), True
         moved = masks.folded(op.transpose(node, mask, index))
         return Cotangent(op.transpose(node, value, index), moved, padded)
     # The rest add entries up, so what the mask hides is cleared first.

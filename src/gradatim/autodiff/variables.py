@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from gradatim import primitives as p
+from gradatim.autodiff import diagonals
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.ir import Node, consumers, decompose, rebuild, toposort
 from gradatim.ir.graph import PICK
@@ -15,16 +16,16 @@ _tags = itertools.count()
 DETOUR, PARTIAL_DETOUR = "gradatim.detour", "gradatim.partial_detour"
 
 
-def second_ways(requests: Sequence[Request]) -> Callable[[Node, list[Node]], Node | None]:
+def without_detours(requests: Sequence[Request]) -> Callable[[Node, list[Node]], Node | None]:
     """Return a rule for `decompose` that replaces each detour past a node that `requests` need."""
     cuts = {node for request in requests for node in request.cuts}
     needed = {PARTIAL_DETOUR: cuts, DETOUR: cuts.union(*[request.inputs for request in requests])}
 
-    def second_way(node: Node, args: list[Node]) -> Node | None:
+    def plain_path(node: Node, args: list[Node]) -> Node | None:
         named = needed.get(node.op.name)
         return args[1] if named and not named.isdisjoint(node.args[2:]) else None
 
-    return second_way
+    return plain_path
 
 
 def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]]:
@@ -42,7 +43,13 @@ def mark_variables(outputs: Sequence[Node]) -> tuple[list[Node], dict[Node, str]
             names.update(dict.fromkeys(toposort([new], names), call.op.name))
         return p.variable(new, tag=next(_tags)) if old in named else new
 
-    marked = decompose(outputs, mark, second_ways(requests))
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if node.op.name == diagonals.NAME:
+            return Node(diagonals.WITH_DIAGONAL, tuple(args), {}, node.type)
+        return plain_path(node, args)
+
+    plain_path = without_detours(requests)
+    marked = diagonals.read_diagonals(decompose(outputs, mark, replace))
     return (_merge_variables(marked) if len(named) > 1 else marked), names
 
 

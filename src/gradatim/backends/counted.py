@@ -45,13 +45,14 @@ class CountedLoop(WithBodies):
 
         return run
 
-    def introduced(self, graph: Graph) -> Graph:
-        """Return `graph`, with this in place of each conditional loop of several sweeps."""
-        if not any(map(_needs_a_count, toposort(graph.outputs))):
+    def introduced(self, graph: Graph, in_registers: Callable[[Node], bool]) -> Graph:
+        """Return `graph`, with this in place of the conditional loops of several sweeps."""
+        chosen = {n for n in toposort(graph.outputs) if _needs_a_count(n) and not in_registers(n)}
+        if not chosen:
             return graph
 
         def counted(node: Node, args: list[Node]) -> Node | None:
-            if not _needs_a_count(node):
+            if node not in chosen:
                 return None
             loop, counter = Loop.of(node, args), placeholder(_COUNT)
             step = p.add(counter, p.full(_COUNT, 1))
@@ -59,12 +60,10 @@ class CountedLoop(WithBodies):
             return self(loop.build([counter])[0][counter], *args, **node.params)
 
         # The loop that counts is then fused with the one that gives the values.
-        return optimise(Graph(graph.inputs, tuple(rebuild(graph.outputs, counted))))
+        return optimise(Graph(graph.inputs, tuple(rebuild(graph.outputs, counted))), in_registers)
 
 
 def _needs_a_count(node: Node) -> bool:
-    if not has_several_sweeps(node) or not node.params["conditional"]:
+    if node.op is not LOOP or not has_several_sweeps(node):
         return False
-    # The flag must follow from the first sweep alone.
-    loop = Loop.of(node)
-    return loop.levels()[loop.carries[0].input] == 0
+    return node.params["conditional"] and Loop.of(node).counts_first()

@@ -14,6 +14,7 @@ from gradatim.backends.chaining import chained
 from gradatim.backends.compiled import Compiled, Resident, on_numpy
 from gradatim.backends.corrections import complex_pow, correction_for, on_finite_matrices
 from gradatim.backends.hosted import SINGLE, on_the_host, with_packed_inputs
+from gradatim.backends.small_matrices import unrolled
 from gradatim.compiler.rewrite.indices import IndexChecks, harmless_indices
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
 from gradatim.control.passes import optimise
@@ -142,7 +143,7 @@ class Engine:
 
     def compile(self, graph: Graph) -> Compiled:
         """Compile `graph`. What runs on the host, as an exchange does, cuts it in parts."""
-        graph = optimise(graph)
+        graph = Graph(graph.inputs, tuple(unrolled(optimise(graph).outputs)))
         nodes = toposort(graph.outputs)
         hosted = on_the_host(nodes, self.lowers)
         report = [f"{self.name}: {sum(bool(n.args) for n in nodes)} operations on {self.device}"]

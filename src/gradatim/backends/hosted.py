@@ -26,6 +26,8 @@ def on_the_host(
     for node in nodes:
         if any(map(callable, node.params.values())):
             hosted[node] = "calls of Python"
+        elif isinstance(node.op, p.StructuredSolve):
+            hosted[node] = "sparse or banded solves"
         elif node.op is p.pow_ and not node.type.inexact:
             # A negative exponent must raise, and XLA reads only its lowest six bits.
             hosted[node] = "powers of integers"

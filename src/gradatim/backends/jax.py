@@ -84,7 +84,9 @@ def _namespace() -> Namespace:
     matrices = Namespace(
         jnp.linalg, cholesky=lambda a: whole_or_nan(jnp, jnp.linalg.cholesky(a)), solve=_solve
     )
-    xp = Namespace(jnp, index_add=_index_add, linalg=matrices, sinh=_sinh)
+    xp = Namespace(
+        jnp, index_add=_index_add, linalg=matrices, segment_max=jax.ops.segment_max, sinh=_sinh
+    )
     return add_special(xp, special, "gamma")
 
 

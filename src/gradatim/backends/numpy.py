@@ -8,7 +8,19 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import CONSTANT, Array, Graph, Node, Shape, TupleType, Type, consumers, toposort
+from gradatim.ir import (
+    CONSTANT,
+    Array,
+    Graph,
+    Node,
+    Shape,
+    TupleType,
+    Type,
+    array_type,
+    consumers,
+    placeholder,
+    toposort,
+)
 from gradatim.ir.size_guards import Values, evaluator
 from gradatim.ir.sizes import symbolic
 
@@ -112,9 +124,26 @@ def evaluator_of(
 ) -> Callable[..., Any]:
     """Return the function that computes `node`, for these types of arguments and these params."""
     op = p.primitive_of(node)
+    if op.expands:
+        return _expanded(op, types, params, compile)
     if isinstance(op, p.HigherOrder):
         return op.runner(compile, **params)
     return op.evaluator(*types, **params)
+
+
+def _expanded(
+    op: p.Primitive, types: Iterable[Type], params: Mapping[str, Any], compile: p.BodyCompiler
+) -> Callable[..., Any]:
+    """Serve a graph that no pass has prepared, such as one whose value a traced function reads."""
+    from gradatim.autodiff.custom import without_markers
+    from gradatim.control.passes import optimise
+
+    inputs = tuple(placeholder(array_type(x.shape, x.dtype)) for x in types)
+    call = op(*inputs, **params)
+    several = isinstance(call.type, TupleType)
+    outputs = without_markers(p.results(call) if several else [call])
+    run = compile(optimise(Graph(inputs, tuple(outputs))))
+    return run if several else lambda *arrays: run(*arrays)[0]
 
 
 def _is_scalar(node: Node) -> bool:

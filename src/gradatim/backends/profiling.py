@@ -53,7 +53,7 @@ def shares(program: Unbound, arrays: Sequence[Array]) -> list[Share]:
                 runners.append(part.bind({}))
             else:
                 runners.append(_timed_on_numpy(part, on_numpy))
-        run = program.joined(runners)
+        run = program.joined(runners, {})
     else:
         assert isinstance(program, NumpyProgram)
         run = _timed_on_numpy(program, on_numpy)

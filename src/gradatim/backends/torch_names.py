@@ -112,6 +112,11 @@ def _take(x: Any, index: Any, axis: int = 0) -> Any:
     return x.index_select(axis, index)
 
 
+def _segment_max(values: Any, index: Any, n: int) -> Any:
+    dtype = np.dtype(str(values.dtype).removeprefix("torch."))
+    return values.new_full((n,), p.lowest(dtype)).scatter_reduce(0, index, values, "amax")
+
+
 def _nan_where_failed(result: Any, failures: Any) -> Any:
     return torch.where(failures[..., None, None] == 0, result, torch.nan)
 
@@ -171,6 +176,7 @@ def namespace(device: Any) -> Namespace:
         prod=_reduction(_product),
         round=_round,
         searchsorted=_searchsorted,
+        segment_max=_segment_max,
         sign=_sign,
         sum=_reduction(torch.sum),
         take=_take,

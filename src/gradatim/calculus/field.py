@@ -1,5 +1,6 @@
 """A result on rows, checked against its coordinates and taken apart into columns."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from gradatim.calculus.independence import Verdict, measures_apart, verdict_on
 from gradatim.core.tensor import Tensor
-from gradatim.eager.grad import grad
+from gradatim.eager.grad import NoHistory, grad
 from gradatim.eager.walk import Walk, identified
 from gradatim.func.arguments import describe
+from gradatim.ir import Shape
 from gradatim.ops.comparison import where
 from gradatim.ops.complex_parts import imag, real
 from gradatim.ops.creation import zeros
@@ -17,6 +19,14 @@ from gradatim.ops.joining import concat
 from gradatim.ops.operands import common_size
 
 Coordinates: TypeAlias = Tensor | Sequence[Tensor]
+Axes: TypeAlias = Sequence[int] | int | None
+
+
+def _alike(shapes: Sequence[Shape]) -> bool:
+    """Whether the shapes are equal, or may be once their symbols are known."""
+    return len(set(map(len, shapes))) == 1 and all(
+        common_size(sizes) is not None for sizes in zip(*shapes, strict=True)
+    )
 
 
 class Field:
@@ -26,29 +36,33 @@ class Field:
         self.name = name
         self._joined = not isinstance(x, list | tuple)
         self._xs = self._coordinates(x if isinstance(x, list | tuple) else [x])
-        self.rows = self._xs[0].shape[0]
-        self.dimension = sum(x.shape[1] for x in self._xs)
+        #: The shape of the leading axes.
+        self.rows = rows = self._xs[0].shape[:-1]
+        self.dimension = sum(x.shape[-1] for x in self._xs)
         if not isinstance(u, Tensor) or not u._type.inexact:
             raise TypeError(f"{name}: u must be a floating-point tensor, got {describe(u)}.")
-        if u.ndim not in (1, 2) or common_size([u.shape[0], self.rows]) is None:
+        if not _alike([u.shape[: len(rows)], rows]):
             raise ValueError(
-                f"{name}: u must have the shape ({self.rows},) or ({self.rows}, m), like the rows "
-                f"of x, got {u.shape}."
+                f"{name}: u must have the shape {rows} or ({', '.join(map(str, rows))}, m), like "
+                f"the rows of x, got {u.shape}."
             )
-        self._u = u = identified(u._local(), (self.rows, *u.shape[1:]))
+        #: The shape of `u` in each row.
+        self.shape = u.shape[len(rows) :]
+        self._u = u = identified(u._local(), (*rows, *self.shape))
         steps = [x._step for x in self._xs if x._step]
         self._empty = u.size == 0 or self.dimension == 0
         if not self._empty and not Walk([u._step] if u._step else [], steps).targets:
-            raise ValueError(
+            raise NoHistory(
                 f"{name}: u ({u._type}) is not computed from x. Compute it from these very "
-                "tensors, outside no_grad, after setting their stop_gradient to False."
+                "tensors, after setting their stop_gradient to False. Inside no_grad, do that "
+                "`with gd.enable_grad():`."
             )
-        trivial = self.rows == 1 or self._empty
-        self._verdict = Verdict.APART if trivial else verdict_on(u, self._xs)
+        axes = [] if self._empty else [axis for axis, size in enumerate(rows) if size != 1]
+        self._verdict = verdict_on(u, self._xs, axes) if axes else Verdict.APART
         if self._verdict is Verdict.MIXED:
             raise self._interacting()
-        matrix = u if u.ndim == 2 else u[:, None]
-        self.columns = [matrix[:, i : i + 1] for i in range(matrix.shape[1])]
+        matrix = u if len(self.shape) == 1 else u.reshape((*rows, math.prod(self.shape)))
+        self.columns = [matrix[..., i : i + 1] for i in range(matrix.shape[-1])]
 
     def _coordinates(self, xs: Sequence[Any]) -> list[Tensor]:
         for x in xs:
@@ -58,8 +72,8 @@ class Field:
                     "Compute u from gd.variable(points)."
                 )
         shapes = [x.shape for x in xs]
-        fit = all(len(shape) == 2 and (self._joined or shape[1] == 1) for shape in shapes)
-        if not xs or not fit or common_size([shape[0] for shape in shapes]) is None:
+        fit = all(len(shape) >= 2 and (self._joined or shape[-1] == 1) for shape in shapes)
+        if not xs or not fit or not _alike([shape[:-1] for shape in shapes]):
             raise ValueError(
                 f"{self.name}: x must have the shape (rows, d), or be a sequence of tensors of the "
                 f"shape (rows, 1), got {shapes[0] if self._joined else shapes}. Reshape "
@@ -87,6 +101,14 @@ class Field:
                 raise ValueError(f"{self.name}: x has {count} coordinates, got the axis {axis}.")
         return [axis % count for axis in axes]
 
+    def distinct_axes(self, axes: Axes) -> list[int]:
+        """Return the coordinates that an operator sums over: by default, all."""
+        given = [axes] if isinstance(axes, int | np.integer) else axes
+        along = self.axes(range(self.dimension) if given is None else given)
+        if len(set(along)) != len(along):
+            raise ValueError(f"{self.name}: axes must name each coordinate once, got {axes}.")
+        return along
+
     def only_column(self) -> Tensor:
         if len(self.columns) != 1:
             raise ValueError(
@@ -110,7 +132,7 @@ class Field:
         if self._verdict is Verdict.UNKNOWN and not measures_apart(column, xs):
             raise self._interacting()
         if self._joined:
-            return [found[0][:, axis : axis + 1] for axis in axes]
+            return [found[0][..., axis : axis + 1] for axis in axes]
         slopes = [found[sources.index(axis)] for axis in axes]
         return [self.zero(column) if s is None else identified(s, column.shape) for s in slopes]
 
@@ -121,10 +143,13 @@ class Field:
         """Return zeros that count as computed from `column`, so that they have derivatives."""
         return where(zeros(column.shape, bool), column, 0)
 
-    def total(self, column: Tensor, terms: Sequence[Tensor]) -> Tensor:
-        return sum(terms[1:], terms[0]) if terms else self.zero(column)
+    def total(self, terms: Sequence[Tensor]) -> Tensor:
+        if terms:
+            return sum(terms[1:], terms[0])
+        whole = self._u.reshape((*self.rows, math.prod(self.shape)))
+        return self.zero(whole.sum(axis=-1, keepdims=True))
 
     def joined(self, columns: Sequence[Tensor], *shape: int) -> Tensor:
         """Return `columns` side by side, with this `shape` in each row."""
-        matrix = concat(columns, axis=1) if columns else zeros((self.rows, 0), self._u.dtype)
-        return matrix.reshape((self.rows, *shape))
+        matrix = concat(columns, axis=-1) if columns else zeros((*self.rows, 0), self._u.dtype)
+        return matrix.reshape((*self.rows, *shape))

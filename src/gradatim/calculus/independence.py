@@ -48,17 +48,15 @@ class _Place(NamedTuple):
 _State: TypeAlias = _Place | Verdict | None
 _States: TypeAlias = tuple[_State, ...]
 
-_FIRST = _Place(0)
 _through: WeakKeyDictionary[Function, dict[tuple[_States, int], _States]] = WeakKeyDictionary()
 
 
-def verdict_on(u: Tensor, xs: Sequence[Tensor]) -> Verdict:
-    """Say whether the rows of `u` provably stay apart."""
-    states = _in_the_graph(u, xs) if u._home else [_on_the_tape(u, xs)]
-    state = _joined([_FIRST, *states])
-    if u._home and state is Verdict.UNKNOWN:
-        return Verdict.MIXED
-    return state if isinstance(state, Verdict) else Verdict.APART
+def verdict_on(u: Tensor, xs: Sequence[Tensor], axes: Sequence[int]) -> Verdict:
+    """Say whether the entries of `u` along each of `axes` provably stay apart."""
+    if u._home:
+        return Verdict.APART if _apart_in_the_graph(u, xs, axes) else Verdict.MIXED
+    states = {_on_the_tape(u, xs, axis) for axis in axes}
+    return next((v for v in (Verdict.MIXED, Verdict.UNKNOWN) if v in states), Verdict.APART)
 
 
 def _joined(states: Sequence[_State]) -> _State:
@@ -94,7 +92,7 @@ def _moved(state: _State, node: Node, labels: p.Labels, rows: int) -> _State:
     return Verdict.UNKNOWN if label is None else Verdict.MIXED
 
 
-def _in_the_graph(u: Tensor, xs: Sequence[Tensor]) -> _States:
+def _apart_in_the_graph(u: Tensor, xs: Sequence[Tensor], axes: Sequence[int]) -> bool:
     """Follow the rows from the seed of a backward pass, which sees through any rule."""
     assert u._home is not None
     seed = placeholder(u._type)
@@ -102,14 +100,17 @@ def _in_the_graph(u: Tensor, xs: Sequence[Tensor]) -> _States:
     variables = [node for x in xs if x._step for node in u._home.nodes_of(x._step)]
     # In a loop, the steps before `xs` would be lowered again for each later one.
     recent = _since_the_variables(nodes, set(variables))
-    states = _lowered_and_followed(recent)
     # Constants among what was left out may be what keeps the rows apart.
-    return states if _joined([_FIRST, *states]) == _FIRST else _lowered_and_followed(nodes)
+    return _apart_once_lowered(recent, axes) or _apart_once_lowered(nodes, axes)
 
 
-def _lowered_and_followed(nodes: Sequence[Node]) -> _States:
+def _apart_once_lowered(nodes: Sequence[Node], axes: Sequence[int]) -> bool:
     (seed, *gradients), _ = lower(example_of(nodes))
-    return _follow(gradients, {seed: _FIRST}, seed.shape[0])
+    return all(
+        state in (None, _Place(axis))
+        for axis in axes
+        for state in _follow(gradients, {seed: _Place(axis)}, seed.shape[axis])
+    )
 
 
 def _since_the_variables(outputs: Sequence[Node], variables: set[Node]) -> list[Node]:
@@ -132,7 +133,7 @@ def _since_the_variables(outputs: Sequence[Node], variables: set[Node]) -> list[
     return rebuild(outputs, known={n: placeholder(n.type) for n in nodes if is_left_out(n)})
 
 
-def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
+def _on_the_tape(u: Tensor, xs: Sequence[Tensor], axis: int) -> _State:
     assert u._step is not None
     walk = Walk([u._step], [x._step for x in xs if x._step])
     results: dict[Step | None, _States] = {}
@@ -142,9 +143,9 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
         if not wanted or rule is None:
             found: _States = (None,)
         elif isinstance(rule, OperatorRule):
-            found = _through_operator(rule.function, given, u.shape[0])
+            found = _through_operator(rule.function, given, u.shape[axis])
         elif isinstance(rule, WindowRule):
-            found = _through_operator(rule.as_operator(), given, u.shape[0])
+            found = _through_operator(rule.as_operator(), given, u.shape[axis])
         elif rule is RESULT:
             (call,) = step.parents
             assert call is not None
@@ -156,8 +157,8 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor]) -> _State:
             found = given[:1]
         else:
             found = (Verdict.MIXED if Verdict.MIXED in given else Verdict.UNKNOWN,)
-        results[step] = (_joined([_FIRST, *found]),) if step in walk.targets else found
-    return results[u._step][0]
+        results[step] = (_joined([_Place(axis), *found]),) if step in walk.targets else found
+    return _joined([_Place(axis), results[u._step][0]])
 
 
 def _through_operator(function: Function, given: _States, rows: int) -> _States:

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from gradatim.compiler.codegen.calls import Call, Kernel, Step
+from gradatim.compiler.codegen.calls import Call, Kernel, KernelStep
 from gradatim.compiler.codegen.kernels.curvature import (
     BLOCK,
     LANES,
@@ -78,7 +78,7 @@ def _check(array: Array, dtype: np.dtype[np.generic], *shape: int) -> None:
 @functools.cache
 def _tables(kernel: Kernel, arrays: int, shares: int) -> BoundTables:
     places = [Place(Buffer(0, ARENA + 1 + index), _FLOAT, 0, ()) for index in range(arrays)]
-    return Tables([Step(shares, 1, shares, [Call(kernel, places)])], host()).bind({})
+    return Tables([KernelStep(shares, 1, shares, [Call(kernel, places)])], host()).bind({})
 
 
 def _run(kernel: Kernel, *arrays: Array, shares: int = 1) -> None:

@@ -1,21 +1,26 @@
 """How each primitive becomes native code. One that isn't in `LOWERINGS` runs on NumPy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS, Instruction
-from gradatim.compiler.codegen.kernels.unrolled import fits_registers
-from gradatim.compiler.rewrite import expansions
+from gradatim.compiler.codegen.kernels.registers import fits_registers
+from gradatim.compiler.codegen.kernels.stacks import TAPE_BYTES
+from gradatim.compiler.rewrite import expansions, matrices
 from gradatim.compiler.rewrite.constants import counting, size_as_number
 from gradatim.compiler.views import VIEWS
-from gradatim.control.loops import LOOP
+from gradatim.control.base import Structured
+from gradatim.control.failures import FAIL_IF
+from gradatim.control.loops import LOOP, LOOPS
+from gradatim.control.mapped import is_small
 from gradatim.control.passes import has_several_sweeps
+from gradatim.control.structure import Loop
 from gradatim.control.switches import SWITCH
-from gradatim.ir import Node, Op, TupleType
+from gradatim.ir import Node, Op, TupleType, rebuild
 from gradatim.ir.bodies import bodies_in, with_nested
 from gradatim.ir.graph import PICK, result_types
 
@@ -29,6 +34,8 @@ _LONGEST_SORTED = 64
 _LONGEST_RUNNING_SUM = 256
 _LEAST_FOR_BLAS = 48
 _TALL = 4
+# With larger states than this allows, a step is long enough to be run from Python.
+_FEWEST_TAPED = 128
 #: A longer batch of weights is not worth a call for each matrix.
 MOST_MATRICES = 256
 
@@ -52,7 +59,7 @@ class Lookup(NamedTuple):
     """Reads or writes at places that are only known when it runs."""
 
     #: What the result is filled with first, if only some of it is written.
-    start: int | None = None
+    start: float | None = None
 
     @staticmethod
     def limit(node: Node) -> str | None:
@@ -64,7 +71,7 @@ class ControlFlow(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    """Replaced by `expand(*args, **params)`, whose primitives have lowerings of other kinds."""
+    """Replaced by `expand(*args, **params)`, in routines and primitives of other kinds."""
 
     expand: Callable[..., Node]
     limit: Limit | None = None
@@ -109,18 +116,30 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | ControlFlow 
     p.contract: Combiner(p.add, _large_batch),
     p.gather: Lookup(),
     p.scatter_add: Lookup(start=0),
+    p.scatter_max: Lookup(start=-math.inf),
     p.last_write: Lookup(start=-1),
     p.search_left: Lookup(),
     p.search_right: Lookup(),
-    LOOP: ControlFlow(),
+    **dict.fromkeys(LOOPS, ControlFlow()),
     SWITCH: ControlFlow(),
     p.size: Expansion(size_as_number),
+    p.hyp0f1_at_zero: Expansion(lambda z, order: p.full(z.type, 1)),
     p.iota: Expansion(lambda like: counting(like.shape)),
     p.position: Expansion(expansions.from_the_front),
+    FAIL_IF: Expansion(lambda failed, *numbers, message: failed),
     p.is_max: Expansion(expansions.largest),
     p.is_min: Expansion(expansions.smallest),
     p.argsort: Expansion(expansions.order, _long_sort),
     p.cumulative_sum: Expansion(expansions.running_sum, _long_running_sum),
+    p.solve: Expansion(matrices.solve, matrices.beyond_elimination),
+    p.det: Expansion(matrices.det, matrices.beyond_elimination),
+    p.adjugate: Expansion(matrices.adjugate, matrices.beyond_cofactors),
+    p.slogdet: Expansion(matrices.slogdet, matrices.beyond_elimination),
+    p.cholesky: Expansion(matrices.cholesky, matrices.beyond_elimination),
+    p.eigvalsh: Expansion(matrices.eigvalsh, matrices.beyond_rotations),
+    p.eigvecsh: Expansion(matrices.eigvecsh, matrices.beyond_rotations),
+    p.svdvals: Expansion(matrices.svdvals, matrices.beyond_rotations),
+    p.svdvecs: Expansion(matrices.svdvecs, matrices.beyond_rotations),
 }
 
 COMBINERS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Combiner)}
@@ -129,14 +148,39 @@ JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
 CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, ControlFlow)}
 
 
+def expand(outputs: Sequence[Node]) -> list[Node]:
+    """Replace each primitive whose lowering is an `Expansion`, in bodies too."""
+
+    def replace(node: Node, args: list[Node]) -> Node | None:
+        if isinstance(node.op, Structured):
+            return node.op.mapped(node, args, lambda body: expand(body.outputs))
+        lowering = LOWERINGS.get(node.op)
+        return lowering.expand(*args, **node.params) if isinstance(lowering, Expansion) else None
+
+    return rebuild(outputs, replace)
+
+
 def runs_in_registers(loop: Node) -> bool:
-    """Whether a loop that has no obstacle becomes scalar code. Only that can factorise matrices."""
-    return fits_registers(loop) or any(map(obstacle, loop.params["body"].nodes))
+    """Whether a loop will become one function, with its carries in registers."""
+    if not is_small(loop) or _in_bodies(loop):
+        return False
+    assert isinstance(loop.op, Structured)
+    return fits_registers(loop.op.mapped(loop, loop.args, lambda body: expand(body.outputs)))
+
+
+def tape_capacity(loop: Node) -> int:
+    """Return for how many steps of a `while_loop` a tape holds the states. Others have none."""
+    if not loop.params["conditional"] or loop.params["length"] == 0:
+        return 0
+    parts = Loop.of(loop)
+    if not parts.counts_first():
+        return 0
+    read = {x for sweep in parts.sweeps() for x in sweep.reads}
+    states = sum(x.type.size * x.dtype.itemsize for x, *_ in parts.carries if x in read)
+    return TAPE_BYTES // max(1, states)
 
 
 def _in_bodies(node: Node) -> str | None:
-    if has_several_sweeps(node):
-        return "its states are kept in checkpoints"
     bodies = bodies_in(node.params)
     for type in (*[arg.type for arg in node.args], *result_types(node)):
         if 0 in type.shape:
@@ -144,8 +188,6 @@ def _in_bodies(node: Node) -> str | None:
     for inner in with_nested([x for body in bodies for x in (*body.inputs, *body.nodes)]):
         if inner.dtype not in _DTYPES and not isinstance(inner.type, TupleType):
             return f"there is no native code for {inner.dtype}"
-    if node.op is LOOP and fits_registers(node):
-        return None
     for inner in (inner for body in bodies for inner in body.nodes):
         if why := obstacle(inner):
             return f"of {inner.op.name} in its body: {why}"
@@ -158,10 +200,13 @@ def obstacle(node: Node) -> str | None:
         # It goes wherever its call does.
         return None
     if node.op in CONTROL_FLOW:
+        # A loop is still mapped only if it runs in registers.
+        if node.op is LOOP and has_several_sweeps(node) and tape_capacity(node) < _FEWEST_TAPED:
+            return None if runs_in_registers(node) else "its states are kept in checkpoints"
         return _in_bodies(node)
-    if isinstance(node.type, TupleType):
+    if isinstance(node.type, TupleType) and node.op not in LOWERINGS:
         return "it has no native code"
-    for value in (node, *node.args):
+    for value in (*result_types(node), *[arg.type for arg in node.args]):
         if value.dtype not in _DTYPES:
             return f"there is no native code for {value.dtype}"
     lowering = LOWERINGS.get(node.op)

@@ -12,6 +12,7 @@ from gradatim.compiler.rewrite.constants import value_of
 from gradatim.compiler.rewrite.control import with_checks_outside
 from gradatim.compiler.rewrite.indices import IndexChecks
 from gradatim.compiler.rewrite.passes import rewritten
+from gradatim.compiler.run.allocator import in_c_order, maker_for
 from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.schedule.scheduler import schedule
 from gradatim.compiler.schedule.tree import Tiles
@@ -70,12 +71,13 @@ class NativeProgram:
             for node in self._constants
         ]
         run, checks, all_filled = self.tables.bind(values).run, self._checks, self._all_filled
+        new_results = maker_for(output_shapes, output_dtypes)
 
         def call(*arrays: Array) -> list[Array]:
             # Native code trusts its tables, so nothing reaches it unchecked.
             if list(map(_LAYOUT, arrays)) != layouts:
                 arrays = _laid_out(arrays, layouts)
-            results = list(map(np.empty, output_shapes, output_dtypes))
+            results = new_results()
             filled = results if all_filled else [result for result in results if result.size]
             run([*arrays, *filled, *constants])
             return checks.passed(arrays, results, sizes=limits) if checks.any else results
@@ -84,7 +86,7 @@ class NativeProgram:
 
 
 def _laid_out(arrays: Sequence[Array], layouts: Sequence[tuple[object, ...]]) -> tuple[Array, ...]:
-    copies = tuple(np.asarray(array, order="C") for array in arrays)
+    copies = tuple(in_c_order(np.asarray(array)) for array in arrays)
     if list(map(_LAYOUT, copies)) != layouts:
         expected = [layout[1:3] for layout in layouts]
         given = [(array.shape, array.dtype) for array in copies]

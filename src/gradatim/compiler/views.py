@@ -6,6 +6,11 @@ from gradatim.ir import Node
 VIEWS = (p.broadcast, p.reshape, p.permute, p.slice_)
 
 
+def regroups(node: Node) -> bool:
+    """Whether `node` is a reshape that merges or splits axes."""
+    return node.op is p.reshape and p.squeezed(node.shape) != p.squeezed(node.args[0].shape)
+
+
 def source_of(node: Node) -> Node:
     """Return the node that holds the data of `node`."""
     while node.op in VIEWS:

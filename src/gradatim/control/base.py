@@ -7,15 +7,24 @@ from typing import Any, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import CUSTOM, Slopes
+from gradatim.autodiff.custom import CUSTOM, JvpRule
 from gradatim.autodiff.linearize import linearize
-from gradatim.ir import Graph, Node, TupleType, array_type, dependents, placeholder, rebuild
+from gradatim.ir import (
+    Graph,
+    Node,
+    TupleType,
+    array_type,
+    dependents,
+    placeholder,
+    rebuild,
+    toposort,
+)
 from gradatim.ir.bodies import Body, bodies_in, body_of, with_nested
 from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import Size, Symbol, size_of, substitute
 
 T = TypeVar("T")
-#: For each argument from which a derivative reaches a value, by position, a fact about the way.
+#: For each argument from which a derivative reaches a value, by position, a fact about its path.
 Flow: TypeAlias = dict[int, T]
 #: Gives the flow into each of some nodes, from that into the inputs.
 Analysis: TypeAlias = Callable[[Sequence[Node], dict[Node, Flow[T]]], list[Flow[T]]]
@@ -64,7 +73,7 @@ class _Specialiser:
 
     def __init__(self, known: Mapping[Symbol, int]) -> None:
         self._known = known
-        self._rules: dict[Slopes, Slopes] = {}
+        self._rules: dict[JvpRule, JvpRule] = {}
 
     def __call__(self, graph: Graph) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
         inputs = {
@@ -78,9 +87,9 @@ class _Specialiser:
             return None
         params = {key: substitute(value, self._known) for key, value in node.params.items()}
         if node.op is CUSTOM:
-            rule = params["slopes"]
-            params["slopes"] = self._rules.setdefault(
-                rule, Slopes(lambda: Graph(*self(rule.graph)))
+            rule = params["jvp_rule"]
+            params["jvp_rule"] = self._rules.setdefault(
+                rule, JvpRule(lambda: Graph(*self(rule.graph)))
             )
         return node.op(*args, **params)
 
@@ -127,6 +136,10 @@ class Structured(WithBodies, p.ControlFlow):
             if not any(inner.op is CUSTOM for inner in with_nested([node])):
                 self._labels[node] = flows
         return [(node.args[position], labels) for position, labels in flows[index].items()]
+
+
+def has_control_flow(outputs: Sequence[Node]) -> bool:
+    return any(isinstance(node.op, Structured) for node in toposort(outputs))
 
 
 def _as_jets(tangents: p.Tangents) -> p.Jets:

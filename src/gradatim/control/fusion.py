@@ -6,12 +6,13 @@ dy = loop((x, dx) ↦ (f(x), f′(x) dx))     →
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from gradatim import primitives as p
-from gradatim.control.loops import LOOP
+from gradatim.control.loops import LOOPS
 from gradatim.control.structure import Carry, Loop
 from gradatim.ir import Node, placeholder, rebuild, toposort
 from gradatim.ir.origins import on_behalf_of
@@ -22,9 +23,11 @@ def fused(outputs: Sequence[Node]) -> list[Node]:
     depths: dict[Node, int] = {}
     groups: dict[tuple[int, Hashable], list[Node]] = defaultdict(list)
     for node in toposort(outputs):
-        depths[node] = max((depths[arg] for arg in node.args), default=0) + (node.op is LOOP)
-        if node.op is LOOP:
-            groups[depths[node], (node.params["length"], node.params["conditional"])].append(node)
+        depths[node] = max((depths[arg] for arg in node.args), default=0)
+        if node.op in LOOPS:
+            depths[node] += 1
+            extent = tuple(map(node.params.get, ("length", "conditional", "examples")))
+            groups[depths[node], extent].append(node)
     known: dict[Node, Node] = {}
     for key in sorted(groups, key=lambda key: key[0]):
         loops = [Loop.of(node, rebuild(node.args, known=known)) for node in groups[key]]
@@ -41,27 +44,29 @@ def _on_shared_inputs(loops: Sequence[Loop]) -> list[Loop]:
 
     Carries that start equal are taken to be, until their updates differ: partition refinement.
     """
-    consts = {arg: placeholder(x.type) for loop in loops for x, arg in loop.consts.items()}
-    xs = {arg: placeholder(x.type) for loop in loops for x, arg in loop.xs.items()}
-    classes: list[list[Hashable]] = [[(c.init, c.reverse) for c in loop.carries] for loop in loops]
+    # One mapped loop may share an array whose rows are the examples of another.
+    new_const, new_x = (functools.cache(lambda arg, type: placeholder(type)) for _ in range(2))
+    classes: list[list[Hashable]] = [
+        [(c.init, c.input.type, c.reverse) for c in loop.carries] for loop in loops
+    ]
     while True:
         inputs: dict[Hashable, Node] = {}
         renamed = []
         for loop, own in zip(loops, classes, strict=True):
-            known = {x: consts[arg] for x, arg in loop.consts.items()}
-            known |= {x: xs[arg] for x, arg in loop.xs.items()}
+            known = {x: new_const(arg, x.type) for x, arg in loop.consts.items()}
+            known |= {x: new_x(arg, x.type) for x, arg in loop.xs.items()}
             for carry, key in zip(loop.carries, own, strict=True):
                 known[carry.input] = inputs.setdefault(key, placeholder(carry.input.type))
             ys = rebuild([*loop.ys, *[c.output for c in loop.carries]], known=known)[: len(loop.ys)]
             renamed.append(
                 replace(
                     loop,
-                    consts={consts[arg]: arg for arg in loop.consts.values()},
+                    consts={known[x]: arg for x, arg in loop.consts.items()},
                     carries=[
                         Carry(known[c.input], c.init, known[c.output], c.reverse)
                         for c in loop.carries
                     ],
-                    xs={xs[arg]: arg for arg in loop.xs.values()},
+                    xs={known[x]: arg for x, arg in loop.xs.items()},
                     ys=ys,
                 )
             )

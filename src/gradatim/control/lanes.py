@@ -1,18 +1,20 @@
-"""Under `vmap`, examples that take different ways all run, and each keeps its own results."""
+"""Under `vmap`, examples that diverge all run every branch and step, under a mask."""
 
 from collections.abc import Iterable
 
 from gradatim import primitives as p
+from gradatim.control.failures import FAIL_IF
 from gradatim.ir import Node
 from gradatim.ir.bodies import with_nested
 
-_INDEXING = (p.position, p.gather, p.scatter_add, p.last_write)
+_INDEXING = (p.position, p.gather, p.scatter_add, p.scatter_max, p.last_write)
 
 
 def may_fail(nodes: Iterable[Node]) -> bool:
     """Whether these nodes may raise, or never end, on values that they were not meant for."""
     return any(
-        node.op in _INDEXING
+        node.op in (*_INDEXING, FAIL_IF, p.sparse_solve)
+        or isinstance(node.op, p.CustomCall)
         or (node.op is p.pow_ and not node.type.inexact)
         or node.params.get("conditional")
         or any(map(callable, node.params.values()))

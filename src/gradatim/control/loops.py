@@ -16,22 +16,24 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gradatim import primitives as p
-from gradatim.autodiff.batching import batched
+from gradatim.autodiff.batching import by_rule
+from gradatim.autodiff.custom import without_markers
 from gradatim.autodiff.transpose import Cotangent, transpose
-from gradatim.control import lanes
 from gradatim.control.base import Analysis, Flow, Structured, joined
+from gradatim.control.hoisting import Hoisting
+from gradatim.control.lockstep import in_lockstep
+from gradatim.control.mapped import MappedLoop, is_small
 from gradatim.control.running import loop_runner
-from gradatim.control.slots import Slot, unflatten
+from gradatim.control.slots import Slot, entering, flatten, unflatten
 from gradatim.control.structure import Carry, Loop
-from gradatim.ir import BOOL, Node, Type, array_type, placeholder, tuple_type
+from gradatim.ir import BOOL, Node, Type, array_type, placeholder, rebuild, toposort, tuple_type
 from gradatim.ir.bodies import Body
-from gradatim.ir.graph import dependents
 
 K = TypeVar("K", bound=Hashable)
 R = TypeVar("R")
 
 
-class _Thread(NamedTuple):
+class _Carried(NamedTuple):
     """The carries for one derivative: its value, and its mask if it has one."""
 
     inputs: list[Node]
@@ -42,10 +44,10 @@ class _Thread(NamedTuple):
         return [Carry(*parts, reverse) for parts in zip(*self, strict=True)]
 
 
-def _threads(
+def _carried_derivatives(
     inits: Mapping[K, p.Masked],
     step: Callable[[dict[K, p.Masked]], tuple[Mapping[K, p.Masked], R]],
-) -> tuple[dict[K, _Thread], R]:
+) -> tuple[dict[K, _Carried], R]:
     """Find by fixed-point iteration which derivatives are carried, and with what masks.
 
     `step` gives their next values, and whatever else the body makes of them.
@@ -61,26 +63,12 @@ def _threads(
         }
         if grown == slots:
             return {
-                key: _Thread(
+                key: _Carried(
                     inputs[key], slot.flatten(inits.get(key)), slot.flatten(found.get(key))
                 )
                 for key, slot in slots.items()
             }, rest
         slots = grown
-
-
-def _entering(loop: Loop, value: p.Masked, by_steps: bool) -> p.Masked:
-    """Make a derivative an operand of `loop`, and return it as the body sees it."""
-    slot = Slot.holding(value)
-    if by_steps:
-        slot = slot.sliced().stacked(value[0].shape[0])
-    inputs = (slot.sliced() if by_steps else slot).placeholders()
-    (loop.xs if by_steps else loop.consts).update(zip(inputs, slot.flatten(value), strict=True))
-    return unflatten(inputs)
-
-
-def _flat(value: p.Masked) -> list[Node]:
-    return Slot.holding(value).flatten(value)
 
 
 def _built(
@@ -97,6 +85,11 @@ def _built(
 
 
 class LoopPrimitive(Structured):
+    def __init__(self, name: str, tapes: bool = False) -> None:
+        super().__init__(name)
+        self._tapes = tapes
+        self.over_examples = MappedLoop(self)
+
     def result_type(
         self,
         *types: Type,
@@ -111,7 +104,8 @@ class LoopPrimitive(Structured):
         last = consts + len(reverse)
         carried, per_step = inputs[consts:last], [*inputs[last:], *outputs[len(reverse) :]]
         if conditional:
-            fits = carried[:1] == [array_type((), BOOL)] and not reverse[0] and not per_step
+            fits = carried[:1] == [array_type((), BOOL)] and not reverse[0]
+            fits &= self._tapes or not per_step
         else:
             fits = length is not None
         if not fits or not 0 <= consts <= last <= len(inputs) or carried != outputs[: len(reverse)]:
@@ -159,7 +153,7 @@ class LoopPrimitive(Structured):
         first, count = len(loop.consts), len(loop.carries)
         inits = {(i - first, k): v for (i, k), v in given.items() if 0 <= i - first < count}
         others = {
-            (i, k): _entering(loop, value, by_steps=i >= first)
+            (i, k): entering(loop.xs if i >= first else loop.consts, value, stacked=i >= first)
             for (i, k), value in given.items()
             if (i - first, k) not in inits
         }
@@ -168,11 +162,11 @@ class LoopPrimitive(Structured):
             found = rule(body, others | {(first + i, k): v for (i, k), v in seeds.items()})
             return {key: value for key, value in found.items() if key[0] < count}, found
 
-        threads, found = _threads(inits, step)
-        for (index, _), thread in threads.items():
-            loop.carries += thread.carries(loop.carries[index].reverse)
-        finals = {key: thread.inputs for key, thread in threads.items()}
-        ys = {key: _flat(value) for key, value in found.items() if key[0] >= count}
+        derivatives, found = _carried_derivatives(inits, step)
+        for (index, _), derivative in derivatives.items():
+            loop.carries += derivative.carries(loop.carries[index].reverse)
+        finals = {key: derivative.inputs for key, derivative in derivatives.items()}
+        ys = {key: flatten(value) for key, value in found.items() if key[0] >= count}
         # A mask must not read the tangents, or their loop would have no transpose.
         return _built(loop, finals, ys, apart=True)
 
@@ -181,94 +175,66 @@ class LoopPrimitive(Structured):
     ) -> Mapping[int, Cotangent]:
         loop, body = Loop.of(node), node.params["body"]
         first, count = len(loop.consts), len(loop.carries)
-        sources = {x for x, flag in zip(body.inputs, linear, strict=True) if flag}
-        while True:
-            path = set(dependents(body.outputs, sources))
-            if not (more := {c.input for c in loop.carries if c.output in path} - sources):
-                break
-            sources |= more
-        positions = [i for i, x in enumerate(body.inputs) if x in sources]
-        inits = {i: value for i, value in cotangents.items() if i < count}
-        per_step = {i: _entering(loop, v, True) for i, v in cotangents.items() if i >= count}
+        reached = loop.reached_from(x for x, flag in zip(body.inputs, linear, strict=True) if flag)
+        positions = [i for i, x in enumerate(body.inputs) if x in reached]
+        # A carried cotangent holds zeros outside its mask, so that each step clears it only once.
+        inits = {i: (Cotangent(*c).dense(), c[1]) for i, c in cotangents.items() if i < count}
+        per_step = {i: entering(loop.xs, v, True) for i, v in cotangents.items() if i >= count}
 
         def step(seeds: dict[int, p.Masked]) -> tuple[dict[int, p.Masked], dict[int, Cotangent]]:
             given = seeds | per_step
             pulled = transpose(
                 [body.outputs[i] for i in given],
-                [Cotangent(*seed) for seed in given.values()],
+                [Cotangent(*seed, padded=i < count) for i, seed in given.items()],
                 [body.inputs[i] for i in positions],
             )
             found = {i: c for i, c in zip(positions, pulled, strict=True) if c}
-            return {i - first: c[:2] for i, c in found.items() if 0 <= i - first < count}, found
+            carried = {i - first: c for i, c in found.items() if 0 <= i - first < count}
+            return {i: (c.dense(), c.mask) for i, c in carried.items()}, found
 
-        threads, found = _threads(inits, step)
-        for index, thread in threads.items():
-            loop.carries += thread.carries(not loop.carries[index].reverse)
-        finals = {first + i: t.inputs for i, t in threads.items() if linear[first + i]}
+        derivatives, found = _carried_derivatives(inits, step)
+        for index, derivative in derivatives.items():
+            loop.carries += derivative.carries(not loop.carries[index].reverse)
+        finals = {first + i: t.inputs for i, t in derivatives.items() if linear[first + i]}
         loop.ys = [part.value for part in found.values()]
         # A sum may run either way, so it joins the last sweep and adds none.
         reverse = loop.sweeps()[-1].reverse
         for index, part in found.items():
             if index < first:
-                thread = _sum_over_steps(part, may_be_empty=loop.conditional or loop.length == 0)
-                loop.carries += thread.carries(reverse)
-                finals[index] = thread.inputs
-        ys = {i: _flat(part[:2]) for i, part in found.items() if i >= first + count}
+                derivative = _sum_over_steps(
+                    part, may_be_empty=loop.conditional or loop.length == 0
+                )
+                loop.carries += derivative.carries(reverse)
+                finals[index] = derivative.inputs
+        ys = {i: flatten(part[:2]) for i, part in found.items() if i >= first + count}
         built = _built(loop, finals, ys, apart=False)
-        return {i: Cotangent(*value, padded=i < first) for i, value in built.items()}
+        return {i: Cotangent(*value, padded=i < first + count) for i, value in built.items()}
 
     def batch(self, node: Node, args: Sequence[Node], size: int) -> Node:
-        old, body = Loop.of(node, args), node.params["body"]
-        triples = zip(body.inputs, args, node.args, strict=True)
-        mapped = {x for x, new, arg in triples if new.type is not arg.type}
-        while True:
-            inputs = {x: placeholder(_stack_of(x, size)) if x in mapped else x for x in body.inputs}
-            outputs = batched(body.outputs, dict(inputs), size)
-            pairs = list(zip(old.carries, outputs, strict=False))
-            more = {c.input for c, new in pairs if new.type is not c.output.type}
-            ragged = old.conditional and old.carries[0].input in mapped
-            if not (more := ({c.input for c in old.carries} if ragged else more) - mapped):
-                break
-            mapped |= more
-        active = inputs[old.carries[0].input] if ragged else None
-        if active and lanes.may_fail(body.nodes):
-            safe = {x: lanes.harmless(active, inputs[x]) for x in body.inputs if x in mapped}
-            outputs = batched(body.outputs, inputs | safe, size)
+        inputs = [placeholder(x.type) for x in node.args]
+        lean = Hoisting()(p.results(self(*inputs, **node.params)))
+        if not all(is_small(x) for x in toposort(without_markers(lean)) if x.op is self):
+            return in_lockstep(node, args, size)
 
-        loop = Loop(self, old.length, old.conditional, ys=outputs[len(old.carries) :])
-        loop.consts = {inputs[x]: arg for x, arg in old.consts.items()}
-        loop.xs = {inputs[x]: _swapped(arg) if x in mapped else arg for x, arg in old.xs.items()}
-        for carry, output in zip(old.carries, outputs, strict=False):
-            x = inputs[carry.input]
-            init, output = (p.broadcast(value, shape=x.shape) for value in (carry.init, output))
-            kept = lanes.select(active, output, x) if active else output
-            loop.carries.append(Carry(x, init, kept, carry.reverse))
-        if active:
-            flags = [lanes.any_of(value) for value in loop.carries[0][1:3]]
-            loop.carries.insert(0, Carry(placeholder(flags[0].type), flags[0], flags[1], False))
-        results = loop.results()[ragged:]
-        for index in range(len(old.carries), len(results)):
-            if outputs[index].type is not body.outputs[index].type:
-                results[index] = _swapped(results[index])
-        return p.pack(results)
+        def mapped(old: Node, new: list[Node]) -> Node | None:
+            if old.op is self and [x.type for x in new] != [x.type for x in old.args]:
+                return self.over_examples(*new, **old.params, examples=size)
+            return by_rule(old, new, size)
+
+        return p.pack(rebuild(lean, mapped, dict(zip(inputs, args, strict=True))))
 
 
-def _sum_over_steps(part: Cotangent, may_be_empty: bool) -> _Thread:
+def _sum_over_steps(part: Cotangent, may_be_empty: bool) -> _Carried:
     """Return the carries that add up the cotangent of something that every step reads."""
     value = (part.value, part.mask)
     slot = Slot.holding(value, None) if may_be_empty else Slot.holding(value)
     total, *mask = inputs = slot.placeholders()
     either = [p.logical_or(x, slot.flatten(value)[1]) for x in mask]
-    return _Thread(inputs, slot.flatten(None), [p.add(total, part.dense()), *either])
-
-
-def _stack_of(x: Node, size: int) -> Type:
-    return array_type((size, *x.shape), x.dtype)
-
-
-def _swapped(x: Node) -> Node:
-    """Exchange the axis of the examples and that of the steps."""
-    return p.permute(x, axes=(1, 0, *range(2, x.ndim)))
+    return _Carried(inputs, slot.flatten(None), [p.add(total, part.dense()), *either])
 
 
 LOOP = LoopPrimitive("loop")
+MAPPED_LOOP = LOOP.over_examples
+#: The compiler's conditional loop with stacks. Their entries past its last step are undefined.
+TAPING_LOOP = LoopPrimitive("taping_loop", tapes=True)
+LOOPS = (LOOP, MAPPED_LOOP, TAPING_LOOP)

@@ -50,6 +50,20 @@ class Slot(NamedTuple):
         return [node, p.broadcast(small, shape=self.mask)]
 
 
+def flatten(value: p.Masked) -> list[Node]:
+    return Slot.holding(value).flatten(value)
+
+
+def entering(operands: dict[Node, Node], value: p.Masked, stacked: bool = False) -> p.Masked:
+    """Add a derivative to the `operands`, and return it as a body sees it: whole, or one slice."""
+    slot = Slot.holding(value)
+    if stacked:
+        slot = slot.sliced().stacked(value[0].shape[0])
+    inputs = (slot.sliced() if stacked else slot).placeholders()
+    operands.update(zip(inputs, slot.flatten(value), strict=True))
+    return unflatten(inputs)
+
+
 def unflatten(nodes: Sequence[Node]) -> p.Masked:
     """Return the derivative in the one or two nodes of a slot."""
     value, *mask = nodes

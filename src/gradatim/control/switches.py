@@ -16,7 +16,7 @@ from gradatim.autodiff.batching import batched
 from gradatim.autodiff.transpose import Cotangent, transpose
 from gradatim.control import lanes
 from gradatim.control.base import Analysis, Flow, Structured, joined
-from gradatim.control.slots import Slot, unflatten
+from gradatim.control.slots import Slot, entering, unflatten
 from gradatim.ir import Graph, Node, Type, array_type, placeholder, toposort, tuple_type
 from gradatim.ir.bodies import Body, body_of
 
@@ -41,14 +41,6 @@ def _opened(node: Node, args: Sequence[Node]) -> tuple[dict[Node, Node], list[Gr
     inputs = tuple(placeholder(arg.type) for arg in node.args)
     graphs = [Graph(inputs, tuple(body.apply(inputs))) for body in node.params["branches"]]
     return dict(zip(inputs, args, strict=True)), graphs
-
-
-def _entering(operands: dict[Node, Node], value: p.Masked) -> p.Masked:
-    """Add a derivative to the `operands`, and return it as the branches see it."""
-    slot = Slot.holding(value)
-    inputs = slot.placeholders()
-    operands.update(zip(inputs, slot.flatten(value), strict=True))
-    return unflatten(inputs)
 
 
 def _leaving(
@@ -98,7 +90,7 @@ class Switch(Structured):
 
     def push(self, node: Node, given: p.Jets, rule: p.JetRule) -> p.Jets:
         operands, graphs = _opened(node, node.args)
-        seeds = {key: _entering(operands, value) for key, value in given.items()}
+        seeds = {key: entering(operands, value) for key, value in given.items()}
         # A mask must not read the tangents, or their switch would have no transpose.
         return _leaving(operands, [rule(graph, seeds) for graph in graphs], apart=True)
 
@@ -106,7 +98,7 @@ class Switch(Structured):
         self, node: Node, cotangents: Mapping[int, p.Masked], linear: Sequence[bool]
     ) -> Mapping[int, p.Masked]:
         operands, graphs = _opened(node, node.args)
-        seeds = [Cotangent(*_entering(operands, value)) for value in cotangents.values()]
+        seeds = [Cotangent(*entering(operands, value)) for value in cotangents.values()]
         positions = [index for index, flag in enumerate(linear) if flag]
 
         def pulled(graph: Graph) -> dict[int, p.Masked]:

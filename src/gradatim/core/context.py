@@ -25,6 +25,8 @@ differentiating: ContextVar[str | None] = ContextVar("differentiating", default=
 in_vmap: ContextVar[bool] = ContextVar("in_vmap", default=False)
 #: The name of the `custom_vjp` whose `fwd` is running, after the function itself has run.
 repeating: ContextVar[str | None] = ContextVar("repeating", default=None)
+#: Is told of each tensor before a write to it.
+on_write: ContextVar[Callable[[Any], None] | None] = ContextVar("on_write", default=None)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _EXAMPLES = _PACKAGE + "examples" + os.sep

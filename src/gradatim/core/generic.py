@@ -14,12 +14,12 @@ from gradatim.backends.numpy import Runner
 from gradatim.core.dispatch import Backward, OperatorRule, Specialization
 from gradatim.core.observing import unobserved
 from gradatim.ir import Graph, array_type
-from gradatim.ir.fingerprints import fingerprint
+from gradatim.ir.fingerprints import graph_key
 from gradatim.ir.locks import cached_property
 from gradatim.ir.size_guards import Coincidence, SizeGuards, Values, evaluator
 from gradatim.ir.sizes import UnknownSize
 
-# For one record, or one of its VJPs, where the guards of the others fail.
+# How many versions of one rule or VJP are kept, each for sizes that fail the others' guards.
 _MOST_VARIANTS = 4
 
 
@@ -48,7 +48,7 @@ class _Generic:
                 return made
         if len(variants) >= _MOST_VARIANTS:
             return None
-        # What one derivation has cached would keep its guards from the next.
+        # A result cached by an earlier derivation would skip the guards that it depends on.
         function, guards = _copy(self.function, rules={}, backwards={}), SizeGuards(values)
         try:
             made = unobserved(guards.run, make, function, *args)
@@ -118,14 +118,6 @@ def generalised(
     except (Coincidence, TypeError, ValueError, IndexError):
         # The body needs numbers.
         return None
-    if not _same(graph, concrete.graph) or function.uses != concrete.uses:
+    if graph_key(graph) != graph_key(concrete.graph) or function.uses != concrete.uses:
         return None
     return GenericRecord(guards.checker(), _Generic(function), extra)
-
-
-def _same(a: Graph, b: Graph) -> bool:
-    def key(graph: Graph) -> object:
-        structure, constants = fingerprint(graph.outputs, graph.inputs)
-        return structure, [node.params["value"].tobytes() for node in constants]
-
-    return key(a) == key(b)

@@ -65,6 +65,9 @@ class Recorder:
         """Return a tensor whose value `supply` gives anew for each run."""
         raise NotImplementedError
 
+    def draws_from(self, generator: Any) -> None:
+        """Note that the record's suppliers use this very `gd.random.Generator`."""
+
     def concrete(self, tensor: Tensor) -> Array:
         """Return the value that a local tensor has now, for state that is made eagerly."""
         raise NotImplementedError
@@ -137,7 +140,7 @@ class Recorder:
 
 
 class Stateful:
-    """An object that has state of its own, and so is no mere container of its attributes."""
+    """A module or an optimiser. It is one leaf of a tree, even if a subclass is a dataclass."""
 
     __slots__ = ()
 

@@ -115,16 +115,16 @@ RESULT = _Result()
 
 
 class Detour(Rule):
-    """One value by two ways, its parents. The first skips the steps `between`."""
+    """One value with a path through each of two parents. The first skips the steps `between`."""
 
     consumable = False
 
     def __init__(self, between: Sequence[Step], reaches: bool) -> None:
         self.between = between
-        #: Whether the first way still gives those steps their own gradients.
+        #: Whether the first path still gives those steps their own gradients.
         self.reaches = reaches
 
-    def way(
+    def choose(
         self, flags: tuple[bool, ...], targets: Container[Step], cuts: Container[Step]
     ) -> tuple[bool, ...]:
         """Leave one parent's flag set: the second's, if the pass needs a skipped step."""

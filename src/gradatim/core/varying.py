@@ -14,7 +14,7 @@ from gradatim.ir import Type
 from gradatim.ir.size_guards import Values
 from gradatim.ir.sizes import new_symbol, size_of
 
-# A smaller number may be an axis or an order, which a body can look up by its hash, unguarded.
+# A smaller number may be an axis or an order. A body may use it as a key, which no guard sees.
 _SMALLEST_SYMBOL = 16
 _MOST_FORMS, _MOST_RECENT, _MOST_PATTERNS, _MOST_ATTEMPTS = 256, 32, 64, 4
 

@@ -148,6 +148,9 @@ def _refresh(view: Tensor) -> None:
         new = windows.read(base, known.path, copy=views_of(base).written and _is_small(view, base))
     else:
         new = follow(base, known.path)
+    if new._type.dtype != view._type.dtype:
+        # `Module.to` has converted the base.
+        new = table.astype(new, view._type.dtype)
     value = new._value
     if keeps and view._home:
         value = view._home.rewritten(wrap(value, view._type, own, view._home), value)

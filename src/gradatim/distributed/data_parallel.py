@@ -31,7 +31,7 @@ class _Share:
         # The mean of no rows is NaN, and must count for nothing.
         return total(values * self.weight if self.weight else np.zeros_like(values))
 
-    def in_turn(self, values: Array) -> Iterator[Array]:
+    def from_each(self, values: Array) -> Iterator[Array]:
         for sender in range(world_size()):
             yield total(values if sender == rank() else np.zeros(values.shape))
 
@@ -64,6 +64,8 @@ def DataParallel(optimizer: AnyOptimizer, rows: int) -> AnyOptimizer:
     """
     if not isinstance(optimizer, Optimizer | Minimizer):
         raise TypeError(f"DataParallel: expected an optimiser, got {type(optimizer).__name__}.")
+    if isinstance(optimizer, Optimizer):
+        optimizer._require_update("DataParallel")
     if recorder.get():
         raise RuntimeError("DataParallel: call it outside gd.jit, before the training starts.")
     if getattr(rows, "ndim", 0) or not hasattr(rows, "__index__"):

@@ -21,13 +21,17 @@ Tensors = Tensor | Sequence[Tensor]
 accumulating = Lock()
 
 _NO_HISTORY = (
-    "They have no history: compute them outside no_grad, and any gradient among them with "
-    "create_graph=True. "
+    "They have no history: compute them outside no_grad or under enable_grad, and any gradient "
+    "among them with create_graph=True. "
 )
 _A_PART = (
     "A slice or a reshape is a new tensor: differentiate for the one that it was taken from, and "
     "take the same part of the gradient. "
 )
+
+
+class NoHistory(ValueError):
+    """The tape doesn't lead from an output to what it is to be differentiated for."""
 
 
 def _tensors(caller: str, name: str, value: Any) -> list[Tensor]:
@@ -128,7 +132,7 @@ def grad(
     for index, step in enumerate(targets):
         if step not in walk.targets and not allow_unused:
             cause = _NO_HISTORY if not plan.roots() else _A_PART if xs[index]._view else ""
-            raise ValueError(
+            raise NoHistory(
                 f"grad: inputs[{index}] ({step.type}) is not used to compute the outputs. "
                 f"{cause}Pass allow_unused=True to get None for it."
             )

@@ -8,7 +8,7 @@ from gradatim.eager.walk import Walk
 
 
 def runs_python(walk: Walk, trace: Recorder, muted: Container[Step] = ()) -> bool:
-    """Whether a hook or a rule of its own lies on the way. A hook where it ends can run later."""
+    """Whether a hook or a rule of its own lies on the path. A hook where it ends can run later."""
     return any(
         (step.rule and step.rule.opaque)
         or step in trace.opaque
@@ -19,5 +19,5 @@ def runs_python(walk: Walk, trace: Recorder, muted: Container[Step] = ()) -> boo
 
 
 def shows_more_than_the_graph(walk: Walk, trace: Recorder) -> bool:
-    """Whether the tape has a cut, a hook or a rule of its own on the way of `walk`."""
+    """Whether the tape has a cut, a hook or a rule of its own on a path of `walk`."""
     return bool(walk.cuts) or runs_python(walk, trace)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ class Walk:
                 flags = (*map(on_path, step.parents),)
                 if True in flags:
                     if type(step.rule) is Detour:
-                        flags = step.rule.way(flags, wanted or (), cuts)
+                        flags = step.rule.choose(flags, wanted or (), cuts)
                     order[step] = flags
             elif step in seen or step.serial < oldest:
                 continue
@@ -75,6 +76,24 @@ class Walk:
             if step in wanted if wanted is not None else step.notes and owner_of(step) is not None:
                 order.setdefault(step, None)
                 self.targets[step] = None
+
+    def targets_of(self, roots: Iterable[Step | None]) -> list[Sequence[Step]]:
+        """Return the targets that each of the walk's roots leads to, in one pass for them all."""
+        targets = list(self.targets)
+        bits: dict[Step | None, int] = {step: 1 << index for index, step in enumerate(targets)}
+        for step in self.order:
+            for parent in step.parents:
+                bits[step] = bits.get(step, 0) | bits.get(parent, 0)
+
+        @functools.cache
+        def members(chosen: int) -> list[Step]:
+            found = []
+            while chosen:
+                found.append(targets[(chosen & -chosen).bit_length() - 1])
+                chosen &= chosen - 1
+            return found
+
+        return [members(bits.get(root, 0)) for root in roots]
 
     def run(
         self, seeds: Iterable[tuple[Step, Tensor]], muted: Container[Step] = ()

@@ -111,4 +111,4 @@ def _flipped(writer: Writer, name: str) -> str:
 def _failing(writer: Writer, running: str, limit: Any) -> str:
     """Return a zero, from a lookup that is out of range if the loop is still `running`."""
     args = [writer.constant([0]), writer.cast(running, BOOL, INDEX)]
-    return writer.several("Gather", args, 1, f"while_loop needs more than {limit} steps")[0]
+    return writer("Gather", *args, note=f"while_loop needs more than {limit} steps")

@@ -128,14 +128,17 @@ def _sum(w: Writer, node: Node, x: str, *, axes: tuple[int, ...]) -> str:
     return w.reshape(w("MatMul", rows, w.full((count, 1), 1, INDEX)), node.shape)
 
 
+def _nans(w: Writer, node: Node, x: str) -> str:
+    """Return `x` with zeros for its numbers. Their sum restores a NaN that a maximum skipped."""
+    return w("Where", w("IsNaN", x), x, w.constant(0, node.dtype))
+
+
 def _extreme(op: str) -> Rule:
     def reduce(w: Writer, node: Node, x: str, *, axes: Sequence[int]) -> str:
         result = _reduction(op)(w, node, x, axes)
         if not node.type.inexact:
             return result
-        # onnxruntime passes over NaN. The sum is NaN if there is one, and otherwise zero.
-        nans = w("Where", w("IsNaN", x), x, w.constant(0, node.dtype))
-        return w("Add", result, _reduction("ReduceSum")(w, node, nans, axes))
+        return w("Add", result, _reduction("ReduceSum")(w, node, _nans(w, node, x), axes))
 
     return reduce
 
@@ -193,13 +196,23 @@ def _scatter_add(w: Writer, node: Node, x: str, index: str, *, axis: int, size: 
     return w.cast(added, wide, node.dtype)
 
 
+def _scatter_max(w: Writer, node: Node, x: str, index: str, *, axis: int, size: int) -> str:
+    wide = _wide(node.dtype, ordered=True)
+    start = w.full(node.shape, p.lowest(node.dtype), wide)
+    entries = w.expand(index, node.args[0].shape), w.cast(x, node.dtype, wide)
+    result = w("ScatterElements", start, *entries, axis=axis, reduction="max")
+    if not node.type.inexact:
+        return w.cast(result, wide, node.dtype)
+    return w("Add", result, _scatter_add(w, node, _nans(w, node, x), index, axis=axis, size=size))
+
+
 def _count_along(w: Writer, shape: Shape) -> str:
     return w.expand(w.range(0, shape[-1]), shape)
 
 
 def _last_write(w: Writer, node: Node, index: str, *, size: int) -> str:
-    never, turns = w.full(node.shape, -1, INDEX), _count_along(w, node.args[0].shape)
-    return w("ScatterElements", never, index, turns, axis=-1, reduction="max")
+    never, order = w.full(node.shape, -1, INDEX), _count_along(w, node.args[0].shape)
+    return w("ScatterElements", never, index, order, axis=-1, reduction="max")
 
 
 def _argsort(w: Writer, node: Node, x: str) -> str:
@@ -253,8 +266,12 @@ _RULES: dict[str, Rule] = {
     "position": lambda w, node, index, size: w(
         "Gather", w.range(0, size), w.cast(index, node.args[0].dtype, INDEX)
     ),
+    "fail_if": lambda w, node, failed, *numbers, message: w(
+        "Gather", w.constant([False], BOOL), w.cast(failed, BOOL, INDEX), note=message
+    ),
     "gather": _gather,
     "scatter_add": _scatter_add,
+    "scatter_max": _scatter_max,
     "last_write": _last_write,
     "iota": lambda w, node, like: _count_along(w, node.shape),
     "argsort": _argsort,

@@ -19,7 +19,7 @@ from gradatim.guards.watcher import Watcher
 from gradatim.ir import INPUT, Node, constant, rebuild, toposort
 from gradatim.ir.sizes import Symbol, UnknownEquality, UnknownSize, symbols
 from gradatim.static.program import Program, contents_of, data, program_guard
-from gradatim.static.recording import Recording
+from gradatim.static.recording import ProgramTrace
 from gradatim.static.tangents import expand, without_tangents
 from gradatim.tracing.trees import flatten
 
@@ -115,7 +115,7 @@ def _named_results(returned: Any, inputs: Collection[str]) -> dict[str, Node]:
     return results
 
 
-def _closed(recording: Recording, outputs: Sequence[Node]) -> list[Node]:
+def _closed(recording: ProgramTrace, outputs: Sequence[Node]) -> list[Node]:
     """Return `outputs` in primitives, with the present values of the tensors that they reach."""
     if recording.updates():
         raise ValueError(

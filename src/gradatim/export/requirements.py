@@ -8,16 +8,14 @@ from typing import Any
 from gradatim import primitives as p
 from gradatim.autodiff.sizing import SQUEEZE
 from gradatim.export.writer import Writer
-from gradatim.ir import Function, Node, toposort
-from gradatim.ir.bodies import with_nested
+from gradatim.ir import Node
+from gradatim.ir.bodies import with_nested, with_operator_bodies
 from gradatim.ir.sizes import Size, certainly_at_least, symbolic
 
 
 def requirements(recorded: Sequence[Node]) -> list[Size]:
     """Return the formulas that must not be negative. Simplification would lose some of them."""
-    nodes = toposort(recorded)
-    functions = dict.fromkeys(node.op for node in nodes if isinstance(node.op, Function))
-    nodes += toposort(output for function in functions for output in function.graph.outputs)
+    nodes = with_operator_bodies(recorded)
     sizes = dict.fromkeys(size for node in with_nested(nodes) for size in _assumed(node))
     return [size for size in sizes if symbolic(size) and not certainly_at_least(size, 0)]
 
@@ -25,6 +23,7 @@ def requirements(recorded: Sequence[Node]) -> list[Size]:
 def _assumed(node: Node) -> Iterator[Any]:
     yield from node.shape
     if node.op.name == SQUEEZE:
+        # This is negative only for a size of one, which `squeeze` would have dropped.
         yield from (size * (size - 2) for size in node.shape)
     elif node.op is p.fit:
         for a, b in zip(node.shape, node.args[0].shape, strict=True):
@@ -45,4 +44,5 @@ def checked(writer: Writer, value: str, required: Sequence[Size]) -> str:
     shortfall = writer("Neg", writer("ReduceMin", writer.sizes([*required, 0]), keepdims=1))
     note = "requires " + " and ".join(f"{size} >= 0" for size in required[:8])
     zero = writer("Gather", writer.constant([0]), shortfall, note=note)
-    return writer("Reshape", value, writer("Add", writer("Shape", value), zero), allowzero=1)
+    # Adding it to the shape would do too, but onnxruntime 1.20 gets that wrong for a scalar.
+    return writer("Squeeze", writer("Unsqueeze", value, zero), writer.constant([0]))

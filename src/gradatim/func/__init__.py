@@ -13,7 +13,7 @@ from gradatim.func.laplacians import laplacian, value_grad_and_laplacian
 from gradatim.func.loops import fori_loop, scan, while_loop
 from gradatim.func.mapping import vmap
 from gradatim.func.reverse import grad, value_and_grad, vjp
-from gradatim.func.state import functional_call, stop_gradient
+from gradatim.func.state import functional_call, stack_module_state, stop_gradient
 
 __all__ = [
     "callback",
@@ -34,6 +34,7 @@ __all__ = [
     "laplacian",
     "linearize",
     "scan",
+    "stack_module_state",
     "stop_gradient",
     "switch",
     "taylor",

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from gradatim.autodiff.custom import CUSTOM, Slopes
+from gradatim.autodiff.custom import CUSTOM, JvpRule
 from gradatim.core.context import Setting, enable_grad, grad_enabled, recorder
 from gradatim.core.conversion import taped_node
 from gradatim.core.cotangents import Masked
@@ -85,8 +85,8 @@ class custom_jvp:
                 return returned.unflatten(outputs)
             recordable = not hidden and isinstance(current, Trace) and current
             if recordable and (found := for_a_trace(recordable, *rule.to_record(primals))):
-                slopes, read = found
-                _carry(slopes, [taped_node(x) for x in (*primals, *read)], tracked)
+                jvp_rule, read = found
+                _carry(jvp_rule, [taped_node(x) for x in (*primals, *read)], tracked)
                 rule.opaque = False
             attach(rule, parents, [primal._alias() for primal in primals], tracked)
         return returned.unflatten(outputs)
@@ -130,11 +130,11 @@ def _closure_error(name: str) -> TypeError:
     )
 
 
-def _carry(slopes: Slopes, primals: Sequence[Node], results: Mapping[int, Tensor]) -> None:
+def _carry(jvp_rule: JvpRule, primals: Sequence[Node], results: Mapping[int, Tensor]) -> None:
     """Put the rule in the graph of the traced `results`, each of which is under its index."""
     for index, y in results.items():
         assert y._home is not None
-        node = Node(CUSTOM, (y._value, *primals), {"slopes": slopes, "index": index}, y._type)
+        node = Node(CUSTOM, (y._value, *primals), {"jvp_rule": jvp_rule, "index": index}, y._type)
         y._value = y._home.adopt(node)._value
 
 
@@ -175,7 +175,7 @@ class _Transposed(RunsUsersRule):
         """Return the rule's name, its key, the rule itself and the types of its primals."""
         types = tuple(primal._type for primal in primals)
         key = (self._function, self._arguments, types, *map(_identity, self._fixed))
-        return self.name, key, self._slopes, types
+        return self.name, key, self._pushed, types
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         primals: list[Tensor] = step.saved
@@ -187,15 +187,15 @@ class _Transposed(RunsUsersRule):
         attach(catcher, [origin._step], None, moving)
         outputs, seeds = [], []
         with enable_grad():
-            slopes = self._slopes(primals, tangents)
+            pushed = self._pushed(primals, tangents)
             for index, seed in cotangent.items():
                 masked = isinstance(seed, Masked)
-                outputs.append(where(seed.mask, slopes[index], 0) if masked else slopes[index])
+                outputs.append(where(seed.mask, pushed[index], 0) if masked else pushed[index])
                 seeds.append(seed.value if masked else seed)
         gradients(outputs, seeds, [origin], grad_enabled.get())
         return [catcher.caught.get(index) for index in range(len(primals))]
 
-    def _slopes(self, primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
+    def _pushed(self, primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Tensor]:
         rule = self._function._rule
         if rule is None:
             raise TypeError(

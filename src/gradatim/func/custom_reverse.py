@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.transpose import Cotangent, transpose
 from gradatim.control.reverse_only import REVERSE_ONLY
-from gradatim.core.context import enable_grad, repeating, with_value
+from gradatim.core.context import Setting, enable_grad, on_write, repeating, user_line, with_value
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Function, check_function, describe, matching, tensors_of
 from gradatim.func.bodies import Recorded, run
@@ -38,6 +40,24 @@ class custom_vjp(custom_jvp):
     def __init__(self, f: Function, nondiff_argnums: Sequence[int] = ()) -> None:
         check_function("custom_vjp", f)
         super().__init__(f, nondiff_argnums)
+        self._written: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        outer = on_write.get()
+
+        def note(tensor: Tensor) -> None:
+            if outer:
+                outer(tensor)
+            self._written[id(tensor)] = tensor
+
+        return with_value(on_write, note, functools.partial(super().__call__, *args, **kwargs))
+
+    def _refuse_second_write(self, earlier: Mapping[int, Tensor], tensor: Tensor) -> None:
+        if id(tensor) in earlier:
+            raise TypeError(
+                f"{user_line()}: the fwd of {self._name} runs after the function, so this tensor "
+                f"({tensor._type}) would be written twice. Update it outside both."
+            )
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """Set `fwd(*args) -> (output, residuals)` and `bwd(residuals, cotangent) -> gradients`.
@@ -53,7 +73,8 @@ class custom_vjp(custom_jvp):
         name, args = self._name, list(primals)
         for index, arg in zip(self._fixed, fixed, strict=True):
             args.insert(index, arg)
-        pair = with_value(repeating, name, self._forward, *args)
+        with Setting(on_write, functools.partial(self._refuse_second_write, self._written.copy())):
+            pair = with_value(repeating, name, self._forward, *args)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(
                 f"{name}: fwd must return a pair (output, residuals), got {describe(pair)}."

@@ -5,7 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.core.context import enable_grad
+from gradatim.autodiff import diagonals
+from gradatim.autodiff.planner import MOST_DIRECTIONS
+from gradatim.core.context import enable_grad, recorder
+from gradatim.core.operator import operator
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import (
     Argnums,
@@ -16,11 +19,15 @@ from gradatim.func.arguments import (
     check_real,
     floats_of,
 )
+from gradatim.func.laplacians import slopes_and_curvatures
+from gradatim.func.loops import scan
 from gradatim.func.mapping import move_axis, vmap
 from gradatim.func.recording import Recording
-from gradatim.func.reverse import Call, Derived, Taped
+from gradatim.func.reverse import Arguments, Derived, Taped
 from gradatim.func.rowwise import Rowwise
+from gradatim.func.steps import variable
 from gradatim.ir import Type
+from gradatim.ir.sizes import symbolic
 from gradatim.ops.creation import arange, zeros
 from gradatim.ops.joining import stack
 
@@ -41,7 +48,7 @@ def jacfwd(
     """
     _check_chunk("jacfwd", chunk_size)
 
-    def run(call: Call) -> Any:
+    def run(call: Arguments) -> Any:
         chosen = Chosen("jacfwd", argnums, call.args)
         recording = _record("jacfwd", fun, call, chosen, has_aux)
         blocks = _by_columns("jacfwd", recording, chosen, chunk_size)
@@ -61,7 +68,7 @@ def jacrev(
     """
     _check_chunk("jacrev", chunk_size)
 
-    def run(call: Call) -> Any:
+    def run(call: Arguments) -> Any:
         chosen = Chosen("jacrev", argnums, call.args)
         taped = Taped("jacrev", fun, call, chosen, has_aux) if _is_small(chosen.leaves) else None
         if taped:
@@ -76,7 +83,9 @@ def jacrev(
         if (rowwise := Rowwise.of(recording)) and rowwise.pays:
             blocks = [rowwise.blocks(index, chunk_size) for index in range(len(outputs))]
         elif _are_real(outputs):
-            rows = _on_the_basis(recording.pull_back, [y._type for y in outputs], chunk_size)
+            rows = _on_the_basis(
+                recording, recording.pull_back, [y._type for y in outputs], chunk_size
+            )
             blocks = [
                 [part.reshape(y.shape + part.shape[1:]) for part in row]
                 for row, y in zip(rows, outputs, strict=True)
@@ -99,13 +108,55 @@ def hessian(
     _check_chunk("hessian", chunk_size)
     first = jacrev(fun, argnums, has_aux, chunk_size=chunk_size)
 
-    def run(call: Call) -> Any:
-        outer = jacrev if _is_small(Chosen("hessian", argnums, call.args).leaves) else jacfwd
+    def run(call: Arguments) -> Any:
+        chosen = Chosen("hessian", argnums, call.args)
+        if recorder.get() and not _is_small(chosen.leaves) and _may_be_a_laplacian(chosen.leaves):
+            recording = _record("hessian", fun, call, chosen, has_aux)
+            blocks = [
+                [_hessian(recording, i, chosen, chunk_size)]
+                for i in range(len(recording.returned.outputs))
+            ]
+            nested = [[chosen.nest(row)] for row in blocks]
+            return _nest(nested, chosen, recording.returned, recording.values if has_aux else None)
+        outer = jacrev if _is_small(chosen.leaves) else jacfwd
         second = outer(first, argnums, has_aux, chunk_size=chunk_size)
         assert isinstance(second, Derived)
         return second._run(call)
 
     return Derived("hessian", fun, run)
+
+
+def _may_be_a_laplacian(leaves: Sequence[Tensor]) -> bool:
+    return (
+        len(leaves) == 1
+        and _are_real(leaves)
+        and not symbolic(leaves[0].shape)
+        and leaves[0].size <= MOST_DIRECTIONS
+    )
+
+
+def _hessian(recording: Recording, index: int, chosen: Chosen, chunk_size: int | None) -> Tensor:
+    """Return one output's Hessian, with its diagonal as partial derivatives for the planner."""
+
+    def output(x: Tensor) -> Tensor:
+        return recording.at([x])[index]
+
+    (x,), y = chosen.leaves, recording.returned.outputs[index]
+    matrix: Tensor = jacfwd(jacrev(output, chunk_size=chunk_size), chunk_size=chunk_size)(x)
+    if y.ndim or not _are_real([y]) or not recording.has_taylor_mode():
+        return matrix
+    point = variable(x)
+    with enable_grad():
+        diagonal = stack(slopes_and_curvatures(output(point), [point])[1])
+    return _with_diagonal(matrix, diagonal if matrix._step else diagonal.detach())
+
+
+def _first(matrix: Tensor, diagonal: Tensor) -> Tensor:
+    return matrix
+
+
+_first.__name__ = diagonals.NAME
+_with_diagonal = operator(_first)
 
 
 def _check_chunk(name: str, chunk_size: int | None) -> None:
@@ -125,6 +176,7 @@ def _by_columns(name: str, recording: Recording, chosen: Chosen, chunk_size: int
     check_real(name, chosen.leaves)
     outputs = recording.returned.outputs
     columns = _on_the_basis(
+        recording,
         lambda tangents: recording.along(tangents, 1)[1][: len(outputs)],
         [x._type for x in chosen.leaves],
         chunk_size,
@@ -139,7 +191,7 @@ def _by_columns(name: str, recording: Recording, chosen: Chosen, chunk_size: int
 
 
 def _record(
-    name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool, repeat: bool = False
+    name: str, f: Function, call: Arguments, chosen: Chosen, has_aux: bool, repeat: bool = False
 ) -> Recording:
     recording = Recording(
         name, lambda xs: f(*chosen.arguments(xs), **call.kwargs), chosen.leaves, has_aux, repeat
@@ -173,7 +225,10 @@ def _row_by_row(taped: Taped, y: Tensor) -> list[Tensor]:
 
 
 def _on_the_basis(
-    linear: Callable[[list[Tensor]], list[Tensor]], types: Sequence[Type], chunk_size: int | None
+    recording: Recording,
+    linear: Callable[[list[Tensor]], list[Tensor]],
+    types: Sequence[Type],
+    chunk_size: int | None,
 ) -> _Blocks:
     """For each of `types`, return the results of `linear` on each of its unit vectors."""
     starts = [sum(type.size for type in types[:index]) for index in range(len(types) + 1)]
@@ -188,7 +243,12 @@ def _on_the_basis(
             ]
         )
 
-    results = vmap(on_unit_vector, chunk_size=chunk_size)(arange(starts[-1]))
+    positions = arange(starts[-1])
+    if chunk_size is None and starts[-1] > _MOST_SEPARATE and recording.is_large():
+        # One vector's work fills the cache, so taking many at once would only overflow it.
+        results = scan(lambda _, position: (None, on_unit_vector(position)), None, positions)[1]
+    else:
+        results = vmap(on_unit_vector, chunk_size=chunk_size)(positions)
     return [
         [r[start : start + type.size] for r in results]
         for start, type in zip(starts, types, strict=False)

@@ -7,7 +7,7 @@ import numpy as np
 from gradatim.core.context import enable_grad, recorder
 from gradatim.core.tensor import Tensor
 from gradatim.func.arguments import Argnums, Chosen, Function, check_real
-from gradatim.func.reverse import Call, Derived, Taped
+from gradatim.func.reverse import Arguments, Derived, Taped
 from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.steps import gradients
 from gradatim.func.subtrace import Subtrace
@@ -19,7 +19,7 @@ def value_grad_and_laplacian(f: Function, argnums: Argnums = 0) -> Function:
     """Return the function that gives `(value, gradient, laplacian)` of the scalar `f`."""
     name = "value_grad_and_laplacian"
 
-    def run(call: Call) -> Any:
+    def run(call: Arguments) -> Any:
         chosen, (value, *gradient, total) = _planned(name, f, argnums, call)
         return value, chosen.nest(gradient), total
 
@@ -31,7 +31,9 @@ def laplacian(f: Function, argnums: Argnums = 0) -> Function:
     return Derived("laplacian", f, lambda call: _planned("laplacian", f, argnums, call)[1][-1])
 
 
-def _planned(name: str, f: Function, argnums: Argnums, call: Call) -> tuple[Chosen, list[Tensor]]:
+def _planned(
+    name: str, f: Function, argnums: Argnums, call: Arguments
+) -> tuple[Chosen, list[Tensor]]:
     """Take the derivatives in a trace, where the planner carries their sum as one quantity."""
     if recorder.get():
         return _derivatives(name, f, argnums, call)
@@ -43,7 +45,7 @@ def _planned(name: str, f: Function, argnums: Argnums, call: Call) -> tuple[Chos
 
 
 def _derivatives(
-    name: str, f: Function, argnums: Argnums, call: Call
+    name: str, f: Function, argnums: Argnums, call: Arguments
 ) -> tuple[Chosen, list[Tensor]]:
     chosen = Chosen(name, argnums, call.args)
     check_real(name, chosen.leaves)
@@ -58,11 +60,19 @@ def _derivatives(
     return chosen, taped.keeping.released([value, *found])
 
 
-def _slopes_and_sum(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
+def slopes_and_curvatures(
+    value: Tensor, variables: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return the gradient for each variable, and the second derivative along each entry."""
     slopes = gradients([value], [None], variables, create_graph=True)
     terms = [
         gradients([slope[index]], [None], [x], create_graph=True)[0][index]
         for slope, x in zip(slopes, variables, strict=True)
         for index in np.ndindex(x.shape)
     ]
+    return slopes, terms
+
+
+def _slopes_and_sum(value: Tensor, variables: list[Tensor]) -> list[Tensor]:
+    slopes, terms = slopes_and_curvatures(value, variables)
     return [*slopes, sum(terms[1:], terms[0]) if terms else zeros_like(value)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from gradatim.core.floats import TracedFloat
 from gradatim.core.tensor import Tensor
 from gradatim.eager.walk import identified
 from gradatim.func import draws
-from gradatim.func.arguments import Function, check_count, check_function, describe, sketch
+from gradatim.func.arguments import NUMBERS, Function, check_count, check_function, describe, sketch
 from gradatim.func.bodies import (
     Recorded,
     converted,
@@ -99,7 +100,19 @@ def while_loop(
         check_count("while_loop", "max_steps", max_steps, 0)
         max_steps = int(max_steps)
     step = _Step("while_loop", init_val)
-    return step.loop(lambda x: (body_fun(x), None), max_steps, test=cond_fun)[0]
+    with contextlib.suppress(_TestPrints):
+        return step.loop(lambda x: (body_fun(x), None), max_steps, test=cond_fun)[0]
+
+    def tested(value: Any) -> tuple[Any, Any]:
+        return value, cond_fun(value)
+
+    return while_loop(
+        lambda x: x[1], lambda x: tested(body_fun(x[0])), tested(init_val), max_steps
+    )[0]
+
+
+class _TestPrints(Exception):
+    """`cond_fun` calls `gd.print`, so it must run in its turn, at the end of the body."""
 
 
 def _bound(what: str, value: Any) -> Tensor:
@@ -216,8 +229,8 @@ class _Step:
 
         loop = Loop(LOOP, length, bool(test), ys=outputs[len(inputs) + len(flags) :])
         loop.xs = {recorded.node(x): sources[x] for x in self._xs}
-        consts = [x for x in recorded.inputs if x not in (*inputs, *self._xs)]
-        loop.consts = {recorded.node(x): sources[x] for x in consts}
+        varying = {*inputs, *self._xs}
+        loop.consts = {recorded.node(x): sources[x] for x in recorded.inputs if x not in varying}
         loop.carries = [
             Carry(c, converted(sources[x], c.dtype), converted(output, c.dtype), reverse)
             for x, c, output in zip(inputs, own, outputs, strict=False)
@@ -233,13 +246,15 @@ class _Step:
     def _flag(self, test: Function) -> Tensor:
         with self._trace.recording(may_write=True):
             flag = leaf_tensor(self._name, "the result of cond_fun", test(self._carry()))
-        if self._trace.writes:
-            raise self._trace.refusal(self._trace.writes[0][1], "in cond_fun. Do that in body_fun")
+        if written := [x for outer, x in self._trace.writes if outer is not self._trace.token]:
+            raise self._trace.refusal(written[0], "in cond_fun. Do that in body_fun")
         if flag.ndim or flag.dtype.kind != "b":
             raise TypeError(
                 f"{self._name}: cond_fun must return one boolean, got {flag._type}. Reduce it with "
                 "gd.any or gd.all, or use vmap to give each example a loop of its own."
             )
+        if self._trace.token is not None:
+            raise _TestPrints
         return flag
 
     def _leaves_of(self, carry: Any) -> list[Any]:
@@ -254,15 +269,20 @@ class _Step:
     def _update(self, index: int, leaf: Any) -> Tensor:
         """Return the next value of one carry, if it has the type of the first."""
         first, init = self._leaves[index], self._inits[index]
-        where = place("carry", self._structure, index)
-        update = identified(leaf_tensor(self._name, where, leaf), init.shape)
+
+        def where() -> str:
+            # Only for an error, since it takes time in proportion to the whole carry.
+            return place("carry", self._structure, index)
+
+        what = "the carry" if isinstance(leaf, NUMBERS) else where()
+        update = identified(leaf_tensor(self._name, what, leaf), init.shape)
         dtype = self._dtype(first, init, leaf, update)
         # The function has already seen a Python integer as an int64.
         start = dtype_of(first, init, dtype) if init._type.inexact else init.dtype
         same = dtype == start == dtype_of(leaf, update, dtype) and dtype.kind == init.dtype.kind
         if not same or update.shape != init.shape:
             raise TypeError(
-                f"{self._name}: {where} is {init._type} at first, but a step makes it "
+                f"{self._name}: {where()} is {init._type} at first, but a step makes it "
                 f"{update._type}. A carry must keep its shape and dtype: start it with those that "
                 "it will have (0.0 for 0, gd.zeros_like for a number), or convert it with astype."
             )

@@ -14,6 +14,7 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.core.views import rooted
 from gradatim.eager.walk import identified
+from gradatim.func import printing
 from gradatim.func.arguments import ARRAYS, NUMBERS, Function, check_count, check_function
 from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.subtrace import Subtrace
@@ -73,10 +74,12 @@ def vmap(
         written = [x for x in given if x.local._value is not x.first._value]
         if written or trace.writes:
             _check_apart(trace, given, written)
-        new_values = [x.local for x in written]
+        new_values = [x.local for x in written] + ([] if trace.token is None else [trace.token])
         batches = _run(
-            trace, results + new_values, out_order + [0] * len(written), size, chunk_size
+            trace, results + new_values, out_order + [0] * len(new_values), size, chunk_size
         )
+        if trace.token is not None:
+            printing.join(batches.pop())
         for (batch, local, first), value in zip(written, batches[len(results) :], strict=True):
             with_value(grad_enabled, local._step is not first._step, batch.copy_, value)
         apply_writes(trace)

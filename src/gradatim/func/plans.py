@@ -15,7 +15,7 @@ _MOST_PLANS = 128
 _MOST_NODES = 2000
 
 
-class Plan:
+class SubtracePlan:
     """`outputs` in primitives, with their gradients worked out, and the functions made of that."""
 
     def __init__(
@@ -46,17 +46,17 @@ class Plan:
         return self._jacobians[key]
 
 
-_plans: dict[Hashable, Plan] = {}
+_plans: dict[Hashable, SubtracePlan] = {}
 
 
 def plan_for(
     name: str, outputs: Sequence[Node], inputs: Sequence[Input], tracked: Set[Input]
-) -> Plan:
+) -> SubtracePlan:
     key = _fingerprint(outputs, inputs, tracked)
     if key is None:
-        return Plan(name, outputs, inputs, tracked)
-    plan: Plan = _plans.get((name, key)) or remember(
-        _plans, (name, key), Plan(name, outputs, inputs, tracked), _MOST_PLANS
+        return SubtracePlan(name, outputs, inputs, tracked)
+    plan: SubtracePlan = _plans.get((name, key)) or remember(
+        _plans, (name, key), SubtracePlan(name, outputs, inputs, tracked), _MOST_PLANS
     )
     return plan
 

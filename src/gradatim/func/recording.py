@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradatim.autodiff.custom import has_forward_mode
 from gradatim.autodiff.rows import row_axes
 from gradatim.core.context import Setting, differentiating, enable_grad
 from gradatim.core.tape import next_serial
@@ -12,9 +13,12 @@ from gradatim.func.cotangents import check_history
 from gradatim.func.staged import Staged, apply_writes
 from gradatim.func.steps import Keeping, gradients, variable
 from gradatim.func.subtrace import Subtrace
-from gradatim.ir import dependents
+from gradatim.ir import dependents, toposort
+from gradatim.ir.sizes import unguarded
 from gradatim.ops.arithmetic import positive
 from gradatim.ops.creation import zeros_like
+
+_LONG = 4096
 
 
 class Recording:
@@ -52,7 +56,7 @@ class Recording:
         start = next_serial()
         variables = [variable(input.outer._local()) for input in self._inputs]
         with enable_grad():
-            outputs = self._at(variables)[: self._count]
+            outputs = self.at(variables)[: self._count]
         return Keeping([*outputs, *cotangents], start).gradients(outputs, cotangents, variables)
 
     def along(self, velocities: Sequence[Tensor], order: int) -> list[list[Tensor]]:
@@ -63,6 +67,15 @@ class Recording:
         else:
             flat = self._staged.along(dict(zip(self._inputs, velocities, strict=True)), order)
         return [flat[n * count : (n + 1) * count] for n in range(order + 1)]
+
+    def has_taylor_mode(self) -> bool:
+        """Whether the graph shows every rule, and each has a forward mode."""
+        return not self._staged.opaque and has_forward_mode(toposort(self._staged.graph.outputs))
+
+    def is_large(self) -> bool:
+        """Whether it computes long arrays, and is a plain graph, which a loop's body must be."""
+        sizes = [node.type.size for node in toposort(self._staged.graph.outputs) if node.args]
+        return not self._staged.opaque and any(not unguarded(n) and n >= _LONG for n in sizes)
 
     def works_along_one_entry(self) -> bool:
         """Whether an operator along axes, such as `softmax`, turned one entry into one entry."""
@@ -88,7 +101,8 @@ class Recording:
         in_place = all(at.get(outputs[0], axis) == axis for axis, at in rows.apart.items())
         return outputs[0].shape == input.node.shape and not rows.mixed and in_place
 
-    def _at(self, primals: Sequence[Tensor]) -> list[Tensor]:
+    def at(self, primals: Sequence[Tensor]) -> list[Tensor]:
+        """Return what `values` would at other primals."""
         return self._staged(dict(zip(self._inputs, primals, strict=True)))
 
     def _along_on_the_tape(self, velocities: Sequence[Tensor], order: int) -> list[Tensor]:
@@ -96,7 +110,7 @@ class Recording:
         trace = Subtrace(self._name)
         primals = [trace.take(input.outer._local(), tracked=True)[1] for input in self._inputs]
         with trace.recording(), enable_grad():
-            results = latest = self._at(primals)
+            results = latest = self.at(primals)
             for _ in range(order):
                 # Any seed will do, so a rule that reads its value in Python must be stopped.
                 seeds = [trace.unknown(y._type) for y in latest if y._step]

@@ -23,7 +23,7 @@ from gradatim.func.recording import Recording
 from gradatim.func.steps import Keeping, variable
 
 
-class Call(NamedTuple):
+class Arguments(NamedTuple):
     args: Sequence[Any]
     kwargs: dict[str, Any]
     #: Variables among the arguments that no code of the user's has seen, or can have closed over.
@@ -37,13 +37,13 @@ class Derived:
     derivative of high order and not many mixed ones.
     """
 
-    def __init__(self, name: str, f: Function, run: Callable[[Call], Any]) -> None:
+    def __init__(self, name: str, f: Function, run: Callable[[Arguments], Any]) -> None:
         check_function(name, f)
         functools.update_wrapper(self, f, updated=())
         self._run = run
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run(Call(args, kwargs))
+        return self._run(Arguments(args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -52,11 +52,13 @@ class Derived:
 class Taped:
     """One run of `f` on the tape of the surroundings, ready to be differentiated."""
 
-    def __init__(self, name: str, f: Function, call: Call, chosen: Chosen, has_aux: bool) -> None:
+    def __init__(
+        self, name: str, f: Function, call: Arguments, chosen: Chosen, has_aux: bool
+    ) -> None:
         start = next_serial()
         self.variables = [x if x._step in call.unseen else variable(x) for x in chosen.leaves]
         args = chosen.arguments([x._alias() for x in self.variables])
-        inner = Call(args, call.kwargs, {*call.unseen, *[x._step for x in self.variables]})
+        inner = Arguments(args, call.kwargs, {*call.unseen, *[x._step for x in self.variables]})
         with enable_grad(), Setting(differentiating, name):
             value = f._run(inner) if isinstance(f, Derived) else f(*args, **call.kwargs)
             self.returned = Returned(name, value, has_aux)
@@ -70,7 +72,9 @@ class Taped:
         return self.keeping.gradients([scalar], [None], self.variables)
 
 
-def _value_and_grad(name: str, f: Function, argnums: Argnums, has_aux: bool, call: Call) -> Any:
+def _value_and_grad(
+    name: str, f: Function, argnums: Argnums, has_aux: bool, call: Arguments
+) -> Any:
     chosen = Chosen(name, argnums, call.args)
     taped = Taped(name, f, call, chosen, has_aux)
     value = taped.returned.scalar(name)
@@ -96,7 +100,7 @@ def grad(fun: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function
     With `has_aux`, `fun` returns `(scalar, aux)`, and the new function `(gradient, aux)`.
     """
 
-    def run(call: Call) -> Any:
+    def run(call: Arguments) -> Any:
         value, gradient = _value_and_grad("grad", fun, argnums, has_aux, call)
         return (gradient, value[1]) if has_aux else gradient
 

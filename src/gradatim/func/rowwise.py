@@ -6,10 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 from gradatim.autodiff.jacobian import Jacobian
 from gradatim.core.anomalies import rejecting_kinks
-from gradatim.core.context import grad_enabled
 from gradatim.core.dispatch import apply
 from gradatim.core.tensor import Tensor
-from gradatim.eager.engine import depending_on
 from gradatim.func.recording import Recording
 from gradatim.ir import Graph, placeholder, toposort
 from gradatim.ir.sizes import unguarded
@@ -80,7 +78,4 @@ class Rowwise:
         values = self._staged._values({})
         function = self._staged._plan.function(key, make)
         results = rejecting_kinks(lambda: apply(function, [*values.values(), *extra]))
-        # As with `gd.grad`, a derivative that has become constant still has a gradient.
-        steps = [step for input in self._staged._reached[index] if (step := values[input]._step)]
-        keeps = steps and grad_enabled.get()
-        return [depending_on(result, steps) if keeps else result for result in results]
+        return [self._staged.linked(result, index, values) for result in results]

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from gradatim.autodiff.custom import CUSTOM, Slopes, rules_in
+from gradatim.autodiff.custom import CUSTOM, JvpRule, rules_in
 from gradatim.autodiff.planner import lower
 from gradatim.core.context import Setting, enable_grad, recorder
 from gradatim.core.conversion import taped_node
@@ -27,11 +27,11 @@ class _Family:
 
     #: Where that call is. An operator's body has no such trace, and nothing outside it.
     trace: Trace | None
-    rules: dict[Hashable, Slopes] = field(default_factory=dict)
+    rules: dict[Hashable, JvpRule] = field(default_factory=dict)
     #: The tensors of `trace` that the rules read, by the nodes that stand for them.
     read: dict[Node, Tensor] = field(default_factory=dict)
 
-    def promised(self, name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> Slopes:
+    def promised(self, name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> JvpRule:
         started = False
 
         def record() -> Graph:
@@ -47,14 +47,14 @@ class _Family:
             finally:
                 started = False
 
-        return self.rules.setdefault(key, Slopes(record))
+        return self.rules.setdefault(key, JvpRule(record))
 
 
 #: Set while a rule is being recorded.
 _family: ContextVar[_Family | None] = ContextVar("family", default=None)
 
 
-def for_an_operator(name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> Slopes:
+def for_an_operator(name: str, key: Hashable, rule: Rule, types: Sequence[Type]) -> JvpRule:
     """Return the rule known by `key`, for primals of these types. It is recorded when needed."""
     family = _family.get()
     # An operator's graph is kept, so it can't share a rule that reads from one trace.
@@ -65,40 +65,40 @@ def for_an_operator(name: str, key: Hashable, rule: Rule, types: Sequence[Type])
 
 def for_a_trace(
     trace: Trace, name: str, key: Hashable, rule: Rule, types: Sequence[Type]
-) -> tuple[Slopes, list[Tensor]] | None:
+) -> tuple[JvpRule, list[Tensor]] | None:
     """Return the rule and its further primals, which it reads from outside. `None` if it can't."""
     if family := _family.get():
         # The outermost call asks for them all.
         return family.promised(name, key, rule, types), []
     family = _Family(trace)
-    slopes = family.promised(name, key, rule, types)
+    jvp_rule = family.promised(name, key, rule, types)
     try:
-        rules = slopes.family()
+        rules = jvp_rule.family()
     except Exception:
         # The tape runs such a rule on real values, and reports whatever is really wrong with it.
         return None
     if not family.read:
-        return slopes, []
+        return jvp_rule, []
     bodies = [b for r in rules for n in toposort(r.graph.outputs) for b in bodies_in(n.params)]
     if any(rules_in(body.nodes) for body in bodies):
         # What the rules read can't be passed on inside a closed graph.
         return None
-    return _closed(rules, tuple(family.read))[slopes], list(family.read.values())
+    return _closed(rules, tuple(family.read))[jvp_rule], list(family.read.values())
 
 
-def _closed(rules: Sequence[Slopes], read: tuple[Node, ...]) -> dict[Slopes, Slopes]:
+def _closed(rules: Sequence[JvpRule], read: tuple[Node, ...]) -> dict[JvpRule, JvpRule]:
     """Return `rules`, each of which takes `read` after its primals and passes it to the others."""
 
     def passing_on(node: Node, args: list[Node]) -> Node | None:
         if node.op is not CUSTOM:
             return None
-        params = {**node.params, "slopes": closed[node.params["slopes"]]}
+        params = {**node.params, "jvp_rule": closed[node.params["jvp_rule"]]}
         return Node(CUSTOM, (*args, *read), params, node.type)
 
-    def close(graph: Graph) -> Slopes:
+    def close(graph: Graph) -> JvpRule:
         half, unused = len(graph.inputs) // 2, [placeholder(node.type) for node in read]
         inputs = (*graph.inputs[:half], *read, *graph.inputs[half:], *unused)
-        return Slopes(lambda: Graph(inputs, tuple(rebuild(graph.outputs, passing_on))))
+        return JvpRule(lambda: Graph(inputs, tuple(rebuild(graph.outputs, passing_on))))
 
     closed = {rule: close(rule.graph) for rule in rules}
     return closed

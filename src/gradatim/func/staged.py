@@ -37,12 +37,20 @@ class Staged:
     def __init__(self, trace: Subtrace, results: Sequence[Tensor]) -> None:
         self.trace = trace
         self.results = [result._alias() for result in results]
-        leaves = {input.step: input for input in trace.inputs.values() if input.step}
-        walks = [Walk([r._step] if r._step else [], leaves) for r in results]
-        self._reached = [[leaves[step] for step in walk.targets] for walk in walks]
-        self.opaque = any(shows_more_than_the_graph(walk, trace) for walk in walks)
+        self._leaves = leaves = {input.step: input for input in trace.inputs.values() if input.step}
+        walk = Walk([r._step for r in results if r._step], leaves)
+        #: For each result, the leaves that it has a gradient for.
+        self._reached = walk.targets_of(r._step for r in results)
+        tracked = {leaves[step] for step in walk.targets}
+        for input in trace.written:
+            if input in tracked:
+                raise RuntimeError(
+                    f"{trace.name}: the function updates a parameter ({input.node.type}) from "
+                    "outside, and returns a value that has a gradient for it. Detach that value."
+                )
+        self.opaque = shows_more_than_the_graph(walk, trace)
         nodes = [taped_node(r) for r in results]
-        inputs, tracked = list(trace.inputs.values()), {i for found in self._reached for i in found}
+        inputs = list(trace.inputs.values())
         self._plan = plan = plan_for(trace.name, nodes, inputs, tracked)
         if parent := recorder.get():
             parent.notes += [*trace.notes, *plan.notes]
@@ -88,13 +96,18 @@ class Staged:
     def _apply(self, function: Specialization, values: Given, extra: list[Tensor]) -> list[Tensor]:
         args = [*values.values(), *extra]
         results = rejecting_kinks(lambda: apply(function, args)) if self.results else []
-        for index, result in enumerate(results if grad_enabled.get() else ()):
-            # As with `gd.grad`, a derivative that has become constant still has a gradient.
-            reached = self._reached[index % len(self.results)]
-            steps = [step for input in reached if (step := values[input]._step)]
-            if steps and result._type.inexact:
-                results[index] = depending_on(result, steps)
-        return results
+        count = len(self.results)
+        return [self.linked(y, index % count, values) for index, y in enumerate(results)]
+
+    def linked(self, y: Tensor, index: int, values: Given) -> Tensor:
+        """Return `y`, a result or a derivative of it, with a history for all that result reads.
+
+        As with `gd.grad`, a derivative that has become constant then still has a gradient.
+        """
+        if not grad_enabled.get() or not y._type.inexact:
+            return y
+        steps = [s for leaf in self._reached[index] if (s := values[self._leaves[leaf]]._step)]
+        return depending_on(y, steps) if steps else y
 
 
 def apply_writes(trace: Subtrace) -> None:

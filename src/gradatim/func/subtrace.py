@@ -80,6 +80,8 @@ class Subtrace(Trace):
         self.writes: list[tuple[Tensor, Tensor]] = []
         #: The input that stood for each of those before.
         self.written: list[Input] = []
+        #: Whether the block that is being recorded may write to tensors from outside.
+        self.may_write = False
         self._parent: Recorder | None = recorder.get()
         self._captured: dict[int, tuple[Tensor, Input, Tensor]] = {}
         self._values: dict[Node, Array] = {}
@@ -87,7 +89,7 @@ class Subtrace(Trace):
     @contextlib.contextmanager
     def recording(self, may_write: bool = False) -> Iterator[None]:
         """Record the block. With `may_write`, the caller must pass `writes` on."""
-        self._parent = recorder.get()
+        self._parent, self.may_write = recorder.get(), may_write
         with Setting(recorder, self):
             yield
         self._collect_writes(may_write)
@@ -239,6 +241,10 @@ class Subtrace(Trace):
             raise TypeError(f"{user_line()}: {self.name} can't set the seed. Set it outside.")
         self._parent.perform(action) if self._parent else action()
 
+    def draws_from(self, generator: object) -> None:
+        if self._parent:
+            self._parent.draws_from(generator)
+
     def leave(self) -> None:
         if self._parent:
             self._parent.leave()
@@ -266,13 +272,14 @@ class Subtrace(Trace):
                 continue
             if not allowed:
                 raise self.refusal(local, "in a backward step. Use gd.grad or gd.func.grad there")
-            if input.step or local._step:
+            if local._step is not input.step:
                 raise self.refusal(
                     local,
                     "that needs a gradient, or a value that does. Return the new value instead, "
-                    "or detach it",
+                    "or write under gd.no_grad()",
                 )
-            self.writes.append((outer, local))
+            with self.inside():
+                self.writes.append((outer, local.detach() if input.step else local))
             self.written.append(input)
             del self._captured[key]
 

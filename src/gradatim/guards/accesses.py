@@ -18,6 +18,7 @@ import numpy as np
 from gradatim.core.context import user_line
 from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds, stack
+from gradatim.guards.callees import unwrapped
 from gradatim.guards.events import observe
 from gradatim.guards.kinds import (
     LIBRARY,
@@ -32,7 +33,7 @@ from gradatim.guards.kinds import (
 from gradatim.guards.places import CELL, CONTENTS, DESCRIPTORS, MISSING
 from gradatim.guards.reads import Reads
 
-#: Those that may read any attribute.
+#: The names of the functions that may read any attribute of their arguments.
 REFLECTION = ("getattr", "hasattr", "attrgetter", "methodcaller", "format", "format_map")
 _LOADS, _STORES = ("__getattr__", "__getattribute__"), ("__setattr__", "__delattr__")
 _ARRAY_TYPE = ("shape", "dtype", "ndim", "size", "itemsize", "nbytes")
@@ -49,14 +50,23 @@ def has_own_call(kind: type) -> bool:
     return own and role_of(kind.__module__) not in (LIBRARY, NUMERICAL)
 
 
+def _calls_followed_code(callee: Any) -> bool:
+    """Whether a partial ends in a function that is followed whoever calls it."""
+    callee = unwrapped(callee)
+    return type(callee) is types.FunctionType and role_of(name_of(callee)[0]) in (USER, MODEL)
+
+
 class FrameState:
     __slots__ = ("afterwards", "foreign", "looks", "muted", "role", "to_python")
 
     def __init__(self, frame: FrameType, role: str) -> None:
         self.looks, self.role = stack.looks_in(frame.f_code), role
-        #: Of the present instruction: whether it only writes output, whether it calls NumPy or
-        #: SciPy, and whether what a Python function returns to it goes straight onto the stack.
-        self.muted = self.foreign = self.to_python = False
+        #: Whether the present instruction only writes output.
+        self.muted = False
+        #: Whether it calls NumPy or SciPy.
+        self.foreign = False
+        #: Whether what a Python function returns to it goes straight onto the stack.
+        self.to_python = False
         #: What to do once it has run.
         self.afterwards: Callable[[], None] | None = None
 
@@ -64,17 +74,18 @@ class FrameState:
 class Accesses:
     """Fills `reads`, or notes why it can't."""
 
-    #: Of the frame whose instruction is about to run.
+    #: The state of the frame whose instruction is about to run.
     _state: FrameState
 
     def __init__(self) -> None:
         self.reads = Reads()
-        #: The line and the deed, if the function does something that no guard can check.
+        #: The line and the reason, if the function does something that no guard can check.
         self.unguardable: tuple[str, str] | None = None
-        #: Whether any such deed is a draw from a random generator that isn't the library's.
+        #: Whether the function draws from a random generator that isn't the library's.
         self.draws = False
+        self._caller_line = user_line()
         #: The last line that wrote to an array.
-        self.last_line = user_line()
+        self.last_line = self._caller_line
 
     def line(self) -> str:
         """Return the user's line that is running: in a file of their own, if there is one."""
@@ -83,12 +94,14 @@ class Accesses:
             if role_of(frame.f_globals.get("__name__")) is USER:
                 frames.append(frame)
             frame = frame.f_back
-        frame = min(frames or [frame], key=lambda f: "-packages" in f.f_code.co_filename)
+        if not frames:
+            return self._caller_line
+        frame = min(frames, key=lambda f: "-packages" in f.f_code.co_filename)
         return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
-    def give_up(self, deed: str, module: str = "") -> None:
+    def give_up(self, reason: str, module: str = "") -> None:
         self.draws |= "random" in module
-        self.unguardable = self.unguardable or (self.line(), deed)
+        self.unguardable = self.unguardable or (self.line(), reason)
 
     def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -97,8 +110,8 @@ class Accesses:
         """Note the use of an object whose state lies in native code."""
         if self.reads.slot_of(value) is not None and not kinds.is_value(value):
             kind = type(value)
-            deed = f"uses {self.reads.label_of(value)}, a {kind.__module__}.{kind.__name__}"
-            self.give_up(deed, kind.__module__)
+            reason = f"uses {self.reads.label_of(value)}, a {kind.__module__}.{kind.__name__}"
+            self.give_up(reason, kind.__module__)
 
     def _open_function(self, function: types.FunctionType) -> list[Any]:
         """Guard the code and the defaults of a function, and return its cells."""
@@ -124,7 +137,7 @@ class Accesses:
             reads.locate_module(holder)
         for owner in (*kind.__mro__[:-1], *(holder.__mro__[:-1] if base is type else ())):
             role = role_of(owner.__module__)
-            # The length of a class shows a new attribute, and only users add and delete them.
+            # Only the user's classes gain and lose attributes, so others need no guard on absence.
             if role is USER or (role in (MODEL, STANDARD) and name in vars(owner)):
                 reads.read(owner, name)
         # Python calls these by itself. They may be native, as in `__getattr__ = dict.get`.
@@ -146,7 +159,7 @@ class Accesses:
             if store or name not in (*_ARRAY_TYPE, *_ARRAY_VIEWS, "flat"):
                 self._use_unseen(holder)
             elif name not in _ARRAY_TYPE and not self._view(holder, name):
-                self.hand([holder], lend=False)
+                self.escape([holder], lend=False)
         elif not (kinds.is_transparent(kind) or kinds.is_constant(holder) or callable(found)):
             self._use_unseen(holder)
         elif type(found) in DESCRIPTORS:
@@ -201,7 +214,7 @@ class Accesses:
         is_dict = issubclass(type(container), dict)
         exact = kinds.is_value(key) if is_dict else type(key) is int and not store
         if not exact:
-            self.hand([key])
+            self.escape([key])
         if self.reads.slot_of(container) is None:
             return
         if store:
@@ -222,14 +235,14 @@ class Accesses:
             kind = type(value)
             if issubclass(kind, kinds.CONTAINERS) or kind in kinds.VIEWS:
                 value = gc.get_referents(value)[0] if kind in kinds.VIEWS else value
-                if self.reads.slot_of(value) is not None:
-                    self.reads.whole(value) if native_base(type(value)) is not object else None
+                if self.reads.slot_of(value) is not None and native_base(type(value)) is not object:
+                    self.reads.whole(value)
             elif kinds.is_transparent(kind) or callable(value):
-                self.hand([value], lend=False)
+                self.escape([value], lend=False)
             else:
                 self._use_unseen(value)
 
-    def hand(self, values: Iterable[Any], reflects: bool = False, lend: bool = True) -> None:
+    def escape(self, values: Iterable[Any], reflects: bool = False, lend: bool = True) -> None:
         """Guard all that native code or the library may read of `values`.
 
         That is what lies in containers and dataclasses, or with `reflects` in any object. With
@@ -246,7 +259,7 @@ class Accesses:
             if id(value) not in seen:
                 seen[id(value)] = value
                 if not reflects and kinds.is_constant(value) and name_of(value)[1] in REFLECTION:
-                    return self.hand(values, True, lend)
+                    return self.escape(values, True, lend)
                 pending += self._inside(value, reflects)
         for key, times in arrays.items():
             self.reads.use_array(seen[key], times if lend else 0)
@@ -260,6 +273,10 @@ class Accesses:
             return []
         if kind is types.MethodType:
             return [] if kinds.is_followed(value.__func__) else [value.__func__, value.__self__]
+        if kind is functools.partial and not reflects and _calls_followed_code(value):
+            # Its arguments go straight to that code, whose own reads are guarded.
+            reads.whole(value.keywords)
+            return []
         if role is LIBRARY:
             # Of the library's wrappers, only the functions and settings inside are the user's.
             members = (self._members(value) if callable(value) and base is object else None) or {}

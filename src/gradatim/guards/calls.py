@@ -14,8 +14,9 @@ import numpy as np
 
 from gradatim.core.context import recorder, with_value
 from gradatim.core.floats import TracedNumber
-from gradatim.guards import kinds, stack
+from gradatim.guards import callees, kinds, stack
 from gradatim.guards.accesses import REFLECTION, Accesses, has_own_call
+from gradatim.guards.callees import among
 from gradatim.guards.kinds import (
     LIBRARY,
     METHODS,
@@ -30,36 +31,16 @@ from gradatim.guards.kinds import (
 )
 from gradatim.guards.places import CELL, CONTENTS
 
-#: Calls whose results nothing depends on. They happen while tracing only.
-_OUTPUT = {
-    "builtins.print",
-    "builtins.breakpoint",
-    *(f"logging.{level}" for level in ("debug", "info", "warning", "error", "critical")),
-    *("logging.exception", "logging.log", "logging.getLogger"),
-}
-OUTPUT_MODULES = ("warnings", "_warnings", "_py_warnings", "pdb", "bdb", "importlib._bootstrap")
-#: Native functions that look at no more than the types of their arguments.
-_MOVES: tuple[Any, ...] = (
-    isinstance,
-    issubclass,
-    type,
-    callable,
-    super,
-    functools.partial,
-    types.SimpleNamespace,
-)
-_MOVES += (globals,)
-_ABC = ("_abc_instancecheck", "_abc_subclasscheck")
-#: Those that take a container apart, and don't look into its entries.
-_UNPACKS = (iter, next, zip, enumerate, reversed, list, tuple)
+#: Methods of containers that don't look into the entries: those that only read, and the others.
 _READERS = ("keys", "values", "items", "copy", "__iter__", "__reversed__", "__new__")
 _MUTATORS = ("append", "appendleft", "extend", "insert", "pop", "popleft", "setdefault", "clear")
-_TYPE_QUESTIONS = (isinstance, type, hasattr, np.isscalar)
 #: Each with whether it stores.
 _ATTRIBUTE_CALLS = {
     **dict.fromkeys(("getattr", "hasattr", "__getattribute__"), False),
     **dict.fromkeys(("setattr", "delattr", "__setattr__", "__delattr__"), True),
 }
+
+_CACHED = type(functools.cache(len))
 
 
 def selected(container: Any, select: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -82,11 +63,15 @@ class Calls(Accesses):
         if kind is functools.partial:
             self.unpack(callee.keywords)
             return self._call(callee.func, [*callee.args, *args], callee.keywords | kwargs)
+        if kind is _CACHED and self.reads.slot_of(callee) is None:
+            # It was made in this call, so all that it holds was computed by code that was followed.
+            self.escape([*args, *kwargs.values()])
+            return self._call(callee.__wrapped__, args, kwargs)
         if has_own_call(kind):
             return self._call(kinds.lookup(kind, "__call__"), [callee, *args], kwargs)
         module, name, receiver = name_of(callee)
         args = [*receiver, *args]
-        if module in OUTPUT_MODULES or f"{module}.{name}" in _OUTPUT:
+        if callees.is_output(module, name):
             state.muted = True
         elif kinds.is_followed(callee) or (
             issubclass(kind, type)
@@ -106,7 +91,7 @@ class Calls(Accesses):
             state.muted = True
         elif role_of(module) is LIBRARY:
             wrapper = [] if kinds.is_constant(callee) else [callee]
-            self.hand([*wrapper, *args, *kwargs.values()])
+            self.escape([*wrapper, *args, *kwargs.values()])
         elif not self._call_builtin(callee, name, args, kwargs):
             state.foreign = role_of(module) is NUMERICAL
             reflects = (
@@ -117,34 +102,40 @@ class Calls(Accesses):
                 self.reads.store(args[0], CONTENTS, self.line)
             # SciPy may both compute with an array and give it to an operator.
             lend = not (module.startswith("scipy") and kind is types.FunctionType)
-            self.hand([callee, *args, *kwargs.values()], reflects, lend)
+            self.escape([callee, *args, *kwargs.values()], reflects, lend)
 
     def _call_builtin(
         self, callee: Any, name: str, args: list[Any], kwargs: dict[str, Any]
     ) -> bool:
-        """Note a call that reads less than all of its arguments, or say that this is none."""
+        """Note a call that reads less than all of its arguments, and return whether it is one."""
         reads = self.reads
         first: Any = args[0] if args else None
         kind, base = type(first), native_base(type(first))
         is_method = type(callee) in METHODS and not kinds.is_constant(callee)
         is_method |= type(callee) in UNBOUND
-        if issubclass(kind, TracedNumber) and any(callee is f for f in _TYPE_QUESTIONS):
+        if issubclass(kind, TracedNumber) and among(callee, callees.TYPE_QUESTIONS):
             if self._state.role is not MODEL:
                 stack.replace(self._frame, self._look.places, first, first.example())
-        elif any(callee is f for f in _MOVES) or name in _ABC or (callee is dict and not args):
+        elif (
+            among(callee, callees.TYPES_ONLY)
+            or name in callees.ABC_CHECKS
+            or (callee is dict and not args)
+        ):
             pass
-        elif any(callee is f for f in _UNPACKS):
+        elif among(callee, callees.UNPACK):
             self.unpack(*args)
         elif callee is len or callee is bool:
-            self.measure(first) if base is not np.ndarray or callee is bool else None
+            if base is not np.ndarray or callee is bool:
+                self.measure(first)
         elif callee is id:
-            reads.pin(first) if self._state.role is not MODEL else None
+            if self._state.role is not MODEL:
+                reads.pin(first)
         elif callee is threading.get_ident:
             reads.locate_constant(callee, "the thread")
             reads.ask(callee, operator.call)
         elif callee is vars and args:
             self._attribute(first, "__dict__")
-        elif any(callee is f for f in (eval, exec, locals, vars)):
+        elif among(callee, (eval, exec, locals, vars)):
             # They copy the frame's variables. Any code that they run is followed.
             for cell in stack.function_of(self._frame).__closure__ or ():
                 reads.read(cell, CELL)

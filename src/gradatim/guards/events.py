@@ -45,9 +45,18 @@ if sys.version_info >= (3, 12):
         if observer := _observers.get(threading.get_ident()):
             observer.step(sys._getframe(1), offset)
 
-    # Of the six, 3 and 4 are set aside for no kind of tool.
-    _TOOL = next(tool for tool in (4, 3, 5, 2, 1, 0) if _monitoring.get_tool(tool) is None)
-    _monitoring.use_tool_id(_TOOL, "gradatim")
+    def _claim_a_tool() -> int:
+        """Take a free one, or else that of an earlier import of this module, as after a reload."""
+        for owner in (None, "gradatim"):
+            # Python reserves all but 3 and 4 for debuggers, coverage, profilers and optimisers.
+            for tool in (4, 3, 5, 2, 1, 0):
+                if _monitoring.get_tool(tool) == owner:
+                    _monitoring.free_tool_id(tool)
+                    _monitoring.use_tool_id(tool, "gradatim")
+                    return tool
+        raise RuntimeError("gd.jit needs one of sys.monitoring's six tools. Turn another one off.")
+
+    _TOOL = _claim_a_tool()
     _monitoring.register_callback(_TOOL, _monitoring.events.PY_START, _started)
     _monitoring.register_callback(_TOOL, _monitoring.events.INSTRUCTION, _stepped)
 

@@ -20,7 +20,7 @@ from gradatim.ir import Array
 Guard: TypeAlias = Callable[[Any, Sequence[Any]], list[Any] | str]
 
 
-def layout(array: Array) -> Any:
+def memory_of(array: Array) -> Any:
     """Return what two arrays share just when they show the same memory in the same way."""
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
@@ -30,7 +30,7 @@ def alike(x: Any, kind: type) -> bool:
     return isinstance(x, Tensor) and type(x).__name__ == kind.__name__
 
 
-_HELPERS = {"same": same, "layout": layout, "alike": alike, **vars(places)}
+_HELPERS = {"same": same, "memory_of": memory_of, "alike": alike, **vars(places)}
 
 
 class GuardWriter:

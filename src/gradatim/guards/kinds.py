@@ -102,6 +102,7 @@ _TRANSPARENT = (
     *(re.Pattern, types.CodeType, types.GenericAlias, types.UnionType, np.ndarray),
     *(*SCALARS, *WRAPPERS, *VIEWS),
 )
+_HEAP_TYPE = 1 << 9
 _NATIVE_MEMBERS = (types.WrapperDescriptorType, types.MethodDescriptorType)
 _bases: weakref.WeakKeyDictionary[type, type] = weakref.WeakKeyDictionary()
 
@@ -139,9 +140,6 @@ def _is_native(kind: type) -> bool:
         else type(member) is types.BuiltinFunctionType and member.__self__ is kind
         for member in vars(kind).values()
     )
-
-
-_HEAP_TYPE = 1 << 9
 
 
 def is_transparent(kind: type) -> bool:

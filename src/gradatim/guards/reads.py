@@ -15,12 +15,15 @@ import numpy as np
 
 from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds
-from gradatim.guards.guard import Guard, GuardWriter, layout
+from gradatim.guards.guard import Guard, GuardWriter, memory_of
 from gradatim.guards.kinds import LIBRARY, USER, is_value, native_base, role_of
 from gradatim.guards.places import APPENDED, CONTENTS, DESCRIPTORS, MISSING, differs, get, put
 from gradatim.ir import Array
 
 _IMMUTABLE_TYPE = 1 << 8
+_BY_IDENTITY = vars(object)["__hash__"]
+_PLAIN = (dict, list, tuple)
+_LAYOUT = ("__dict__", "__weakref__")
 
 
 class Write(NamedTuple):
@@ -32,6 +35,14 @@ class Write(NamedTuple):
     after: Any
     label: str
     line: str
+
+    def undo(self) -> None:
+        if self.key is APPENDED:
+            # Another thread may have appended too.
+            log, added = self.holder, set(map(id, self.after))
+            log[self.before :] = [x for x in log[self.before :] if id(x) not in added]
+        else:
+            put(self.holder, self.key, self.before)
 
 
 class Reads:
@@ -64,7 +75,7 @@ class Reads:
     def slot_of(self, value: Any) -> int | None:
         slot = self._slots.get(id(value))
         if slot is None and type(value) is np.ndarray and value.base is not None:
-            return self._slots.get(layout(value))
+            return self._slots.get(memory_of(value))
         return slot
 
     def label_of(self, value: Any) -> str:
@@ -84,7 +95,7 @@ class Reads:
             return self._add(value, path, label)
         elif kind is np.ndarray:
             name = self._names[slot]
-            condition = f"(t := {path}) is {name} or layout(t) == layout({name})"
+            condition = f"(t := {path}) is {name} or memory_of(t) == memory_of({name})"
         else:
             condition = f"{path} is {self._names[slot]}"
         self._writer.require(condition, label)
@@ -137,7 +148,7 @@ class Reads:
         if path and issubclass(kind, Tensor):
             self._guard_shape(value, name, label)
         if base is np.ndarray:
-            self._slots[layout(value)] = slot
+            self._slots[memory_of(value)] = slot
             self._guard_shape(value, name, label)
         elif base in kinds.VIEWS:
             self.ask(value, lambda view: gc.get_referents(view)[0])
@@ -169,7 +180,11 @@ class Reads:
             members, constant = vars(kind), self._writer.constant
             label = f"the attributes of {kind.__name__}"
             self._writer.require(f"len({constant(members)}) == {len(members)}", label)
-            for name, member in list(members.items()) if role_of(kind.__module__) is USER else ():
+            is_users = role_of(kind.__module__) is USER
+            if is_users:
+                order = f"{constant(kind)}.__mro__ == {constant(kind.__mro__)}"
+                self._writer.require(order, f"the bases of {kind.__name__}")
+            for name, member in list(members.items()) if is_users else ():
                 special = isinstance(name, str) and name.startswith("__") and name.endswith("__")
                 is_code = callable(member) or kinds.lookup(type(member), "__get__")
                 if special and is_code and name not in _LAYOUT:
@@ -282,7 +297,7 @@ class Reads:
         if (slot := self.slot_of(value)) is not None:
             name, constant = self._names[slot], self._writer.constant
             if type(value) is np.ndarray:
-                condition = f"layout({name}) == {constant(layout(value))}"
+                condition = f"memory_of({name}) == {constant(memory_of(value))}"
             elif type(value).__weakrefoffset__:
                 condition = f"{name} is {constant(weakref.ref(value))}()"
             else:
@@ -343,12 +358,8 @@ class Reads:
     def undo(self) -> list[Write]:
         """Take back the function's `writes`, and return them."""
         writes, self._logs, self._stores = self.writes(), {}, {}
-        for holder, key, before, after, _, _ in sorted(writes, key=lambda w: w.key is not CONTENTS):
-            if key is APPENDED:
-                added = set(map(id, after))
-                holder[before:] = [x for x in holder[before:] if id(x) not in added]
-            else:
-                put(holder, key, before)
+        for write in sorted(writes, key=lambda write: write.key is not CONTENTS):
+            write.undo()
         return writes
 
     def guard(self, wanted: Sequence[Any]) -> Guard:
@@ -371,8 +382,3 @@ class Reads:
                 condition = f"len({{{', '.join(names)}}}) == {len(names)}"
                 writer.require(condition, "which of the objects that it reaches are the same")
         return writer.finish(self._names[self.slot_of(x)] for x in wanted)  # type: ignore[index]
-
-
-_BY_IDENTITY = vars(object)["__hash__"]
-_PLAIN = (dict, list, tuple)
-_LAYOUT = ("__dict__", "__weakref__")

@@ -15,7 +15,7 @@ from gradatim.ir.sizes import symbolic
 
 
 class Count:
-    """An int that a guard has found, as the shape of so many entries."""
+    """Gives an int the shape `(number,)`, so that symbols bind to it as they do to an array."""
 
     __slots__ = ("shape",)
 
@@ -115,7 +115,7 @@ class SizedReads(Reads):
     def undo(self) -> list[Write]:
         self._undone += self._logs.values()
         for (slot, key), (number, size) in self._integers.items():
-            # Storing the number that is there already is no write, for that number alone.
+            # A store of the traced number looks like no write, which holds only at that size.
             if slot is not None and (slot, key) in self._stores:
                 now = get(self.objects[slot], key)
                 self._symbols.pin(size if type(now) is int and now == number else number)
@@ -124,8 +124,7 @@ class SizedReads(Reads):
     def take_back(self) -> None:
         """After `undo`, take back the rest too, as the function is about to run again."""
         for log in self._undone:
-            added = set(map(id, log.after))
-            log.holder[log.before :] = [x for x in log.holder[log.before :] if id(x) not in added]
+            log.undo()
         for slot, contents in reversed(self._bytes.items()):
             array = self.objects[slot]
             if not self.is_refillable(array) and np.ndarray.tobytes(array) != contents:

@@ -21,7 +21,8 @@ import numpy as np
 
 from gradatim.core.floats import TracedNumber
 from gradatim.core.tensor import Tensor
-from gradatim.guards import kinds, stack
+from gradatim.guards import callees, kinds, stack
+from gradatim.guards.callees import among
 from gradatim.guards.entry import enter
 from gradatim.guards.formulas import NUMBERS, SYMBOLS, Formula, applied, example_of
 from gradatim.guards.kinds import LIBRARY, USER, name_of, role_of
@@ -41,26 +42,6 @@ _COMPARISONS = ("lt", "le", "eq", "ne", "gt", "ge")
 _ON_SIZES = ("add", "sub", "mul", "floordiv", "mod", "neg", *_COMPARISONS)
 _ON_TENSORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", *_COMPARISONS)
 
-#: The library's functions that take sizes, and those that also take floats made of sizes.
-_TAKE_SIZES = frozenset(
-    (
-        *("arange", "empty", "eye", "full", "identity", "linspace", "ones", "zeros"),
-        *("broadcast_to", "array_split", "asarray", "repeat", "reshape", "split", "tile"),
-        *("choice", "normal", "permutation", "randint", "sobol", "uniform"),
-    )
-)
-_TAKE_FLOATS = frozenset(("add", "divide", "exp", "log", "multiply", "sqrt", "subtract"))
-#: Native functions that only move their arguments, and those that use the methods of a `Size`.
-_MOVE: tuple[Any, ...] = (iter, next, zip, enumerate, reversed, list, tuple, len, slice)
-_MOVE += (list.append, list.extend, dict.items, dict.keys, dict.values)
-_COMBINE = (sum, math.prod, min, max, abs, divmod)
-_CONVERT = (int, round, operator.index, math.floor, math.ceil)
-_COMPUTE = (*_CONVERT, float, min, max, abs, pow, np.sqrt, np.log, np.exp)
-_TEXT = {
-    "builtins": ("print",),
-    "logging": ("debug", "info", "warning", "error", "critical", "exception", "log"),
-    **dict.fromkeys(("warnings", "_warnings", "_py_warnings"), ("warn",)),
-}
 #: The actions in which an int from outside may become a symbol, and their usual instructions.
 _DIRECT = frozenset(
     f"{verb}_{place}"
@@ -98,10 +79,6 @@ class _Stop:
         raise NeedsNumbers
 
     __getattribute__ = __iter__ = __enter__ = __exit__ = __call__
-
-
-def _among(value: Any, known: Sequence[Any]) -> bool:
-    return any(value is other for other in known)
 
 
 def _has_symbolic_shape(value: Any) -> bool:
@@ -179,12 +156,12 @@ class SizeWatcher(Watcher):
             is_stored and type(hook) is types.WrapperDescriptorType and not issubclass(kind, type)
         )
 
-    def give_up(self, deed: str, module: str = "") -> None:
-        # What no guard can check can't be taken back either, so it must be the last attempt's.
+    def give_up(self, reason: str, module: str = "") -> None:
+        # An effect that no guard can check can't be undone, so no further attempt may follow it.
         if self.symbols.in_use:
             raise self.symbols.fail()
         self.symbols.enabled = False
-        super().give_up(deed, module)
+        super().give_up(reason, module)
 
     def _inside(self, value: Any, reflects: bool) -> list[Any]:
         if type(value) in SYMBOLS and not self._keeps:
@@ -197,7 +174,7 @@ class SizeWatcher(Watcher):
         super()._attribute(holder, name, store)
 
     def _call(self, callee: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
-        if _writes_text(callee):
+        if callees.writes_text(callee):
             # An earlier attempt has written this already, or the next one will.
             if self._outputs < self.symbols.outputs or self.symbols.failure:
                 self._answer(None)
@@ -274,8 +251,7 @@ class SizeWatcher(Watcher):
             self._pin(*keys)
 
     def _before_store_item(self, *operands: Any) -> None:
-        value = [] if self._look.instruction.opname.startswith("DELETE") else [operands[0]]
-        holder, *keys = operands[len(value) :]
+        value, holder, keys = self._store_operands(operands)
         if not issubclass(type(holder), kinds.CONTAINERS):
             self._pin(*value)
         if issubclass(type(holder), Tensor):
@@ -294,10 +270,10 @@ class SizeWatcher(Watcher):
     def _before_unpack(self, *values: Any) -> None:
         if self._look.instruction.opname == "SET_UPDATE":
             self._pin(*values)
-            self.hand(stack.operands(self._frame, self._look.places))
+            self.escape(stack.operands(self._frame, self._look.places))
 
     def _before_handle(self, error: BaseException) -> None:
-        """With numbers, this error might not have come."""
+        """End the attempt if the function catches an error that a symbol may have caused."""
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         roles = [role_of(frame.f_globals.get("__name__")) for frame in frames]
         if LIBRARY in roles or isinstance(error, TypeError):
@@ -347,20 +323,21 @@ class SizeWatcher(Watcher):
 
     def _prepare_call(self, callee: Any, args: Sequence[Any], plain: bool) -> None:
         """`args` are the operands. If the call is `plain`, they are its positional arguments."""
-        while type(callee) in (types.MethodType, functools.partial):
-            callee = callee.func if type(callee) is functools.partial else callee.__func__
-            plain = False
-        if _writes_text(callee):
+        if (inner := callees.unwrapped(callee)) is not callee:
+            callee, plain = inner, False
+        if callees.writes_text(callee):
             for arg in args:
                 self._replace(arg, self._mapped(arg, example_of, in_place=False))
-        elif not (_runs_python(callee) or (plain and args and self._call_natively(callee, args))):
+        elif not (
+            callees.runs_python(callee) or (plain and args and self._call_natively(callee, args))
+        ):
             module, name, _ = name_of(callee)
-            is_ours = role_of(module) is LIBRARY and _is_built_in(callee)
-            if is_ours and name in _TAKE_FLOATS:
+            is_ours = role_of(module) is LIBRARY and callees.is_built_in(callee)
+            if is_ours and name in callees.TAKE_FLOATS:
                 self._trace_floats(*args)
-            elif is_ours and name in _TAKE_SIZES:
+            elif is_ours and name in callees.TAKE_SIZES:
                 self._pin(*args, number=self._pin_floats)
-            elif _among(callee, _MOVE):
+            elif among(callee, callees.MOVE):
                 self._collecting.add(id(self._frame))
             else:
                 self._pin(*args)
@@ -368,21 +345,22 @@ class SizeWatcher(Watcher):
                     self.symbols.fail()
 
     def _call_natively(self, callee: Any, args: Sequence[Any]) -> bool:
-        """Prepare a native function that pins no size, or say that this is none."""
+        """Prepare a native function that pins no size, and return whether it is one."""
         first, kinds_ = args[0], set(map(type, args))
         on_numbers = kinds_ <= NUMBERS and not kinds_.isdisjoint(SYMBOLS)
         if callee is len and (type(first) is np.ndarray or _has_symbolic_shape(first)):
             shape = self.reads.shape_of(first) if type(first) is np.ndarray else first.shape
-            self._answer(shape[0]) if shape else None
+            if shape:
+                self._answer(shape[0])
         elif callee is type and len(args) == 1 and is_disguised(first):
             self._answer(type(first).__bases__[0])
-        elif _among(callee, (isinstance, type, hasattr, np.isscalar)):
+        elif among(callee, callees.TYPE_QUESTIONS):
             self._replace(first, example_of(first) if type(first) in SYMBOLS else first)
-        elif _among(callee, _CONVERT) and len(args) == 1 and type(first) is Size:
+        elif among(callee, callees.CONVERT) and len(args) == 1 and type(first) is Size:
             self._answer(first)
-        elif _among(callee, _COMBINE) and _holds_only_integers(args):
+        elif among(callee, callees.COMBINE) and _holds_only_integers(args):
             self._collecting.add(id(self._frame))
-        elif on_numbers and (_among(callee, _COMPUTE) or name_of(callee)[0] == "math"):
+        elif on_numbers and (among(callee, callees.COMPUTE) or name_of(callee)[0] == "math"):
             self._compute(callee, args)
         else:
             return False
@@ -396,27 +374,6 @@ def _holds_only_integers(values: Sequence[Any]) -> bool:
         else type(x) in (Size, int, types.GeneratorType)
         for x in values
     )
-
-
-def _writes_text(callee: Any) -> bool:
-    if type(callee) not in (types.FunctionType, types.BuiltinFunctionType):
-        return False
-    module, name, _ = name_of(callee)
-    return name in _TEXT.get(module, ())
-
-
-def _runs_python(callee: Any) -> bool:
-    """Whether the arguments go to code that the watcher follows."""
-    if issubclass(type(callee), type):
-        made = kinds.lookup(callee, "__new__")
-        methods = [getattr(made, "__func__", None), kinds.lookup(callee, "__init__")]
-        return kinds.native_base(callee) in (object, tuple) and any(map(kinds.is_followed, methods))
-    return kinds.is_followed(callee) or kinds.is_followed(kinds.lookup(type(callee), "__call__"))
-
-
-def _is_built_in(callee: Any) -> bool:
-    """Whether a function whose code is the library's doesn't just wrap one of the user's."""
-    return type(callee) is types.FunctionType and role_of(callee.__module__) is LIBRARY
 
 
 def _reads_shapes_unseen(callee: Any, module: str, args: Sequence[Any]) -> bool:

@@ -115,6 +115,7 @@ class Symbols(SizeGuards):
                 self.variation.tried()
             symbol = self.equations.declare(f"n{len(self.by_example)}", number)
             self.by_example[number] = symbol
+            # Each comparison records a guard, so the symbol stays between these bounds.
             self.at_least(size_of(symbol), 2)
             self.at_least(size_of(symbol), _SIZES.stop)
         size = self.equations.known[self.by_example[number]]
@@ -125,7 +126,7 @@ class Symbols(SizeGuards):
         try:
             return super().equal(size, other)
         except Coincidence as coincidence:
-            # Only the library takes equal sizes for equal formulas.
+            # Only the library's code relies on equal sizes having equal formulas.
             if _role(asking_frame()) is not LIBRARY:
                 return True
             self.failure = self.failure or coincidence

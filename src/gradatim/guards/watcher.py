@@ -6,7 +6,7 @@ import functools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import Any, TypeVar
@@ -18,17 +18,11 @@ from gradatim.core.floats import TracedNumber
 from gradatim.core.tensor import Tensor
 from gradatim.guards import kinds, stack
 from gradatim.guards.accesses import FrameState
-from gradatim.guards.calls import OUTPUT_MODULES, Calls
+from gradatim.guards.callees import OUTPUT_MODULES
+from gradatim.guards.calls import Calls
 from gradatim.guards.entry import enter
 from gradatim.guards.events import observe
-from gradatim.guards.kinds import (
-    LIBRARY,
-    MODEL,
-    NUMERICAL,
-    STANDARD,
-    native_base,
-    role_of,
-)
+from gradatim.guards.kinds import LIBRARY, MODEL, NUMERICAL, STANDARD, native_base, role_of
 from gradatim.guards.places import CELL, CONTENTS, MISSING
 from gradatim.ir.collector import uncollected
 
@@ -61,6 +55,7 @@ class Watcher(Calls):
         """Do `work`. The collector is off, as its callbacks would pass for the function's code."""
 
         def probed() -> R:
+            # An empty call shows whether events arrive, and sets `sees` if they do.
             enter(int, (), {})
             return work()
 
@@ -156,7 +151,7 @@ class Watcher(Calls):
         """A new set or dictionary reads nothing from outside."""
 
     def handle(self, error: BaseException) -> None:
-        """Nor does entering a handler."""
+        """Entering an exception handler reads nothing from outside."""
 
     def load_global(self) -> None:
         name, frame = self._look.instruction.argval, self._frame
@@ -199,32 +194,37 @@ class Watcher(Calls):
             self._state.to_python = True
             self._entry(holder, key)
             if factory := issubclass(base, dict) and getattr(base, "default_factory", None):
-                self.hand([self.reads.read(holder, factory)])
+                self.escape([self.reads.read(holder, factory)])
                 self._entry(holder, key, store=True)
         elif not self._view(holder, "[]", key):
             self._state.to_python = base is object
-            self.hand([holder, key], lend=base is not np.ndarray)
+            self.escape([holder, key], lend=base is not np.ndarray)
 
-    def store_item(self, *operands: Any) -> None:
+    def _store_operands(self, operands: Sequence[Any]) -> tuple[list[Any], Any, list[Any]]:
+        """Return the value, in a list that is empty for `del`, then the container and the keys."""
         value = [] if self._look.instruction.opname.startswith("DELETE") else [operands[0]]
         holder, *keys = operands[len(value) :]
+        return value, holder, keys
+
+    def store_item(self, *operands: Any) -> None:
+        value, holder, keys = self._store_operands(operands)
         key = slice(*keys) if len(keys) > 1 else keys[0]
         if issubclass(type(holder), kinds.CONTAINERS):
             self._entry(holder, key, store=True)
             self.unpack(*value if type(key) is slice else ())
         elif not kinds.is_followed(kinds.lookup(type(holder), "__setitem__")):
-            self.hand([holder, key, *value], lend=not issubclass(type(holder), np.ndarray))
+            self.escape([holder, key, *value], lend=not issubclass(type(holder), np.ndarray))
 
     def contains(self, key: Any, container: Any) -> None:
         if not issubclass(type(container), dict | set):
-            self.hand([key, container])
+            self.escape([key, container])
         elif (
             type(container) is dict and kinds.is_value(key) and not self.reads.is_written(container)
         ):
             self.reads.ask(container, operator.methodcaller("__contains__", key))
         else:
             self._entry(container, key if issubclass(type(container), dict) else None)
-            self.hand([key])
+            self.escape([key])
 
     def compare_identity(self, a: Any, b: Any) -> None:
         self.reads.keep_apart(a, b)
@@ -239,7 +239,7 @@ class Watcher(Calls):
         if instruction.argrepr in ("+", "+=") and {list, tuple}.issuperset(map(type, operands)):
             self.unpack(*operands)
         else:
-            self.hand(operands, lend=not (in_place and issubclass(type(first), np.ndarray)))
+            self.escape(operands, lend=not (in_place and issubclass(type(first), np.ndarray)))
 
     def advance(self, iterator: Any) -> None:
         self._state.to_python = type(iterator) is types.GeneratorType
@@ -247,19 +247,19 @@ class Watcher(Calls):
     def match_class(self, subject: Any, kind: Any, names: Any) -> None:
         if isinstance(subject, TracedNumber):
             stack.replace(self._frame, self._look.places, subject, subject.number())
-        self.hand([subject, kind], reflects=True)
+        self.escape([subject, kind], reflects=True)
 
     def leave(self, *result: Any) -> None:
         caller = self._frames.get(self._frame.f_back)  # type: ignore[arg-type]
         if not (caller and caller.to_python):
-            self.hand(result)
+            self.escape(result)
         if self._look.instruction.opname != "YIELD_VALUE":
             del self._frames[self._frame], self._frame
 
     def call_unpacked(self, callee: Any, args: Any, kwargs: Any = None) -> None:
         self.unpack(args, kwargs)
         if type(args) not in (list, tuple):
-            self.hand([args], lend=False)
+            self.escape([args], lend=False)
         args = args if type(args) in (list, tuple) else ()
         self._call(callee, list(args), kwargs if type(kwargs) is dict else {})
 

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
-from gradatim.ir.fingerprints import fingerprint
-from gradatim.ir.graph import Graph, toposort
+from gradatim.ir.fingerprints import graph_key
+from gradatim.ir.graph import Function, Graph, toposort
 from gradatim.ir.locks import Lock, cached_property
 from gradatim.ir.node import Node
 from gradatim.ir.size_guards import free_symbols
@@ -39,8 +39,7 @@ _interning = Lock()
 def body_of(inputs: Iterable[Node], outputs: Iterable[Node]) -> Body:
     """Return the one body with this structure. Its nodes may be those of an earlier graph."""
     body = Body(tuple(inputs), tuple(outputs))
-    structure, constants = fingerprint(body.outputs, body.inputs)
-    key = (structure, *[node.params["value"].tobytes() for node in constants])
+    key = graph_key(body)
     with _interning.held:
         return _bodies.setdefault(key, body)
 
@@ -60,3 +59,10 @@ def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
                 if body not in seen:
                     seen.add(body)
                     pending.append(body.nodes)
+
+
+def with_operator_bodies(outputs: Iterable[Node]) -> list[Node]:
+    """Return the nodes behind `outputs`, and then those inside the operators that they call."""
+    nodes = toposort(outputs)
+    functions = dict.fromkeys(node.op for node in nodes if isinstance(node.op, Function))
+    return nodes + toposort(y for function in functions for y in function.graph.outputs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from gradatim.ir.graph import toposort
+from gradatim.ir.graph import Graph, toposort
 from gradatim.ir.node import CONSTANT, INPUT, Node
 
 
@@ -24,3 +24,9 @@ def fingerprint(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Hashab
             parts.append((node.op, node.type, *node.params.items(), *map(numbers.get, node.args)))
         numbers[node] = len(numbers)
     return (*parts, tuple(map(numbers.get, outputs))), constants
+
+
+def graph_key(graph: Graph) -> Hashable:
+    """Return a key that two graphs share just when one can stand for the other."""
+    structure, constants = fingerprint(graph.outputs, graph.inputs)
+    return structure, *[node.params["value"].tobytes() for node in constants]

@@ -7,7 +7,9 @@ other matrix of its stack.
 import typing as _typing
 
 from gradatim.core import exports as _exports
+from gradatim.linalg._banded import *
 from gradatim.linalg._factors import *
+from gradatim.linalg._functions import *
 from gradatim.linalg._least_squares import *
 from gradatim.linalg._norms import *
 from gradatim.linalg._products import *

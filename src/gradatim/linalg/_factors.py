@@ -12,6 +12,7 @@ from gradatim import primitives as p
 from gradatim.core.conversion import from_array
 from gradatim.core.operator import emit, emit_all, operator
 from gradatim.core.tensor import Tensor
+from gradatim.ir.sizes import unguarded
 from gradatim.linalg._matrices import adjoint, is_wide, matrices
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.comparison import where
@@ -38,17 +39,23 @@ class SVDResult(NamedTuple):
     Vh: Tensor
 
 
-def _with_fixed_phases(vectors: Tensor) -> Tensor:
-    """Make the largest entry of each complex column real and positive.
+def _needs_fixed_phases(x: Tensor) -> bool:
+    """LAPACK's complex phases can't be differentiated, and its signs differ from native code's."""
+    rows, columns = x.shape[-2:]
+    small = not unguarded((rows, columns)) and rows == columns and rows <= 3
+    return x.dtype.kind == "c" or small
 
-    LAPACK's choice of phase follows no rule that could be differentiated.
-    """
-    if vectors.dtype.kind != "c" or 0 in vectors.shape[-2:]:
+
+def _with_fixed_phases(vectors: Tensor) -> Tensor:
+    """Make the largest entry of each column real and positive."""
+    if 0 in vectors.shape[-2:]:
         return vectors
     sizes = squared_magnitude(vectors.detach())
     # Symmetry makes ties common. The first wins, whatever the rounding.
     sizes = sizes * from_array(np.linspace([1], [0.999], sizes.shape[-2], dtype=sizes.dtype))
     largest = where(sizes < sizes.max(-2, keepdims=True), 0, vectors).sum(-2, keepdims=True)
+    if vectors.dtype.kind == "f":
+        return vectors * emit(p.sign, largest.detach())
     return vectors * (emit(p.conj, largest) / emit(p.sqrt, squared_magnitude(largest)))
 
 
@@ -100,7 +107,8 @@ def eigvalsh(x: Tensor, /) -> Tensor:
 def eigh(x: Tensor, /) -> EigResult:
     """Return what `eigvalsh` does, and orthonormal eigenvectors as columns."""
     x = matrices("eigh", x, square=True)
-    return EigResult(emit(p.eigvalsh, x), _with_fixed_phases(emit(p.eigvecsh, x)))
+    v = emit(p.eigvecsh, x)
+    return EigResult(emit(p.eigvalsh, x), _with_fixed_phases(v) if _needs_fixed_phases(x) else v)
 
 
 @operator
@@ -129,7 +137,7 @@ def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
     x = matrices("svd", x)
     tall = adjoint(x) if is_wide(x) else x
     long, short = emit_all(p.svdvecs, tall)
-    if x.dtype.kind == "c":
+    if _needs_fixed_phases(x):
         # A column of each factor turns by the same phase.
         both, rows = _with_fixed_phases(concat([long, short], axis=-2)), tall.shape[-2]
         long, short = both[..., :rows, :], both[..., rows:, :]

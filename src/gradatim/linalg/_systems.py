@@ -7,7 +7,6 @@ from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, emit_all, operator
 from gradatim.core.tensor import Tensor
 from gradatim.ir.sizes import may_equal
-from gradatim.linalg import _elimination
 from gradatim.linalg._matrices import adjoint, identity_like, matrices
 from gradatim.ops.arguments import check_choice
 from gradatim.ops.diagonals import triu
@@ -35,8 +34,6 @@ def as_columns(name: str, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _solved(a: Tensor, b: Tensor) -> Tensor:
-    if _elimination.is_small(a):
-        return _elimination.solve(a, b)
     if a.ndim == 2:
         # One factorisation serves the whole stack of right-hand sides.
         return moveaxis(emit(p.solve, a, moveaxis(b, -2, 0)), 0, -2)
@@ -80,14 +77,10 @@ def inv(x: Tensor, /) -> Tensor:
 @operator
 def det(x: Tensor, /) -> Tensor:
     """Return the determinant. Its derivatives of every order hold at singular matrices too."""
-    x = matrices("det", x, square=True)
-    return _elimination.det(x) if _elimination.is_small(x) else emit(p.det, x)
+    return emit(p.det, matrices("det", x, square=True))
 
 
 @operator
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """Return the sign of the determinant, and the logarithm of its magnitude."""
-    x = matrices("slogdet", x, square=True)
-    if _elimination.is_small(x):
-        return SlogdetResult(*_elimination.slogdet(x))
-    return SlogdetResult(*emit_all(p.slogdet, x))
+    return SlogdetResult(*emit_all(p.slogdet, matrices("slogdet", x, square=True)))

@@ -10,15 +10,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gradatim.core.context import eagerly, no_grad
+from gradatim.core import dtypes
+from gradatim.core.context import eagerly, no_grad, recorder
 from gradatim.core.conversion import as_tensor, make_leaf, to_tensor
 from gradatim.core.foreign import lacks
 from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
+from gradatim.core.views import outdate
 from gradatim.guards.calls import selected
 from gradatim.guards.kinds import SCALARS
+from gradatim.ir import DType
 from gradatim.nn.compiled import CompiledModule, uncompiled
+
+_DEVICES = "For a device, use gd.jit(fn, backend=..., device=...)."
 
 
 class Parameter(Tensor):
@@ -51,10 +56,7 @@ class IncompatibleKeys(NamedTuple):
     {
         "add_module add_sublayer register_parameter": "Assign it to an attribute.",
         "apply children named_children sublayers": "Loop over modules() or named_modules().",
-        "cpu cuda double float to": (
-            "Give layers dtype=, or call gd.set_default_dtype first. For a device, use "
-            "gd.jit(fn, backend=..., device=...)."
-        ),
+        "cpu cuda double float": f"Use to(dtype). {_DEVICES}",
         "requires_grad_": "Set stop_gradient on each of parameters().",
         "set_state_dict": "Use load_state_dict.",
     }
@@ -64,6 +66,8 @@ class Module(Stateful):
 
     training = True
     _buffer_names: tuple[str, ...] = ()
+    #: For a layer that may have no tensor to show its dtype.
+    _input_dtype: Any = None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward.")
@@ -207,6 +211,27 @@ class Module(Stateful):
         for parameter in self.parameters():
             parameter.clear_grad()
 
+    def to(self, dtype: Any) -> Self:
+        """Convert the floating-point parameters and buffers in place. Complex ones stay complex.
+
+        >>> gd.nn.Linear(2, 1).to("float32").weight.dtype.name
+        'float32'
+        """
+        try:
+            real = dtypes.as_dtype(dtype)
+        except TypeError:
+            real = None
+        if real is None or real.kind != "f":
+            raise TypeError(f"to: expected float32 or float64, got {dtype!r}. {_DEVICES}")
+        kinds = {"f": real, "c": dtypes.complex_of(real)}
+        for tensor in live_state(self).values():
+            if (wanted := kinds.get(tensor.dtype.kind, tensor.dtype)) != tensor.dtype:
+                _convert(tensor, wanted)
+        for module in self.modules():
+            if module._input_dtype is not None:
+                module._input_dtype = real
+        return self
+
     def train(self, mode: bool = True) -> Self:
         """Set `training` on this module and on all inside it."""
         for module in self.modules():
@@ -216,6 +241,22 @@ class Module(Stateful):
     def eval(self) -> Self:
         """Clear `training` on this module and on all inside it."""
         return self.train(False)
+
+
+def _convert(tensor: Tensor, dtype: DType) -> None:
+    """Change the dtype of the tensor itself, which optimisers and other modules may hold."""
+    if recorder.get():
+        raise RuntimeError("to: a module can't be converted while it is traced. Do that outside.")
+    new, step, grad = to_tensor(tensor, dtype), tensor._step or tensor._parked, tensor._grad
+    trained = tensor.requires_grad
+    outdate(tensor)
+    tensor._value, tensor._type, tensor._step, tensor._parked = new._value, new._type, None, None
+    tensor._grad = None if grad is None else to_tensor(grad, dtype)
+    if step and step.rule is None:
+        make_leaf(tensor)
+        assert tensor._step is not None
+        tensor._step.noted().hooks = step.noted().hooks
+        tensor.requires_grad = trained
 
 
 def _dotted(prefix: str, key: object) -> str:

@@ -28,13 +28,13 @@ class LayerNorm(Module):
     ) -> None:
         shape, dtype = normal_shape("LayerNorm", normalized_shape), dtypes.float_or_default(dtype)
         check_sizes("LayerNorm", *shape)
-        self.normalized_shape, self.eps, self._dtype = shape, eps, dtype
+        self.normalized_shape, self.eps, self._input_dtype = shape, eps, dtype
         with eagerly():
             self.weight = Parameter(ones(shape, dtype)) if elementwise_affine else None
             self.bias = Parameter(zeros(shape, dtype)) if elementwise_affine and bias else None
 
     def forward(self, x: Operand) -> Tensor:
-        x = layer_input(self, x, self._dtype)
+        x = layer_input(self, x, self._input_dtype)
         return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
@@ -60,9 +60,12 @@ class BatchNorm(Module):
     ) -> None:
         check_sizes("BatchNorm", num_features)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
-        self._dtype = dtypes.float_or_default(dtype)
+        self._input_dtype = dtypes.float_or_default(dtype)
         with eagerly():
-            one, zero = ones(num_features, self._dtype), zeros(num_features, self._dtype)
+            one, zero = (
+                ones(num_features, self._input_dtype),
+                zeros(num_features, self._input_dtype),
+            )
         self.weight = Parameter(one) if affine else None
         self.bias = Parameter(zero) if affine else None
         buffers = {"running_mean": zero, "running_var": one, "num_batches_tracked": 0}
@@ -70,7 +73,7 @@ class BatchNorm(Module):
             self.register_buffer(name, start if track_running_stats else None)
 
     def forward(self, x: Operand) -> Tensor:
-        x = layer_input(self, x, self._dtype)
+        x = layer_input(self, x, self._input_dtype)
         if x.shape[1:2] != (self.num_features,):
             raise ValueError(
                 f"BatchNorm: expected {self.num_features} channels along axis 1, got the shape "

@@ -170,7 +170,7 @@ def _pinned(number: Any) -> Any:
 
 def _counted(first: Any, last: Any, step: Any, dtype: Any) -> Array:
     ends = [first, last, step]
-    length = (float(ends[1]) - float(ends[0])) / float(ends[2])
+    length = (float(last) - float(first)) / float(step)
     check_shape([int(length)] if math.isfinite(length) else [])
     if all(isinstance(x, int | np.integer) for x in ends):
         # NumPy counts in floating point, and would be one out among large integers.

@@ -147,7 +147,7 @@ def _signed(x: Tensor, magnitude: _Magnitude, exponent: Operand | None = None) -
     rule, t = magnitude.kink.rule, _saved_argument(magnitude.kink, 0, x)
     assert isinstance(rule, OperatorRule)
     if rule.function.declared is not rule.function:
-        # `detect_anomaly` tries other slopes for `abs`, which an even function must not see.
+        # `detect_anomaly` tries other derivatives for `abs`, which an even function must not see.
         t = t - apply(rule.function, [t])[0]
     term = magnitude.scaled(where(t == 0, t, 0))
     # Elsewhere the term may be zero times infinity.

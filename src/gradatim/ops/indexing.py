@@ -25,7 +25,7 @@ from gradatim.ops.manipulation import along, moveaxis, reshape
 from gradatim.ops.operands import broadcast_shapes, broadcasts, cast, fitted, repeated
 from gradatim.ops.selection import positions, taken
 
-# An operator works on the whole tensor. That is up to this many times the work that is needed.
+# An operator's work grows with the whole tensor, so a window this many times smaller bypasses it.
 _SMALL_SHARE = 16
 
 

@@ -135,7 +135,7 @@ class Selection(NamedTuple):
     sizes: Shape
     #: Where the result has the axes that the arrays give it.
     at: int
-    #: `shape` as the masks have it, which a symbolic one has to turn out to be.
+    #: `shape` as the masks have it, which a symbolic one has to place out to be.
     required: Shape
 
 
@@ -160,7 +160,7 @@ def selection(key: Any, shape: Shape) -> Selection:
     masked: dict[int, int] = {}
     # Beside an index array, an integer counts as one too.
     advanced = []
-    for turn, item in enumerate(items if ellipses else [*items, ...]):
+    for place, item in enumerate(items if ellipses else [*items, ...]):
         axis = len(window)
         sizes = shape[axis : axis + (spare if item is ... else _axes_used(item))]
         if item is None:
@@ -184,12 +184,12 @@ def selection(key: Any, shape: Shape) -> Selection:
             kept += sizes or (1,)
             arrays.append(item.places if type(item) is Found else item)
             choices.append(math.prod(mask_shape or sizes))
-            advanced.append(turn)
+            advanced.append(place)
         else:
             if not unguarded((item, *sizes)) and not -sizes[0] <= item < sizes[0]:
                 raise IndexError(f"Index {item} is out of range for axis {axis} of {shape}.")
             window.append((_position(item, sizes[0]), 1, 1))
-            advanced.append(turn)
+            advanced.append(place)
     together = axes and advanced[-1] - advanced[0] == len(advanced) - 1
     required = tuple(masked.get(axis, size) for axis, size in enumerate(kept))
     at = axes[0] if together else 0

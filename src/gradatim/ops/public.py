@@ -17,6 +17,7 @@ from gradatim.ops.interpolation import *
 from gradatim.ops.joining import *
 from gradatim.ops.manipulation import *
 from gradatim.ops.products import *
+from gradatim.ops.quantiles import *
 from gradatim.ops.reduction import *
 from gradatim.ops.repeating import *
 from gradatim.ops.rounding import *

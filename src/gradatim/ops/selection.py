@@ -10,12 +10,25 @@ from gradatim import primitives as p
 from gradatim.core.conversion import as_tensor
 from gradatim.core.operator import emit, operator
 from gradatim.core.tensor import Tensor
-from gradatim.ops.axes import normal_axis
+from gradatim.ir.sizes import symbolic
+from gradatim.ops.arguments import ordered
+from gradatim.ops.axes import has_negative, integer, normal_axis
+from gradatim.ops.comparison import where
 from gradatim.ops.manipulation import along, axis_or_flat, reshape
-from gradatim.ops.operands import Operand, broadcast_shapes, broadcasts, cast, repeated
+from gradatim.ops.operands import (
+    Operand,
+    broadcast_shapes,
+    broadcasts,
+    cast,
+    common_size,
+    fitted,
+    repeated,
+)
 
 __all__ = [
     "index_add",
+    "segment_max",
+    "segment_sum",
     "take",
     "take_along_axis",
 ]
@@ -46,6 +59,12 @@ def positions(index: Any, size: int) -> Tensor:
     if index.dtype.kind not in "iu":
         raise IndexError(f"Indices must be integers, got {index._type}. Convert them with astype.")
     return emit(p.position, index, size=size)
+
+
+def unwrapped(index: Tensor) -> Tensor:
+    """Push negative indices out of range, so that they raise in compiled code too."""
+    index = cast(index, p.INDEX)
+    return where(index < 0, index + p.REFUSED, index)
 
 
 def taken(x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -110,3 +129,48 @@ def index_add(
     terms = reshape(repeated(cast(terms, x.dtype), shape), p.resized(x.shape, axis, index.size))
     places = along(positions(index, x.shape[axis]), axis, x.ndim)
     return x + emit(p.scatter_add, terms, places, axis=axis, size=x.shape[axis])
+
+
+def _by_segment(name: str, primitive: p.Primitive, values: Tensor, index: Any, n: int) -> Tensor:
+    index, n = _require_integers(name, index), n if symbolic(n) else integer(name, "n", n)
+    if has_negative((n,)):
+        raise ValueError(f"{name}: the number of segments must not be negative, got {n}.")
+    lengths = [*values.shape[:1], *index.shape]
+    rows = common_size(lengths) if values.ndim and index.ndim == 1 else None
+    if rows is None:
+        raise ValueError(
+            f"{name}: the index {index.shape} must have one entry for each row of the values "
+            f"{values.shape}."
+        )
+    values, index = fitted(values, (rows, *values.shape[1:])), fitted(index, (rows,))
+    places = along(positions(unwrapped(index), n), 0, values.ndim)
+    return emit(primitive, values, places, axis=0, size=n)
+
+
+@_names_bad_indices
+@operator
+def segment_sum(values: Tensor, index: Any, n: int) -> Tensor:
+    """Return `n` rows, of which row k is the sum of the rows of `values` whose `index` is k.
+
+    The indices may come in any order. One that is not from 0 to `n - 1` raises `IndexError`.
+
+    >>> gd.segment_sum([1.0, 2.0, 4.0], [2, 0, 2], 3).tolist()
+    [2.0, 0.0, 5.0]
+    """
+    values = as_tensor(values)
+    # Booleans are counted, as in `sum`.
+    values = cast(values, p.INDEX) if values.dtype.kind == "b" else values
+    return _by_segment("segment_sum", p.scatter_add, values, index, n)
+
+
+@_names_bad_indices
+@operator
+def segment_max(values: Tensor, index: Any, n: int) -> Tensor:
+    """Return the maximum of each segment, as `segment_sum` returns its sum.
+
+    An empty segment has `-inf`, or the least integer.
+
+    >>> gd.segment_max([1.0, 2.0, 4.0], [2, 0, 2], 3).tolist()
+    [2.0, -inf, 4.0]
+    """
+    return _by_segment("segment_max", p.scatter_max, ordered("segment_max", values), index, n)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradatim.core import views, windows
-from gradatim.core.context import grad_enabled, recorder
+from gradatim.core.context import grad_enabled, on_write, recorder
 from gradatim.core.conversion import as_copy
 from gradatim.core.dispatch import watching
 from gradatim.core.interrupts import completely
@@ -59,7 +59,10 @@ def _target(x: Tensor) -> tuple[Tensor, Tensor, Path]:
                     f"Can't write to a leaf ({tensor._type}) that needs a gradient, as that would "
                     "lose the leaf. Write inside gd.no_grad(), or compute a new tensor."
                 )
-    return x, *views.rooted(x)
+    root, path = views.rooted(x)
+    if tell := on_write.get():
+        tell(root)
+    return x, root, path
 
 
 def _rejoin(x: Tensor) -> None:

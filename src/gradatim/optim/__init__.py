@@ -1,12 +1,12 @@
 """Optimisers, learning-rate schedules and gradient clipping."""
 
-import importlib as _importlib
 import typing as _typing
 
-from gradatim.core import foreign as _foreign
+from gradatim.core import exports as _exports
 from gradatim.optim import schedules
 from gradatim.optim.clipping import clip_grad_norm_, clip_grad_value_
 from gradatim.optim.first_order import SGD, Adam, AdamW
+from gradatim.optim.optimizer import Optimizer
 from gradatim.optim.soap import SOAP
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "LevenbergMarquardt",
+    "Optimizer",
     "Result",
     "SSBroyden",
     "clip_grad_norm_",
@@ -40,11 +41,7 @@ if _typing.TYPE_CHECKING:
     from gradatim.optim.quasi_newton import LBFGS, SSBroyden
     from gradatim.optim.runs import Result
 else:  # Type checkers would accept any name.
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise _foreign.absent(f"module {__name__!r}", name, _REMEDIES)
-        return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    __getattr__ = _exports.lazy_imports(__name__, _HOMES, _REMEDIES)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_HOMES})

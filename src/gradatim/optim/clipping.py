@@ -30,16 +30,10 @@ def norm_of(gradients: Sequence[Tensor], order: float = 2.0) -> Tensor:
     largest = functools.reduce(maximum, map(reduction.max, sizes))
     if order == math.inf:
         return largest
-    if largest.dtype == np.float64:
-        return _norm([size.astype(np.float64) for size in sizes], order)
-    # The powers could overflow in float32, and some devices have no float64.
+    # Unscaled, the powers could overflow or underflow.
     unit = where((largest > 0) & (largest < math.inf), largest, 1)
-    return unit * _norm([size / unit for size in sizes], order)
-
-
-def _norm(sizes: Sequence[Tensor], order: float) -> Tensor:
-    total = functools.reduce(Tensor.__add__, [reduction.sum(size**order) for size in sizes])
-    return total ** (1 / order)
+    sums = [reduction.sum((size.astype(unit.dtype) / unit) ** order) for size in sizes]
+    return unit * functools.reduce(Tensor.__add__, sums) ** (1 / order)
 
 
 def scaled_to(gradients: Sequence[Tensor], norm: Tensor, limit: Tensor) -> list[Tensor]:

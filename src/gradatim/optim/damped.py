@@ -50,7 +50,7 @@ class Solver:
     def correction(self, residual: Array, step: Array) -> Array:
         raise NotImplementedError
 
-    def _downhill(self, residual: Array, step: Array) -> Array:
+    def _right_hand_side(self, residual: Array, step: Array) -> Array:
         pull: Array = self._damping * self._scales**2 * step
         return -self._jacobian.transposed(residual) - pull
 
@@ -76,7 +76,7 @@ def _cholesky(gram: Array, diagonal: Array | float) -> Array | None:
     return None if failed else factor
 
 
-def _folded(factor: Array, rows: Array, triangular: bool = False) -> Array:
+def _stacked_qr(factor: Array, rows: Array, triangular: bool = False) -> Array:
     """Return the R of the QR of `factor` stacked on `rows`. It overwrites `factor`."""
     panel = min(_PANEL, len(factor))
     result: Array = lapack.dtpqrt(len(rows) * triangular, panel, factor, rows, overwrite_a=1)[0]
@@ -113,7 +113,7 @@ class _Tall(Solver):
             if factor is None and relative >= _LEAST_IN_DOUBLE:
                 factor = _cholesky(self._gram_matrix(single=False), diagonal)
         if factor is None:
-            factor = _folded(_diagonal(np.sqrt(diagonal)), self._qr(), triangular=True)
+            factor = _stacked_qr(_diagonal(np.sqrt(diagonal)), self._qr(), triangular=True)
         self._factor = factor
         return super().factor(damping, scales)
 
@@ -137,17 +137,17 @@ class _Tall(Solver):
             if index == 0 and len(block) >= size:
                 factor[:] = np.triu(lapack.dgeqrt(min(_PANEL, size), block)[0][:size])
             else:
-                factor = _folded(factor, block)
+                factor = _stacked_qr(factor, block)
         if peers:
             own = math.sqrt(peers.weight) * factor if peers.weight else np.zeros(factor.shape)
             factor[:] = 0
-            for other in peers.in_turn(np.ascontiguousarray(own)):
-                factor = _folded(factor, other, triangular=True)
+            for other in peers.from_each(np.ascontiguousarray(own)):
+                factor = _stacked_qr(factor, other, triangular=True)
         self._triangle = factor
         return factor
 
     def correction(self, residual: Array, step: Array) -> Array:
-        return _solved(self._factor, self._downhill(residual, step))
+        return _solved(self._factor, self._right_hand_side(residual, step))
 
 
 class _Wide(Solver):
@@ -169,7 +169,9 @@ class _Wide(Solver):
                 factor = _cholesky(self._gram_matrix(), damping := 4 * damping)
         if factor is None:
             self._reduce()
-            factor = _folded(_diagonal(np.full(len(self._small), math.sqrt(damping))), self._small)
+            factor = _stacked_qr(
+                _diagonal(np.full(len(self._small), math.sqrt(damping))), self._small
+            )
         self._factor = factor
         return super().factor(damping, scales)
 
@@ -290,7 +292,7 @@ class _ConjugateGradients(Solver):
         return scaled / self._scales
 
     def correction(self, residual: Array, step: Array) -> Array:
-        remainder = self._downhill(residual, step)
+        remainder = self._right_hand_side(residual, step)
         solution, direction = np.zeros_like(step), np.zeros_like(step)
         gain, last_size = 0.0, math.inf
         for count in range(1, _MOST_CG_STEPS + 1):
@@ -298,7 +300,7 @@ class _ConjugateGradients(Solver):
             if not (size := blas.ddot(remainder, preconditioned)) > 0:
                 break
             direction, last_size = preconditioned + size / last_size * direction, size
-            product = -self._downhill(self._jacobian.times(direction), direction)
+            product = -self._right_hand_side(self._jacobian.times(direction), direction)
             if not (curvature := blas.ddot(direction, product)) > 0:
                 break
             length = size / curvature

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from gradatim import random
 from gradatim.backends.compiled import Compiled
 from gradatim.core.context import grad_enabled, recorder, with_value
 from gradatim.core.tensor import Tensor
+from gradatim.func.arguments import describe
+from gradatim.func.state import stop_gradient
 from gradatim.ir import Array
 from gradatim.tracing.jit import CompiledFunction
 
@@ -25,6 +27,24 @@ def differ(a: Array | float, b: Array | float) -> bool:
         return bool(np.max(np.abs(a - b), initial=0) > _SAME_WITHIN * np.max(np.abs(a), initial=0))
 
 
+class UserFunction(NamedTuple):
+    """The user's function, and whether it returns an extra value after what is minimised."""
+
+    call: Callable[..., Any]
+    has_aux: bool
+
+    def __call__(self, *args: Any) -> tuple[Any, Any]:
+        """Return what is minimised, and the extra value without its history, or `None`."""
+        result = self.call(*args)
+        if not self.has_aux:
+            return result, None
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise TypeError(
+                f"run: with has_aux, the function must return a pair, got {describe(result)}."
+            )
+        return result[0], stop_gradient(result[1])
+
+
 class _OtherBackend(Exception):
     """The function calls one that was compiled for the backend and device in the arguments."""
 
@@ -34,11 +54,12 @@ class _Compared(Exception):
 
 
 class Evaluator:
-    """Calls `body(function, *args, **kwargs)`, on the backend that `function` was compiled for."""
+    """Calls `body(target, *args, **kwargs)`, on the backend that its function was compiled for."""
 
-    def __init__(self, body: Callable[..., Any], function: Callable[..., Any]) -> None:
+    def __init__(self, body: Callable[..., Any], target: UserFunction) -> None:
+        function = target.call
         self._name = getattr(function, "__name__", type(function).__name__)
-        self._body = functools.partial(_on_its_backend, body, function)
+        self._body = functools.partial(_on_its_backend, body, target)
         self._backend, self._device, self._static, self._strict = _options(function)
         self._may_run_eagerly = not hasattr(function, "explain")
         #: Why it can't be compiled, if it can't.
@@ -78,10 +99,12 @@ class Evaluator:
         self.obstacle = obstacle
         return result
 
-    def check_steady(self, name: str, first: Tensor, count: int, *args: Any, **kwargs: Any) -> None:
+    def check_deterministic(
+        self, name: str, first: Tensor, count: int, *args: Any, **kwargs: Any
+    ) -> None:
         """Raise unless a second call gives the leading `count` entries of the `first` again."""
         stream = random.get_state()
-        second = self(*args, **kwargs).numpy()
+        second = self(*args, **kwargs)[0].numpy()
         drew = random.get_state() != stream
         if drew or second.shape != first.shape or differ(first.numpy()[:count], second[:count]):
             raise ValueError(

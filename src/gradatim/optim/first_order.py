@@ -4,7 +4,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ops.comparison import where
 from gradatim.ops.creation import zeros, zeros_like
 from gradatim.ops.extrema import maximum
-from gradatim.optim.groups import Group, Setting
+from gradatim.optim.groups import Group, Hyperparameter
 from gradatim.optim.optimizer import Optimizer, Params, State
 from gradatim.optim.schedules import Schedule
 
@@ -13,9 +13,9 @@ class SGD(Optimizer):
     """Gradient descent, with optional momentum."""
 
     _kind = "SGD"
-    momentum = Setting()
-    dampening = Setting()
-    nesterov = Setting()
+    momentum = Hyperparameter()
+    dampening = Hyperparameter()
+    nesterov = Hyperparameter()
 
     def __init__(
         self,
@@ -41,10 +41,10 @@ class SGD(Optimizer):
         }
         super().__init__(params, defaults, schedule, clip_norm, clip_value)
 
-    def _initial_state(self, parameter: Tensor, group: Group) -> State:
+    def initial_state(self, parameter: Tensor, group: Group) -> State:
         return {"started": zeros((), bool), "velocity": zeros_like(parameter)}
 
-    def _update(
+    def update(
         self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
     ) -> Tensor:
         gradient = _descent(value, gradient, group["weight_decay"], group["maximize"])
@@ -60,10 +60,10 @@ class Adam(Optimizer):
     """Adam (Kingma and Ba, 2015)."""
 
     _kind = "Adam"
-    betas = Setting()
-    eps = Setting()
-    amsgrad = Setting()
-    decoupled_weight_decay = Setting()
+    betas = Hyperparameter()
+    eps = Hyperparameter()
+    amsgrad = Hyperparameter()
+    decoupled_weight_decay = Hyperparameter()
 
     def __init__(
         self,
@@ -91,11 +91,11 @@ class Adam(Optimizer):
         }
         super().__init__(params, defaults, schedule, clip_norm, clip_value)
 
-    def _initial_state(self, parameter: Tensor, group: Group) -> State:
+    def initial_state(self, parameter: Tensor, group: Group) -> State:
         moments = ["mean", "square"] + ["largest_square"] * group["amsgrad"]
         return {"steps": zeros((), "float64")} | {name: zeros_like(parameter) for name in moments}
 
-    def _update(
+    def update(
         self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
     ) -> Tensor:
         (first, second), decay = group["betas"], group["weight_decay"]

@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gradatim.core import context
-from gradatim.core.context import eagerly, no_grad, recorder
+from gradatim.core.context import Setting, eagerly, no_grad, recorder
 from gradatim.core.conversion import to_tensor
-from gradatim.core.recorder import Stateful
 from gradatim.core.tensor import Tensor
 
 _FLAGS = ("amsgrad", "decoupled_weight_decay", "maximize", "nesterov")
+_MAGNITUDES = ("eps", "lr", "momentum", "weight_decay")
 
 
 def listed(params: Iterable[Any]) -> list[Any]:
@@ -65,7 +64,10 @@ def in_range(
 
 
 def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `settings` as plain Python values, or raise at one that makes no sense."""
+    """Return `settings` as plain Python values, or raise at one that makes no sense.
+
+    A setting that only an optimiser of the user's knows is left as it is.
+    """
     checked: dict[str, Any] = {}
     for key, value in settings.items():
         if key in _FLAGS:
@@ -76,52 +78,54 @@ def checked_settings(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
             if in_range(name, key, value, least=1) % 1:
                 raise ValueError(f"{name}: {key} must be a whole number of steps, got {value}.")
             checked[key] = int(value)
-        elif key != "betas":
+        elif key in _MAGNITUDES:
             checked[key] = in_range(name, key, value)
+        elif key != "betas":
+            checked[key] = value
         elif isinstance(value, Iterable) and len(pair := list(value)) == 2:
             checked[key] = tuple(in_range(name, f"betas[{i}]", pair[i], 1) for i in (0, 1))
         else:
             raise ValueError(f"{name}: betas must be two numbers, got {value!r}.")
-    if checked.get("nesterov") and (not checked["momentum"] or checked["dampening"]):
+    if checked.get("nesterov") and (not checked.get("momentum", 1) or checked.get("dampening")):
         raise ValueError(f"{name}: nesterov needs some momentum and no dampening.")
     return checked
 
 
-def new_dial(name: str, argument: str, value: Any) -> Tensor:
+def new_scalar(name: str, argument: str, value: Any) -> Tensor:
     """Return a number as a tensor, which compiled code reads on every call."""
     number = in_range(name, argument, value)
     with eagerly():
         return to_tensor(number, "float64")
 
 
-def read_dial(dial: Tensor) -> Any:
-    return dial.detach() if recorder.get() else dial.item()
+def read_scalar(scalar: Tensor) -> Any:
+    return scalar.detach() if recorder.get() else scalar.item()
 
 
-def turn_dial(name: str, argument: str, dial: Tensor, value: Any) -> None:
+def write_scalar(name: str, argument: str, scalar: Tensor, value: Any) -> None:
     if not (recorder.get() and isinstance(value, Tensor)):
         value = in_range(name, argument, value)
     with no_grad():
-        dial.copy_(value)
+        scalar.copy_(value)
 
 
-class Group(Stateful, Mapping[str, Any]):
+class Group(Mapping[str, Any]):
     """One of `param_groups`: its "params", its "lr" and its other settings, which can be set."""
 
     def __init__(self, name: str, params: list[Tensor], settings: Mapping[str, Any]) -> None:
         self._name = name
         self._params = params
         self._settings = checked_settings(name, settings)
-        self._lr = new_dial(name, "lr", self._settings.pop("lr"))
+        self._lr = new_scalar(name, "lr", self._settings.pop("lr"))
 
     def __getitem__(self, key: str) -> Any:
         if key == "params":
             return list(self._params)
-        return read_dial(self._lr) if key == "lr" else self._settings[key]
+        return read_scalar(self._lr) if key == "lr" else self._settings[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key == "lr":
-            turn_dial(self._name, key, self._lr, value)
+            write_scalar(self._name, key, self._lr, value)
         elif key in self._settings:
             self._settings.update(checked_settings(self._name, self._settings | {key: value}))
         else:
@@ -137,17 +141,22 @@ class Group(Stateful, Mapping[str, Any]):
         return repr({**self, "params": f"<{len(self._params)} tensors>"})
 
 
-class Setting:
+class Hyperparameter:
     """An optimiser's attribute that stands for the same setting of all its groups."""
 
     def __set_name__(self, owner: type, key: str) -> None:
         self._key = key
 
     def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
-        return self if optimizer is None else optimizer.param_groups[0][self._key]
+        if optimizer is None:
+            return self
+        group = optimizer.param_groups[0]
+        if self._key not in group:
+            raise AttributeError(f"{type(optimizer).__name__} has no setting {self._key!r}.")
+        return group[self._key]
 
     def __set__(self, optimizer: Any, value: Any) -> None:
-        with context.Setting(recorder, None):
+        with Setting(recorder, None):
             differ = len({group[self._key] for group in optimizer.param_groups}) > 1
         if differ:
             raise ValueError(

@@ -13,6 +13,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.optim import runs, saved
 from gradatim.optim.curvature import dot
+from gradatim.optim.evaluation import UserFunction
 from gradatim.optim.groups import in_range
 from gradatim.optim.parts import count
 from gradatim.optim.quasi_newton import LBFGS, SSBroyden
@@ -58,6 +59,7 @@ class _Trial(NamedTuple):
     x: Array
     residual: Array
     loss: float
+    aux: Any
 
 
 class _Steps(Descent):
@@ -69,7 +71,7 @@ class _Steps(Descent):
         self._optimizer, self._residuals, self._args = optimizer, residuals, args
         self._ranks, self.unknowns, self.evaluator = ranks, residuals.unknowns, residuals.evaluator
         self.evaluations = 0
-        self.x, self._residual, self.loss = self._evaluate(self.unknowns.position())
+        self.x, self._residual, self.loss, self.aux = self._evaluate(self.unknowns.position())
         if not ranks.any(bool(len(self._residual)))[0]:
             raise ValueError("LevenbergMarquardt: the function returned no residuals.")
         self.finite = math.isfinite(self.loss)
@@ -78,8 +80,9 @@ class _Steps(Descent):
 
     def _evaluate(self, x: Array) -> _Trial:
         self.evaluations += 1
-        residual = self._residuals.values(self._args, self.unknowns.rounded(x))
-        return _Trial(x, residual, float(self._ranks.mean(np.array([dot(residual, residual)]))[0]))
+        residual, aux = self._residuals.values(self._args, self.unknowns.rounded(x))
+        loss = self._ranks.mean(np.array([dot(residual, residual)]))[0]
+        return _Trial(x, residual, float(loss), aux)
 
     def loss_now(self) -> float:
         return self._evaluate(self.x).loss
@@ -129,7 +132,7 @@ class _Steps(Descent):
             other, relative = self._search(solver, relative, gradient, _relative(scales, self.x))
             best = other if other.loss < best.loss else best
         if not best.loss < self.loss:
-            # Damping or a subspace can hide a gain in rounding, so the least has the last word.
+            # Damping or a subspace can hide a small gain, so try without them before giving up.
             if solver.rank() < len(norms):
                 solver = solver_for(jacobian, norms, gradient, len(norms))
             best, own = self._search(solver, _LEAST_DAMPING, gradient, scales)
@@ -147,7 +150,7 @@ class _Steps(Descent):
     ) -> tuple[_Trial, float]:
         """Raise the damping until a step lowers the loss. Return it, and the next damping."""
         damping = max(damping, self._least_damping(scales))
-        fallback, growth = (_Trial(self.x, self._residual, self.loss), damping), 4
+        fallback, growth = (_Trial(self.x, self._residual, self.loss, self.aux), damping), 4
         while damping < _MOST_DAMPING:
             damping = solver.factor(damping, scales)
             step = solver.correction(self._residual, np.zeros(len(self.x)))
@@ -201,13 +204,13 @@ class _Steps(Descent):
         return best
 
     def _accept(self, trial: _Trial, state: _State) -> None:
-        self.x, self._residual, self.loss = trial
+        self.x, self._residual, self.loss, self.aux = trial
         self.unknowns.move_to(self.x)
         self._optimizer._state = state
 
 
 def _change_of_damping(plain: float, corrected: float) -> float:
-    """Return its factor, from what the steps gained over what the linear model predicted."""
+    """Return the factor for λ, from each step's ratio of actual to predicted reduction."""
     if abs(plain - 1) < 0.01:
         return 1 / 20
     return 1 / 5 if corrected > 0.9 else 1 / 3 if corrected > 0.4 else 1.5
@@ -264,7 +267,7 @@ class LevenbergMarquardt(Minimizer[Residuals]):
     def _reset(self, free: list[Tensor]) -> None:
         self._state = _State(np.zeros(sum(map(count, free))))
 
-    def _new_problem(self, function: Callable[..., Any], free: list[Tensor]) -> Residuals:
+    def _new_problem(self, function: UserFunction, free: list[Tensor]) -> Residuals:
         return Residuals(function, free)
 
     def _new_descent(self, problem: Residuals, args: Sequence[Any], ranks: Ranks) -> Descent:
@@ -278,14 +281,17 @@ class LevenbergMarquardt(Minimizer[Residuals]):
         callback: Callable[[Result], Any] | None = None,
         tolerance_grad: float = 0.0,
         tolerance_change: float = 0.0,
+        has_aux: bool = False,
     ) -> Result:
         """Minimise the sum of the squares of all entries of the nested `residual_fn(*args)`.
 
         The damping is kept for the next run, which may have other points. `callback` gets a
         `Result` after each iteration, and may change the parameters or the residuals. However the
         run ends, the parameters are those of the last iteration that was completed.
+        With `has_aux`, the function returns a pair, whose second part becomes the result's `aux`.
         """
-        return self._run(residual_fn, args, max_iter, callback, tolerance_grad, tolerance_change)
+        target = UserFunction(residual_fn, has_aux)
+        return self._run(target, args, max_iter, callback, tolerance_grad, tolerance_change)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the damping and the scales, and which parameters they are for."""
@@ -294,8 +300,7 @@ class LevenbergMarquardt(Minimizer[Residuals]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take a saved state. If any of it doesn't fit, nothing changes."""
         name, state = "load_state_dict", saved.upgraded(self._kind, state)
-        ordered = self._checked_order(state, dict.fromkeys(_State._fields))
-        size = sum(count(p) for p, moves in zip(ordered, state["moving"], strict=True) if moves)
+        ordered, size = self._checked_order(state, dict.fromkeys(_State._fields))
         saved.check_layout(self._kind, {"norms": state["norms"]}, {"norms": np.zeros(size)})
         norms = np.array(saved.numbers(state["norms"]))
         if not np.isfinite(norms).all():

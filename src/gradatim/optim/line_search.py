@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gradatim.ir import Array
 
@@ -20,6 +20,7 @@ class Trial(NamedTuple):
     loss: float
     slope: float
     gradient: Array
+    aux: Any = None
 
     @property
     def finite(self) -> bool:

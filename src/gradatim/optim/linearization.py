@@ -63,7 +63,7 @@ class Linearization:
         return self.ranks.mean(product)
 
     def column_norms(self) -> Array:
-        """Return them, or an estimate by random probes if J is too costly to go through."""
+        """Return the norms of J's columns: estimated by random probes, if J is too expensive."""
         squares = np.zeros(self.columns)
         if self.has_blocks and (min(self.rows, self.columns) <= MOST_SIDE or self.is_held):
             for block in self.blocks():

@@ -13,7 +13,7 @@ from gradatim.core.tensor import Tensor
 from gradatim.eager.grad import grad
 from gradatim.ir import Array
 from gradatim.ops.creation import zeros_like
-from gradatim.optim.evaluation import Evaluator
+from gradatim.optim.evaluation import Evaluator, UserFunction
 from gradatim.optim.parts import as_reals
 from gradatim.optim.runs import Ranks
 from gradatim.optim.unknowns import Unknowns
@@ -26,7 +26,7 @@ class Objective:
     def __init__(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: UserFunction,
         params: list[Tensor],
         loss_of: Callable[[Any], Any] = lambda loss: loss,
     ) -> None:
@@ -37,25 +37,26 @@ class Objective:
         )
         self._name, self._checked = name, False
 
-    def __call__(self, args: Sequence[Any], ranks: Ranks) -> tuple[float, Array]:
-        """Return the loss and its gradient at the parameters' present values."""
-        flat = self.evaluator(*args)
+    def __call__(self, args: Sequence[Any], ranks: Ranks) -> tuple[float, Array, Any]:
+        """Return the loss, its gradient and any extra value, at the present parameters."""
+        flat, aux = self.evaluator(*args)
         if not self._checked:
-            self.evaluator.check_steady(self._name, flat, 1, *args)
+            self.evaluator.check_deterministic(self._name, flat, 1, *args)
             self._checked = True
         values = np.zeros(1 + self.length)
         values[: flat.size] = ranks.mean(flat.numpy())
-        return float(values[0]), values[1:]
+        return float(values[0]), values[1:], aux
 
 
 def _loss_and_gradient(
     name: str, params: list[Tensor], loss_of: Callable[[Any], Any], function: Any, *args: Any
-) -> Tensor:
-    loss = loss_of(function(*args))
+) -> tuple[Tensor, Any]:
+    result, aux = function(*args)
+    loss = loss_of(result)
     if not isinstance(loss, Tensor) or loss.size != 1 or loss.dtype.kind == "c":
         raise ValueError(f"{name}: the loss must be a real tensor with one entry, got {loss!r}.")
     gradients = grad(loss, params, allow_unused=True)
     if all(gradient is None for gradient in gradients):
         raise ValueError(f"{name}: the loss depends on none of this optimiser's parameters.")
     pieces = [zeros_like(p) if g is None else g for p, g in zip(params, gradients, strict=True)]
-    return ravel([loss.detach(), *map(as_reals, pieces)])[0]
+    return ravel([loss.detach(), *map(as_reals, pieces)])[0], aux

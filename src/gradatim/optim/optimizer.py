@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from gradatim.core.context import eagerly, grad_enabled, no_grad, with_value
-from gradatim.core.conversion import as_tensor, to_tensor
+from gradatim.core.conversion import as_tensor, detach, to_tensor
 from gradatim.core.dtypes import real_of
 from gradatim.core.interrupts import completely
 from gradatim.core.recorder import Stateful
@@ -18,14 +18,14 @@ from gradatim.ops.creation import full, zeros, zeros_like
 from gradatim.optim import clipping, saved
 from gradatim.optim.groups import (
     Group,
-    Setting,
+    Hyperparameter,
     checked_settings,
     in_range,
     listed,
     named_parameters,
-    new_dial,
-    read_dial,
-    turn_dial,
+    new_scalar,
+    read_scalar,
+    write_scalar,
 )
 from gradatim.optim.parts import as_reals, from_reals
 from gradatim.optim.peers import HasPeers, Peers
@@ -44,42 +44,77 @@ class _Limit:
     def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
         if optimizer is None:
             return self
-        dial = optimizer._limits.get(self._key)
-        return None if dial is None else read_dial(dial)
+        scalar = optimizer._limits.get(self._key)
+        return None if scalar is None else read_scalar(scalar)
 
     def __set__(self, optimizer: Any, value: Any) -> None:
         name, limits = type(optimizer).__name__, optimizer._limits
         if value is None:
             limits.pop(self._key, None)
         elif self._key in limits:
-            turn_dial(name, self._key, limits[self._key], value)
+            write_scalar(name, self._key, limits[self._key], value)
         else:
-            limits[self._key] = new_dial(name, self._key, value)
+            limits[self._key] = new_scalar(name, self._key, value)
+
+
+class _States(dict[Tensor, State]):
+    """`optimizer.state`, by parameter. It has no `__set__`, so a subclass may reuse the name."""
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        return self if optimizer is None else _States(optimizer._by_parameter())
+
+    def __setitem__(self, parameter: Tensor, state: State) -> None:
+        # This dictionary is a copy, but its values are the optimiser's own.
+        entries = dict(state)
+        self[parameter].clear()
+        self[parameter].update(entries)
 
 
 class Optimizer(HasPeers, Stateful):
-    """Steps each parameter from its gradient. Its state is tensors, so `gd.jit` compiles it too."""
+    """The base of optimisers that step each parameter from its gradient.
+
+    A subclass passes its settings as `defaults`, with "lr" among them, and defines `update` and
+    perhaps `initial_state`. It gets groups, schedules, clipping and checkpoints, and compiles.
+
+    >>> class SignDescent(gd.optim.Optimizer):
+    ...     def update(self, value, gradient, state, rate, group):
+    ...         return value - rate * gd.sign(gradient)
+    >>> w = gd.nn.Parameter([3.0, -2.0])
+    >>> loss = SignDescent([w], {"lr": 0.5}).minimize(gd.sum(w**2))
+    >>> w.tolist()
+    [2.5, -1.5]
+    """
 
     #: Names its saved state, which a subclass can load too.
     _kind: ClassVar[str]
 
-    lr = Setting()
-    weight_decay = Setting()
-    maximize = Setting()
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not hasattr(cls, "_kind"):
+            cls._kind = cls.__name__
+
+    lr = Hyperparameter()
+    weight_decay = Hyperparameter()
+    maximize = Hyperparameter()
     clip_norm = _Limit()
     clip_value = _Limit()
+    state = _States()
 
     def __init__(
         self,
         params: Params,
         defaults: Mapping[str, Any],
-        schedule: Schedule | None,
-        clip_norm: float | None,
-        clip_value: float | None,
+        schedule: Schedule | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
     ) -> None:
         name = type(self).__name__
+        if not isinstance(defaults, Mapping) or "lr" not in defaults:
+            raise TypeError(f"{name}: defaults must be a dict with the key 'lr', got {defaults!r}.")
         if schedule is not None and not callable(schedule):
             raise TypeError(f"{name}: schedule must be a function of the step, got {schedule!r}.")
+        if any(option is not None for option in (schedule, clip_norm, clip_value)):
+            self._require_update("a schedule or clipping")
         self.schedule = schedule
         self.params: list[Tensor] = []
         self._names: dict[Tensor, str | None] = {}
@@ -99,14 +134,29 @@ class Optimizer(HasPeers, Stateful):
         for group in items if grouped else [{"params": items}]:
             self.add_param_group(group)
 
-    def _initial_state(self, parameter: Tensor, group: Group) -> State:
-        raise NotImplementedError
+    def initial_state(self, parameter: Tensor, group: Group) -> State:
+        """Return the tensors that `update` keeps for one parameter, by name."""
+        return {}
 
-    def _update(
+    def update(
         self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
     ) -> Tensor:
-        """Return a parameter's next value, and replace the entries of `state` with theirs."""
-        raise NotImplementedError
+        """Return a parameter's next value, and replace the entries of `state` with theirs.
+
+        `rate` is the group's "lr" times the schedule's factor, in float64. A complex parameter
+        comes as real pairs along a last axis.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} must define update(value, gradient, state, rate, group)."
+        )
+
+    def _require_update(self, feature: str) -> None:
+        """A subclass may define `step` instead, but that would silently go without `feature`."""
+        if type(self).update is Optimizer.update:
+            raise TypeError(f"{type(self).__name__} must define update, to be used with {feature}.")
+
+    def _by_parameter(self) -> dict[Tensor, State]:
+        return dict(zip(self.params, self._states, strict=True))
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add a dict with "params", and with the settings in which they differ from the rest."""
@@ -122,7 +172,9 @@ class Optimizer(HasPeers, Stateful):
             raise ValueError(f"{name}: a parameter is in two groups. Put it in one.")
         group = Group(name, params, settings)
         with eagerly():
-            self._states += [self._initial_state(as_reals(p.detach()), group) for p in params]
+            states = [self.initial_state(as_reals(p.detach()), group) for p in params]
+            # Two entries may have been given one tensor, and each is written to.
+            self._states += [{key: to_tensor(x) for key, x in state.items()} for state in states]
         self.params += params
         self._names |= names
         self.param_groups.append(group)
@@ -130,7 +182,7 @@ class Optimizer(HasPeers, Stateful):
     @property
     def scheduled_lr(self) -> Any:
         """The first group's rate for the next step: `lr` times the schedule's factor."""
-        return read_dial(self._rates()[0])
+        return read_scalar(self._rates()[0])
 
     def _rates(self) -> list[Tensor]:
         rates = [group._lr for group in self.param_groups]
@@ -151,17 +203,17 @@ class Optimizer(HasPeers, Stateful):
         self._apply([parameter.grad for parameter in self.params], None)
         return result
 
-    def minimize(self, loss: Tensor) -> Tensor:
+    def minimize(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
         """Differentiate `loss` for the parameters and update them. No `.grad` changes.
 
-        Return the loss without its history: under `DataParallel`, its mean over the ranks.
+        Return the loss without its history: under `DataParallel`, its mean over the ranks. With
+        `retain_graph`, another optimiser can minimise the same loss, at the values that made it.
         """
         if callable(loss):
             raise TypeError("minimize: expected the loss, got a function. Call it first.")
         free = [parameter for parameter in self.params if parameter.requires_grad]
-        gradients = dict(
-            zip(free, grad(loss, free, allow_unused=True) if free else [], strict=True)
-        )
+        found = grad(loss, free, retain_graph=retain_graph, allow_unused=True) if free else []
+        gradients = dict(zip(free, found, strict=True))
         if all(gradient is None for gradient in gradients.values()):
             raise ValueError(
                 "minimize: the loss depends on none of this optimiser's parameters. Compute it "
@@ -180,21 +232,43 @@ class Optimizer(HasPeers, Stateful):
         if self._peers:
             mean, gradients, wanted = self._exchange(self._peers, loss, gradients)
         gradients = dict(zip(gradients, self._clipped(list(gradients.values())), strict=True))
-        states = dict(zip(self.params, self._states, strict=True))
-        writes = [(self._steps, self._steps + 1)]
+        states, writes = self._by_parameter(), [(self._steps, self._steps + 1)]
         for group, rate in zip(self.param_groups, self._rates(), strict=True):
             for parameter in filter(gradients.__contains__, group._params):
-                state, following = states[parameter], dict(states[parameter])
-                value = self._update(
-                    as_reals(parameter), gradients[parameter], following, rate, group
-                )
-                value = from_reals(value, parameter)
-                for old, new in [(parameter, value), *[(state[k], following[k]) for k in state]]:
-                    if new is not old:
-                        writes.append((old, where(wanted[parameter], new, old) if wanted else new))
+                state, gradient = states[parameter], gradients[parameter]
+                for old, new in self._changes(parameter, gradient, state, rate, group):
+                    writes.append((old, where(wanted[parameter], new, old) if wanted else new))
         # Nothing is written until all is computed, so an error leaves the model whole.
         completely(_write, writes)
         return mean
+
+    def _changes(
+        self, parameter: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Return the parameter and each entry of its state that changes, with its next value."""
+        # `update` gets tensors of its own, so it may write to them, or keep one as state.
+        value = detach(as_reals(parameter))
+        following = {key: _own(x) for key, x in state.items()}
+        before = {key: x._alias() for key, x in following.items()}
+        result = self.update(value, _own(gradient), following, _own(rate), group)
+        if following.keys() != state.keys():
+            raise ValueError(
+                f"{type(self).__name__}: update left the state {[*following]}, but initial_state "
+                f"gave {[*state]}. Make every entry in initial_state."
+            )
+        changes = [(parameter, from_reals(self._fitting("its result", result, value), parameter))]
+        for key, old in before.items():
+            if self._fitting(key, following[key], old)._value is not old._value:
+                changes.append((state[key], following[key]))
+        return changes
+
+    def _fitting(self, what: str, new: Any, old: Tensor) -> Tensor:
+        if not isinstance(new, Tensor) or new._type.shape != old._type.shape:
+            got = new._type if isinstance(new, Tensor) else type(new).__name__
+            raise ValueError(
+                f"{type(self).__name__}: after update, {what} must be {old._type}, got {got}."
+            )
+        return new
 
     def _exchange(
         self, peers: Peers, loss: Tensor | None, own: Mapping[Tensor, Tensor]
@@ -250,7 +324,7 @@ class Optimizer(HasPeers, Stateful):
         """Take a saved state, settings included. If any of it doesn't fit, nothing changes."""
         kind, state = self._kind, saved.upgraded(self._kind, state)
         ordered = saved.in_saved_order(kind, state.get("params"), self._names)
-        by_parameter = dict(zip(self.params, self._states, strict=True))
+        by_parameter = self._by_parameter()
         states, groups = [by_parameter[p] for p in ordered], self._groups_of(ordered)
         layout = self.state_dict() | {"params": None, "state": states}
         # Version 1 kept nothing of the schedule.
@@ -308,6 +382,10 @@ class Optimizer(HasPeers, Stateful):
                 f"and this one has {has}. Give the constructor the same schedule. To change it, "
                 "set optimizer.schedule after loading."
             )
+
+
+def _own(x: Tensor) -> Tensor:
+    return x._local()._alias()
 
 
 def _write(writes: Sequence[tuple[Tensor, Tensor]]) -> None:

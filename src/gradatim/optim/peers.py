@@ -18,7 +18,7 @@ class Peers(Protocol):
     def total(self, values: Array) -> Array:
         """Return the sum of a vector over the processes, whose parameters must be equal."""
 
-    def in_turn(self, values: Array) -> Iterator[Array]:
+    def from_each(self, values: Array) -> Iterator[Array]:
         """Yield each process's array, which must all have one shape."""
 
     def averaged(self, values: Sequence[Tensor]) -> list[Tensor]:

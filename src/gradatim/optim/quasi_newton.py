@@ -14,9 +14,9 @@ from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.optim import runs, saved
 from gradatim.optim.curvature import Curvature, Dense, History, dot
+from gradatim.optim.evaluation import UserFunction
 from gradatim.optim.line_search import Trial, strong_wolfe
 from gradatim.optim.objective import Objective
-from gradatim.optim.parts import count
 from gradatim.optim.runs import Descent, Minimizer, Ranks, Result
 
 
@@ -30,13 +30,13 @@ class _LineSearches(Descent):
         self._ranks, self.unknowns, self.evaluator = ranks, objective.unknowns, objective.evaluator
         self.evaluations = 0
         self.x = self.unknowns.position(objective.length)
-        self.loss, self._gradient = self._evaluate()
+        self.loss, self._gradient, self.aux = self._evaluate()
         self.finite = math.isfinite(self.loss) and bool(np.isfinite(self._gradient).all())
         self._direction: Array | None = None
         #: Whether the latest trial that changed the loss at all was not finite.
         self._blocked = False
 
-    def _evaluate(self) -> tuple[float, Array]:
+    def _evaluate(self) -> tuple[float, Array, Any]:
         self.evaluations += 1
         self.evaluator.watches = self._ranks.have_callback
         return self._objective(self._args, self._ranks)
@@ -57,7 +57,7 @@ class _LineSearches(Descent):
                 self._direction = -curvature.times(self._gradient)
         if self._advance(self._direction, curvature):
             return ""
-        # The curvature may be what is at fault, so steepest descent has the last word.
+        # The curvature may be at fault, so try steepest descent before giving up.
         if not curvature.is_new and self._advance(
             -self._gradient, self._optimizer._new_curvature(self.unknowns.size)
         ):
@@ -76,8 +76,8 @@ class _LineSearches(Descent):
 
         def evaluate(step: float) -> Trial:
             self._move(direction, step)
-            loss, gradient = self._evaluate()
-            trial = Trial(step, loss, dot(gradient, direction), gradient)
+            loss, gradient, aux = self._evaluate()
+            trial = Trial(step, loss, dot(gradient, direction), gradient, aux)
             if loss != self.loss:
                 self._blocked = not trial.finite
             return trial
@@ -100,7 +100,7 @@ class _LineSearches(Descent):
         # The point is kept as the parameters round it, which is where a later run starts.
         self.x = self._move(direction, found.step)
         self.loss, self._gradient, self._direction = found.loss, found.gradient, -product
-        self._optimizer._curvature = curvature
+        self.aux, self._optimizer._curvature = found.aux, curvature
 
 
 class QuasiNewton(Minimizer[Objective]):
@@ -114,7 +114,7 @@ class QuasiNewton(Minimizer[Objective]):
     def _reset(self, free: list[Tensor]) -> None:
         self._curvature = None
 
-    def _new_problem(self, function: Callable[..., Any], free: list[Tensor]) -> Objective:
+    def _new_problem(self, function: UserFunction, free: list[Tensor]) -> Objective:
         return Objective(self._kind, function, free)
 
     def _new_descent(self, problem: Objective, args: Sequence[Any], ranks: Ranks) -> Descent:
@@ -123,19 +123,22 @@ class QuasiNewton(Minimizer[Objective]):
 
     def run(
         self,
-        loss_fn: Callable[..., Tensor],
+        loss_fn: Callable[..., Any],
         *args: Any,
         max_iter: int = 1000,
         callback: Callable[[Result], Any] | None = None,
         tolerance_grad: float = 0.0,
         tolerance_change: float = 0.0,
+        has_aux: bool = False,
     ) -> Result:
         """Minimise `loss_fn(*args)`, and keep the curvature for the next run.
 
         `callback` gets a `Result` after each iteration, and may change the parameters or the loss.
         However the run ends, the parameters are those of the last iteration that was completed.
+        With `has_aux`, the function returns a pair, whose second part becomes the result's `aux`.
         """
-        return self._run(loss_fn, args, max_iter, callback, tolerance_grad, tolerance_change)
+        target = UserFunction(loss_fn, has_aux)
+        return self._run(target, args, max_iter, callback, tolerance_grad, tolerance_change)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the curvature, and which parameters it is for."""
@@ -144,8 +147,8 @@ class QuasiNewton(Minimizer[Objective]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take saved curvature. If any of it doesn't fit, nothing changes."""
         state = saved.upgraded(self._kind, state)
-        ordered, curvature = self._checked_order(state, {"curvature": None}), None
-        size = sum(count(p) for p, moves in zip(ordered, state["moving"], strict=True) if moves)
+        ordered, size = self._checked_order(state, {"curvature": None})
+        curvature = None
         if size and state["curvature"] is not None:
             curvature = self._new_curvature(size)
             curvature.restore(state["curvature"])

@@ -23,7 +23,7 @@ from gradatim.ir import Array
 from gradatim.ops.creation import arange, zeros
 from gradatim.ops.extrema import minimum
 from gradatim.ops.joining import concat, stack
-from gradatim.optim.evaluation import Evaluator
+from gradatim.optim.evaluation import Evaluator, UserFunction
 from gradatim.optim.objective import Objective
 from gradatim.optim.parts import from_reals
 from gradatim.optim.unknowns import Unknowns
@@ -37,21 +37,21 @@ _CALL_MEMORY = 2**25
 _OPAQUE_MEMORY = 256
 
 
-class Part(NamedTuple):
+class RowGroup(NamedTuple):
     """A run of the residuals, whose rows of J are made alike."""
 
     #: Which output of the function, and which of its parts. Negative for all, by whole passes.
     output: int
     part: int
     size: int
-    #: What one row takes.
+    #: The cost of one row.
     work: int
     memory: int
 
 
 class Survey(NamedTuple):
-    parts: tuple[Part, ...]
-    #: What a pass over all the residuals takes, which gives a column of J or a product with it.
+    parts: tuple[RowGroup, ...]
+    #: The cost of a pass over all the residuals, which gives a column of J or a product with it.
     work: int
     memory: int
 
@@ -64,7 +64,7 @@ class Survey(NamedTuple):
 class Residuals:
     """The parameters themselves never move here: each function is given the vector `at`."""
 
-    def __init__(self, function: Callable[..., Any], params: list[Tensor]) -> None:
+    def __init__(self, function: UserFunction, params: list[Tensor]) -> None:
         self.unknowns = Unknowns(params)
         self.evaluator, self._survey, self._rows, self._columns, self._times, self._transposed = (
             Evaluator(functools.partial(_derived, body, self.unknowns), function)
@@ -80,9 +80,9 @@ class Residuals:
         evaluator.obstacle = evaluator.obstacle or self.evaluator.obstacle
         return evaluator(*args, **given)
 
-    def values(self, args: Sequence[Any], at: Array) -> Array:
-        """Return all the residuals. A complex one gives its real and its imaginary part."""
-        found = self.evaluator(*args, at=at)
+    def values(self, args: Sequence[Any], at: Array) -> tuple[Array, Any]:
+        """Return all the residuals, with a complex one as its two parts, and any extra value."""
+        found, aux = self.evaluator(*args, at=at)
         if not self._checked:
             params = [parameter._step for parameter in self.unknowns.params if parameter._step]
             if found._step and Walk([found._step], params).targets:
@@ -90,14 +90,14 @@ class Residuals:
                     f"{_NAME}: the residuals read a tensor that was computed from the parameters "
                     "before the call, and would not follow them. Compute it inside the function."
                 )
-            self.evaluator.check_steady(_NAME, found, found.size, *args, at=at)
+            self.evaluator.check_deterministic(_NAME, found, found.size, *args, at=at)
             self._checked = True
-        return _numbers(found)
+        return _numbers(found), aux
 
     def survey(self, args: Sequence[Any], at: Array) -> Survey:
         """Return how J can be made, and at what cost."""
         parts, work, memory = self._call(self._survey, args, at=at)
-        return Survey(tuple(Part(*part) for part in parts), work, memory)
+        return Survey(tuple(RowGroup(*part) for part in parts), work, memory)
 
     def rows(self, args: Sequence[Any], at: Array, survey: Survey) -> Iterator[Array]:
         """Yield the rows of J in order, in blocks of a bounded size."""
@@ -144,16 +144,19 @@ class _Call:
     """The user's function on its arguments, as a module for `functional_call`."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Sequence[Any], unknowns: Unknowns, at: Any
+        self, function: UserFunction, args: Sequence[Any], unknowns: Unknowns, at: Any
     ) -> None:
         self._function, self._args, self._unknowns = function, args, unknowns
+        #: The extra value from the latest call.
+        self.aux: Any = None
         self.primals = [to_tensor(x.detach(), stop_gradient=False) for x in self.split(at)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         return [(str(index), parameter) for index, parameter in enumerate(self._unknowns.params)]
 
     def __call__(self) -> list[Tensor]:
-        return _groups(self._function(*self._args))
+        residuals, self.aux = self._function(*self._args)
+        return _groups(residuals)
 
     def split(self, vector: Any) -> list[Tensor]:
         """Return a real tensor for each parameter."""
@@ -203,8 +206,8 @@ def _flat(tensors: Sequence[Tensor], lead: tuple[int, ...] = ()) -> Tensor:
     return concat(pieces, axis=len(lead)) if pieces else zeros((*lead, 0))
 
 
-def _values(call: _Call) -> Tensor:
-    return _flat(call.groups(call.primals))
+def _values(call: _Call) -> tuple[Tensor, Any]:
+    return _flat(call.groups(call.primals)), call.aux
 
 
 def _survey(call: _Call) -> tuple[Sequence[tuple[int, ...]], int, int]:
@@ -248,7 +251,7 @@ def _rows(call: _Call, parts: Sequence[tuple[int, int, int, int]], start: Any) -
 
 
 def _rows_by_passes(call: _Call, entries: Tensor) -> Tensor:
-    flat = _values(call)
+    flat, _ = _values(call)
     if recorder.get() is None:
         # A rule of the user's may compute with NumPy, one cotangent at a time.
         rows = [gradients([flat[i]], [None], call.primals, False) for i in entries.tolist()]
@@ -273,5 +276,5 @@ def _times(call: _Call, vector: Any) -> Tensor:
 
 
 def _transposed(call: _Call, vector: Any) -> Tensor:
-    flat = _values(call)
+    flat, _ = _values(call)
     return _flat(gradients([flat], [as_tensor(vector).astype(flat.dtype)], call.primals, False))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -13,8 +15,9 @@ from gradatim.core.foreign import lacks
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.optim import saved
-from gradatim.optim.evaluation import Evaluator, differ
+from gradatim.optim.evaluation import Evaluator, UserFunction, differ
 from gradatim.optim.groups import in_range, named_parameters
+from gradatim.optim.parts import count
 from gradatim.optim.peers import HasPeers, Peers
 from gradatim.optim.unknowns import Unknowns
 
@@ -37,12 +40,16 @@ Problem = TypeVar("Problem")
 
 @dataclass(frozen=True)
 class Result:
-    """Where a run has got to. `message` says why it stopped, and is empty while it goes on."""
+    """Where a run has got to. `message` says why it stopped, and is empty while it goes on.
+
+    With `has_aux`, `aux` is the function's extra value at the same parameters as `loss`.
+    """
 
     loss: float
     iterations: int
     evaluations: int
     message: str = ""
+    aux: Any = field(default=None, compare=False)
 
 
 class Ranks:
@@ -50,7 +57,7 @@ class Ranks:
 
     def __init__(self, peers: Peers | None, has_callback: bool) -> None:
         self.peers = peers
-        #: Whether any has one. Often only the first does, and the others learn of it in `mean`.
+        #: Whether any process has a callback. Those without one learn of it in `mean`.
         self.have_callback = has_callback
 
     def mean(self, values: Array) -> Array:
@@ -69,7 +76,7 @@ class Ranks:
     def any(self, *flags: bool) -> list[bool]:
         """Return, for each flag, whether some process has it set."""
         counts = self.peers.total(np.array(flags, float)) if self.peers else flags
-        return [bool(count) for count in counts]
+        return list(map(bool, counts))
 
 
 class Descent:
@@ -80,6 +87,7 @@ class Descent:
     #: The last completed iteration.
     x: Array
     loss: float
+    aux: Any
     #: Whether an iteration can start from there.
     finite: bool
     evaluations: int
@@ -119,7 +127,7 @@ class Minimizer(HasPeers, Generic[Problem]):
         self._ordered = list(self.params)
         #: Which of those the kept state is for.
         self._moving = [False] * len(self.params)
-        self._problem: tuple[Callable[..., Any], Problem] | None = None
+        self._problem: tuple[UserFunction, Problem] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_problem": None}
@@ -128,13 +136,13 @@ class Minimizer(HasPeers, Generic[Problem]):
         """Forget what was learnt, since other parameters move now."""
         raise NotImplementedError
 
-    def _new_problem(self, function: Callable[..., Any], free: list[Tensor]) -> Problem:
+    def _new_problem(self, function: UserFunction, free: list[Tensor]) -> Problem:
         raise NotImplementedError
 
     def _new_descent(self, problem: Problem, args: Sequence[Any], ranks: Ranks) -> Descent:
         raise NotImplementedError
 
-    def _start(self, function: Callable[..., Any], args: Sequence[Any], ranks: Ranks) -> Descent:
+    def _start(self, function: UserFunction, args: Sequence[Any], ranks: Ranks) -> Descent:
         free = [parameter for parameter in self._ordered if parameter.requires_grad]
         if not any(parameter.size for parameter in free):
             raise ValueError(
@@ -152,7 +160,7 @@ class Minimizer(HasPeers, Generic[Problem]):
 
     def _run(
         self,
-        function: Callable[..., Any],
+        function: UserFunction,
         args: Sequence[Any],
         max_iter: int,
         callback: Callable[[Result], Any] | None,
@@ -162,36 +170,36 @@ class Minimizer(HasPeers, Generic[Problem]):
         name = self._kind
         if recorder.get():
             raise RuntimeError(f"{name}.run compiles the loss itself. Call it outside gd.jit.")
-        if not callable(function):
-            raise TypeError(
-                f"{name}.run: expected the function to minimise, got {type(function).__name__}."
-            )
+        if not callable(function.call):
+            got = type(function.call).__name__
+            raise TypeError(f"{name}.run: expected the function to minimise, got {got}.")
         if not max_iter >= 0:
             raise ValueError(f"{name}: max_iter must be at least 0, got {max_iter}.")
         in_range(name, "tolerance_grad", tolerance_grad)
         in_range(name, "tolerance_change", tolerance_change)
         ranks = Ranks(self._peers, callback is not None)
         descent = self._start(function, args, ranks)
-        loss, iterations, earlier = descent.loss, 0, 0
+        loss, aux, iterations, earlier = descent.loss, descent.aux, 0, 0
         message = "" if descent.finite else BAD_START
         while not message and iterations < max_iter:
             before, message = loss, _iterate(descent, tolerance_grad)
             if message:
                 break
-            loss, iterations = descent.loss, iterations + 1
+            loss, aux, iterations = descent.loss, descent.aux, iterations + 1
             if before - loss < tolerance_change:
                 message = _SMALL_CHANGE
             if not ranks.have_callback:
                 continue
-            progress = Result(loss, iterations, earlier + descent.evaluations)
+            progress = Result(loss, iterations, earlier + descent.evaluations, "", aux)
             stop, moved, changed = self._call_back(callback, progress, descent, ranks)
             if changed:
                 earlier += descent.evaluations
                 descent = self._start(function, args, ranks)
-                loss = descent.loss if descent.finite or moved else loss
+                if descent.finite or moved:
+                    loss, aux = descent.loss, descent.aux
                 message = message if descent.finite else _SPOILED
             message = _STOPPED if stop else message
-        result = Result(loss, iterations, earlier + descent.evaluations, message or _MAX_ITER)
+        result = Result(loss, iterations, earlier + descent.evaluations, message or _MAX_ITER, aux)
         if obstacle := descent.evaluator.obstacle:
             return replace(result, message=f"{result.message} It ran uncompiled: {obstacle}")
         return result
@@ -222,8 +230,11 @@ class Minimizer(HasPeers, Generic[Problem]):
             "moving": list(self._moving),
         }
 
-    def _checked_order(self, state: Any, rest: Mapping[str, Any]) -> list[Tensor]:
-        """Return the parameters in the order of `state`, which must have the layout of `rest`."""
+    def _checked_order(self, state: Any, rest: Mapping[str, Any]) -> tuple[list[Tensor], int]:
+        """Return the parameters in the order of `state`, and the number of its unknowns.
+
+        Beyond its heading, `state` must have the layout of `rest`.
+        """
         kind, blanks = self._kind, [None] * len(self.params)
         layout = saved.heading(kind) | {"params": None, "shapes": blanks, "moving": blanks}
         saved.check_layout(kind, state, layout | dict(rest))
@@ -235,12 +246,13 @@ class Minimizer(HasPeers, Generic[Problem]):
             if (shape := state["shapes"][index]) not in (parameter.shape, list(parameter.shape))
         ]:
             raise saved.refusal(kind, *problems)
-        return ordered
+        moving = itertools.compress(ordered, state["moving"])
+        return ordered, sum(map(count, moving))
 
     def _take_order(self, ordered: list[Tensor], moving: Sequence[Any]) -> None:
         flags = [bool(flag) for flag in moving]
-        same = flags == self._moving and all(map(lambda a, b: a is b, ordered, self._ordered))
-        # A run that is under way sees by the new pair that its state has been replaced.
+        same = flags == self._moving and all(map(operator.is_, ordered, self._ordered))
+        # The tuple is a new object, which tells a run under way that its state was replaced.
         self._problem = (self._problem[0], self._problem[1]) if self._problem and same else None
         self._ordered, self._moving = ordered, flags
 

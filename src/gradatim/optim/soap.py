@@ -13,7 +13,7 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import eye, zeros, zeros_like
 from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.products import tensordot
-from gradatim.optim.groups import Group, Setting
+from gradatim.optim.groups import Group, Hyperparameter
 from gradatim.optim.optimizer import Optimizer, Params, State
 from gradatim.optim.schedules import Schedule
 
@@ -77,9 +77,9 @@ class SOAP(Optimizer):
     """
 
     _kind = "SOAP"
-    betas = Setting()
-    eps = Setting()
-    precondition_frequency = Setting()
+    betas = Hyperparameter()
+    eps = Hyperparameter()
+    precondition_frequency = Hyperparameter()
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class SOAP(Optimizer):
         }
         super().__init__(params, defaults, schedule, clip_norm, clip_value)
 
-    def _initial_state(self, parameter: Tensor, group: Group) -> State:
+    def initial_state(self, parameter: Tensor, group: Group) -> State:
         state = {"steps": zeros((), "float64")}
         state |= {name: zeros_like(parameter) for name in ("mean", "square")}
         for axis in _axes(parameter):
@@ -113,7 +113,7 @@ class SOAP(Optimizer):
             state |= {f"gram{axis}": zeros_like(basis), f"basis{axis}": basis}
         return state
 
-    def _update(
+    def update(
         self, value: Tensor, gradient: Tensor, state: State, rate: Tensor, group: Group
     ) -> Tensor:
         (first, second), steps = group["betas"], state["steps"] + 1

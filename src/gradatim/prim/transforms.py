@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gradatim import primitives as p
 from gradatim.control.callbacks import CALLBACK
+from gradatim.control.failures import FAIL_IF
 from gradatim.ir import Function, Node, toposort
 from gradatim.ops.methods import OPERATORS
 from gradatim.prim.counterparts import as_operators
@@ -58,8 +59,8 @@ def prim2orig(program: Program | None = None, blacklist: Iterable[str] = ()) -> 
 
 
 def _is_control(node: Node) -> bool:
-    """Whether it is a loop, a branch or a callback, which no operator of the Array API is."""
-    return isinstance(node.op, p.HigherOrder) or node.op is CALLBACK
+    """Whether it is a loop, a branch, a callback or a check, which the Array API lacks."""
+    return isinstance(node.op, p.HigherOrder) or node.op in (CALLBACK, FAIL_IF)
 
 
 def _chosen(caller: str, program: Program | None) -> Contents:

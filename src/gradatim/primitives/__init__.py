@@ -18,6 +18,7 @@ from gradatim.primitives.scans import *
 from gradatim.primitives.sizes import *
 from gradatim.primitives.special import *
 from gradatim.primitives.structural import *
+from gradatim.primitives.structured_solves import *
 from gradatim.primitives.transcendental import *
 from gradatim.primitives.trigonometric import *
 from gradatim.primitives.tuples import *

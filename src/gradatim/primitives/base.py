@@ -13,7 +13,15 @@ from gradatim.ir import CONSTANT, Array, Node, Op, Type, constant, intern, pick
 from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import symbolic
 
-__all__ = ["Labels", "LinearInRest", "Linearity", "Primitive", "Tangents", "primitive_of"]
+__all__ = [
+    "Composite",
+    "Labels",
+    "LinearInRest",
+    "Linearity",
+    "Primitive",
+    "Tangents",
+    "primitive_of",
+]
 
 #: For each axis of an argument: the axis of the result that it runs along, a negative number if
 #: it is summed away (equal numbers are summed together), or `None` if its entries move or mix.
@@ -44,6 +52,8 @@ class Primitive(Op):
     transposes_masks = False
     #: False if it is a tangent that can be transposed, but not computed.
     has_forward_mode = True
+    #: True if it has no evaluator, and NumPy runs the primitives that it expands to.
+    expands = False
 
     def __init__(self, name: str) -> None:
         super().__init__(f"{name}_p")
@@ -119,6 +129,25 @@ def _are_constants(args: Sequence[Node], type: Type, params: dict[str, Any]) -> 
 
 class LinearInRest(Primitive):
     """Linear in each argument but the first, as `solve(a, b)` is in `b`."""
+
+    def nonlinear(self, node: Node) -> int:
+        """Return how many arguments come before the linear ones."""
+        return 1
+
+
+class Composite(Primitive):
+    """Made of other primitives, but with rules that hold where theirs would fail.
+
+    It is expanded once no more derivatives will be taken, so no backend meets it.
+    """
+
+    expands = True
+
+    def _folds(self, type: Type, args: Sequence[Node]) -> bool:
+        return False
+
+    def expanded(self, *args: Any, **params: Any) -> Node:
+        raise NotImplementedError
 
 
 def mixing(ndim: int, axis: int) -> Labels:

@@ -96,7 +96,7 @@ class Elementwise(Primitive):
         return total(t and mul(self.partial(node, index), t) for index, t in enumerate(tangents))
 
 
-class Formula(Elementwise):
+class ElementwiseFormula(Elementwise):
     """Computed by `formula(xp, *args)`, which serves for NumPy, native code and other engines."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Formula(Elementwise):
         super().__init__(name, function, *partials, kinds=kinds, spelling=formula)
 
 
-class Step(Elementwise):
+class PiecewiseConstant(Elementwise):
     """Piecewise constant. Its result depends on its arguments, with a derivative of zero."""
 
     def __init__(self, name: str, function: Callable[..., Any], **options: Any) -> None:

@@ -9,15 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.ir import CONSTANT, Array, Node, Shape, Type, array_type, constant
+from gradatim.ir import CONSTANT, Array, DType, Node, Shape, Type, array_type, constant
 from gradatim.ir.sizes import symbolic, unguarded
 from gradatim.primitives.accumulators import accumulator
-from gradatim.primitives.base import Labels, Primitive, mixing
-from gradatim.primitives.elementwise import Elementwise
+from gradatim.primitives.base import Labels, Linearity, Primitive, Tangents, mixing
+from gradatim.primitives.elementwise import Elementwise, convert, mul, reciprocal
+from gradatim.primitives.logic import equal, less, logical_not, where
 from gradatim.primitives.structural import Linear, broadcast, full, reshape, resized
 from gradatim.primitives.windows import Window, band, slice_
 
-__all__ = ["INDEX", "REFUSED", "gather", "iota", "last_write", "position", "scatter_add"]
+__all__ = [
+    "INDEX",
+    "REFUSED",
+    "gather",
+    "iota",
+    "last_write",
+    "lowest",
+    "position",
+    "scatter_add",
+    "scatter_max",
+]
 
 INDEX = np.dtype(np.int64)
 #: Added to a negative index that must not count from the end. Every backend then refuses it, and
@@ -25,15 +36,20 @@ INDEX = np.dtype(np.int64)
 REFUSED = -(2**62)
 
 
-def _from_the_front(index: Array, size: int) -> Array:
+def check_range(index: Array, size: int) -> bool:
+    """Raise if an index is out of range, and return whether any counts from the end."""
     low, high = (int(index.min()), int(index.max())) if index.size else (0, -1)
     if REFUSED + REFUSED // 2 < low < REFUSED:
         raise IndexError(f"The index {low - REFUSED} is not between 0 and {size - 1}.")
     if low < -size or high >= size:
         worst = low if low < -size else high
         raise IndexError(f"The index {worst} is out of range for an axis of size {size}.")
-    index = index.astype(INDEX, copy=False)
-    return np.where(index < 0, index + size, index) if low < 0 else index
+    return low < 0
+
+
+def _from_the_front(index: Array, size: int) -> Array:
+    wraps, index = check_range(index, size), index.astype(INDEX, copy=False)
+    return np.where(index < 0, index + size, index) if wraps else index
 
 
 def _is_known(index: Node, size: int) -> bool:
@@ -54,7 +70,7 @@ def _flat(xp: Any, index: Any, shape: Shape, axis: int) -> Any:
 
 
 def _scattered(
-    combine: np.ufunc, start: int, axis: int, size: int, x: Array, index: Array
+    combine: np.ufunc, start: float, axis: int, size: int, x: Array, index: Array
 ) -> Array:
     shape = resized(x.shape, axis, size)
     result = np.full(math.prod(shape), start, accumulator(x.dtype, x.shape[axis]))
@@ -63,6 +79,11 @@ def _scattered(
     with np.errstate(all="ignore"):
         combine.at(result, _flat(np, _from_the_front(index, size), shape, axis), terms)
         return result.astype(x.dtype, copy=False).reshape(shape)
+
+
+def lowest(dtype: DType) -> float:
+    """Return the maximum of no entries."""
+    return -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
 
 
 def _is_a_list(shape: Shape, axis: int) -> bool:
@@ -201,6 +222,40 @@ class ScatterAdd(_Indexed):
         return gather(cotangent, node.args[1], axis=node.params["axis"])
 
 
+class ScatterMax(_Indexed):
+    """The largest of the entries that the index sends to each of `size` places along `axis`."""
+
+    linearity = Linearity.NONLINEAR
+    transposes_masks = False
+
+    def result_type(self, x: Type, index: Type, *, axis: int, size: int) -> Type:
+        if x.dtype.kind == "c":
+            raise TypeError(f"{self.name}: {x.dtype} has no order.")
+        return scatter_add.result_type(x, index, axis=axis, size=size)
+
+    def evaluator(self, x: Type, index: Type, *, axis: int, size: int) -> Callable[..., Array]:
+        return functools.partial(_scattered, np.maximum, lowest(x.dtype), axis, size)
+
+    def simplify(self, type: Type, x: Node, index: Node, *, axis: int, size: int) -> Node | None:
+        return full(type, lowest(type.dtype)) if x.type.size == 0 else None
+
+    def spelled(self, xp: Any, x: Any, index: Any, *, axis: int, size: int) -> Any:
+        shape, entries = resized(tuple(x.shape), axis, size), xp.reshape(x, (math.prod(x.shape),))
+        largest = xp.segment_max(entries, _flat(xp, index, shape, axis), math.prod(shape))
+        return xp.reshape(largest, shape)
+
+    def jvp(self, node: Node, tangents: Tangents) -> Node | None:
+        (x, index), (tangent, _) = node.args, tangents
+        assert tangent
+        # It selects, so that an entry that isn't taken may have any slope, even NaN.
+        taken = logical_not(less(x, gather(node, index, axis=node.params["axis"])))
+        ties = scatter_add(convert(taken, dtype=x.dtype), index, **node.params)
+        zero = full(node.type, 0)
+        share = where(equal(ties, zero), zero, reciprocal(ties))
+        share = where(equal(node, node), share, full(node.type, math.nan))
+        return mul(share, scatter_add(where(taken, tangent, full(x.type, 0)), index, **node.params))
+
+
 class LastWrite(Primitive):
     """For each of `size` places, the last entry along the last axis that names it, or -1."""
 
@@ -215,8 +270,8 @@ class LastWrite(Primitive):
         return True
 
     def evaluator(self, index: Type, *, size: int) -> Callable[..., Array]:
-        turns = np.broadcast_to(np.arange(index.shape[-1]), index.shape)
-        return functools.partial(_scattered, np.maximum, -1, turns.ndim - 1, size, turns)
+        ordinals = np.broadcast_to(np.arange(index.shape[-1]), index.shape)
+        return functools.partial(_scattered, np.maximum, -1, ordinals.ndim - 1, size, ordinals)
 
     def simplify(self, type: Type, index: Node, *, size: int) -> Node | None:
         return full(type, -1) if index.type.size == 0 else None
@@ -228,9 +283,9 @@ class LastWrite(Primitive):
         ordered = xp.take(flat, order, axis=0)
         ends = xp.searchsorted(ordered, places, side="right")
         last = xp.where(ends > 0, ends - 1, ends)
-        turns = xp.reshape(xp.broadcast_to(xp.arange(count), index.shape), flat.shape)
-        turn = xp.take(turns, xp.take(order, last, axis=0), axis=0)
-        return xp.reshape(xp.where(xp.take(ordered, last, axis=0) == places, turn, -1), shape)
+        ordinals = xp.reshape(xp.broadcast_to(xp.arange(count), index.shape), flat.shape)
+        ordinal = xp.take(ordinals, xp.take(order, last, axis=0), axis=0)
+        return xp.reshape(xp.where(xp.take(ordered, last, axis=0) == places, ordinal, -1), shape)
 
     def labels(self, node: Node) -> list[Labels]:
         return [mixing(node.ndim, node.ndim - 1)]
@@ -267,5 +322,6 @@ class Iota(Primitive):
 position = Position("position", _from_the_front, kinds="iu")
 gather = Gather("gather")
 scatter_add = ScatterAdd("scatter_add")
+scatter_max = ScatterMax("scatter_max")
 last_write = LastWrite("last_write")
 iota = Iota("iota")

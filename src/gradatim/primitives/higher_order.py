@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from gradatim.ir import Array, Graph, Node
 from gradatim.primitives.tuples import Masked, MultipleResults
 
-__all__ = ["BodyCompiler", "ControlFlow", "HigherOrder", "JetRule", "Jets"]
+__all__ = ["BodyCompiler", "ControlFlow", "CustomCall", "HigherOrder", "JetRule", "Jets"]
 
 #: Derivatives of some values, each by the position of its value and by which derivative it is.
 Jets: TypeAlias = Mapping[tuple[int, Hashable], Masked]
@@ -28,6 +28,19 @@ class HigherOrder(MultipleResults):
 
     def runner(self, compile: BodyCompiler, **params: Any) -> Callable[..., Sequence[Array]]:
         """Return the function that computes the results, with bodies made by `compile`."""
+        raise NotImplementedError
+
+
+class CustomCall(HigherOrder):
+    """A call of a graph, with derivatives that are not the graph's own.
+
+    Like a custom rule, it matters only to derivatives, and is inlined once they are all taken.
+    """
+
+    expands = True
+
+    def graph(self, node: Node) -> Graph:
+        """Return the graph from the arguments to the results."""
         raise NotImplementedError
 
 

@@ -10,7 +10,7 @@ from gradatim.primitives.base import Tangents
 from gradatim.primitives.elementwise import (
     REALS,
     Elementwise,
-    Step,
+    PiecewiseConstant,
     div,
     mul,
     neg,
@@ -73,7 +73,7 @@ class Extremum(Elementwise):
         return total(t and where(loses, zero, mul(share, t)) for loses, t in pairs)
 
 
-class FloorDivide(Step):
+class FloorDivide(PiecewiseConstant):
     def evaluator(self, a: Type, b: Type) -> Callable[..., Array]:
         return _floor_divide_floats if a.inexact else self.function
 
@@ -119,14 +119,14 @@ at_most = Extremum("at_most", np.minimum, spelling=lambda xp, x, high: xp.clip(x
 #: zero and the higher ones are NaN: zeros would give its square a wrong curvature.
 root = Elementwise("root", np.sqrt, _slope_of_root, kinds="f", spelling=lambda xp, x: xp.sqrt(x))
 
-sign = Step("sign", np.sign, kinds=REALS)
+sign = PiecewiseConstant("sign", np.sign, kinds=REALS)
 abs_ = Elementwise("abs", np.abs, lambda x, y: sign(x), kinds=REALS)
-floor = Step("floor", np.floor, kinds="f")
-ceil = Step("ceil", np.ceil, kinds="f")
-trunc = Step("trunc", np.trunc, kinds="f")
-round_ = Step("round", np.rint, kinds="fc")
+floor = PiecewiseConstant("floor", np.floor, kinds="f")
+ceil = PiecewiseConstant("ceil", np.ceil, kinds="f")
+trunc = PiecewiseConstant("trunc", np.trunc, kinds="f")
+round_ = PiecewiseConstant("round", np.rint, kinds="fc")
 #: For whole exponents, at some of which NumPy's exp2 is not exact.
-power_of_two = Step(
+power_of_two = PiecewiseConstant(
     "power_of_two",
     lambda n: np.ldexp(n.dtype.type(1), n.astype(np.int32)),
     kinds="f",

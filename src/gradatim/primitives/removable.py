@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from gradatim.ir import Node, Type
-from gradatim.primitives.elementwise import NUMBERS, Elementwise, Formula, add, mul, scale, shift
+from gradatim.primitives.elementwise import (
+    NUMBERS,
+    Elementwise,
+    ElementwiseFormula,
+    add,
+    mul,
+    scale,
+    shift,
+)
 from gradatim.primitives.logic import equals, logical_and, where
 from gradatim.primitives.structural import full, uniform_value
 from gradatim.primitives.transcendental import log
@@ -25,7 +33,7 @@ def check_order(name: str, order: int, highest: int) -> None:
         raise ValueError(f"{name}: the order must be from 0 to {highest}, got {order}.")
 
 
-class Family(Formula):
+class Family(ElementwiseFormula):
     def result_type(self, *types: Type, order: int) -> Type:
         check_order(self.name, order, _HIGHEST_ORDER)
         return super().result_type(*types)

@@ -14,20 +14,20 @@ from gradatim.primitives.accumulators import accumulator
 from gradatim.primitives.base import Labels, LinearInRest, Primitive, Tangents, mixing
 from gradatim.primitives.elementwise import mul, total
 from gradatim.primitives.structural import Linear, broadcast, full, resized
-from gradatim.primitives.windows import band, concat, slice_
+from gradatim.primitives.windows import concat, narrow
 
 __all__ = ["cumulative_prod", "cumulative_sum", "recurrence"]
 
 
 def _reversed(x: Node, axis: int) -> Node:
-    return slice_(x, window=band(x.shape, axis, x.shape[axis] - 1, x.shape[axis], -1))
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def _delayed(x: Node, axis: int, first: float) -> Node:
     """Move each entry one place along `axis`."""
     edge = array_type(resized(x.shape, axis, 1), x.dtype)
     longer = concat(full(edge, first), x, axis=axis)
-    return slice_(longer, window=band(longer.shape, axis, 0, x.shape[axis]))
+    return narrow(longer, axis, 0, x.shape[axis])
 
 
 def _running(step: np.ufunc, x: Type, axis: int) -> Callable[..., Array]:

@@ -10,7 +10,7 @@ import numpy as np
 from gradatim.ir import Node
 from gradatim.primitives.elementwise import (
     Elementwise,
-    Formula,
+    ElementwiseFormula,
     mul,
     neg,
     reciprocal,
@@ -90,17 +90,17 @@ def _acosh_slope(x: Node, y: Node) -> Node:
 
 
 # As a product this is accurate near ±1, but the product rule would cancel near zero.
-one_minus_square = Formula(
+one_minus_square = ElementwiseFormula(
     "one_minus_square", lambda xp, x: (1 - x) * (1 + x), lambda x, y: scale(x, -2)
 )
-over_hypot: Elementwise = Formula(
+over_hypot: Elementwise = ElementwiseFormula(
     "over_hypot",
     _over_hypot,
     lambda a, b, y: mul(_square(over_hypot(b, a)), reciprocal(hypot(a, b))),
     lambda a, b, y: neg(mul(mul(y, over_hypot(b, a)), reciprocal(hypot(a, b)))),
     kinds="f",
 )
-over_squares: Elementwise = Formula(
+over_squares: Elementwise = ElementwiseFormula(
     "over_squares",
     _over_squares,
     lambda a, b, y: sub(_square(over_squares(b, a)), _square(y)),

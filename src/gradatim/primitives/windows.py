@@ -24,7 +24,7 @@ from gradatim.primitives.structural import (
     unbroadcast,
 )
 
-__all__ = ["Window", "band", "concat", "counts", "pad", "slice_", "whole"]
+__all__ = ["Window", "band", "concat", "counts", "narrow", "pad", "slice_", "whole"]
 
 #: The entries taken along each axis, as (start, count, step).
 Window: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -38,6 +38,11 @@ def whole(shape: Shape) -> Window:
 def band(shape: Shape, axis: int, start: int, count: int, step: int = 1) -> Window:
     """Return the window that takes `count` entries along one axis, and all along the others."""
     return tuple((start, count, step) if i == axis else (0, n, 1) for i, n in enumerate(shape))
+
+
+def narrow(x: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
+    """Return `count` entries of `x` along one axis."""
+    return slice_(x, window=band(x.shape, axis, start, count, step))
 
 
 def counts(window: Window) -> Shape:

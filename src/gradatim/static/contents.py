@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Graph, Node
-from gradatim.static.recording import Recording
+from gradatim.static.recording import ProgramTrace
 from gradatim.static.spelling import Spelling
 
 
@@ -14,7 +14,7 @@ from gradatim.static.spelling import Spelling
 class Contents:
     """The operations that were recorded, and how they are spelled now."""
 
-    recording: Recording = field(default_factory=Recording)
+    recording: ProgramTrace = field(default_factory=ProgramTrace)
     #: It lacks what has been recorded since `spelled` was last called.
     spelling: Spelling = field(default_factory=Spelling)
     #: The variable that `data` returned for each feed.

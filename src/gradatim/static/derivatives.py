@@ -21,7 +21,7 @@ from gradatim.ops.creation import ones_like
 from gradatim.ops.manipulation import broadcast_to
 from gradatim.static.linearity import check_linear
 from gradatim.static.program import guarded
-from gradatim.static.recording import TRANSFORMED, Recording
+from gradatim.static.recording import TRANSFORMED, ProgramTrace
 from gradatim.static.tangents import record_tangents
 
 Variables = Tensor | Iterable[Tensor]
@@ -132,7 +132,7 @@ def _listed(value: Any) -> list[Any]:
     return [value] if single else list(value)
 
 
-def _variables(recording: Recording, what: str, value: Any) -> list[Tensor]:
+def _variables(recording: ProgramTrace, what: str, value: Any) -> list[Tensor]:
     items = _listed(value)
     if not items:
         raise ValueError(f"{what} is empty. Name at least one variable.")
@@ -201,7 +201,7 @@ def _fitted(seed: Tensor, like: Tensor) -> Node:
     return p.fit(seed._value, shape=like.shape)
 
 
-def _transposable(recording: Recording, seeds: list[Tensor]) -> list[Tensor]:
+def _transposable(recording: ProgramTrace, seeds: list[Tensor]) -> list[Tensor]:
     """Give each seed that has no history a node of its own, which `transpose` can then name."""
     for seed in seeds:
         if seed._step is None and seed._value not in recording.seeds:
@@ -212,7 +212,7 @@ def _transposable(recording: Recording, seeds: list[Tensor]) -> list[Tensor]:
 
 
 def _path(
-    recording: Recording, caller: str, ys: Sequence[Tensor], xs: Sequence[Tensor]
+    recording: ProgramTrace, caller: str, ys: Sequence[Tensor], xs: Sequence[Tensor]
 ) -> tuple[list[Node], list[Step | None]]:
     """Return where `stop_gradient` now cuts the way from `xs` to `ys`, and what its rules read."""
     walk = Walk([y._step for y in ys if y._step], [x._step for x in xs if x._step])
@@ -226,13 +226,13 @@ def _path(
     return [node for step in walk.cuts for node in recording.nodes_of(step)], read
 
 
-def _versions(recording: Recording, x: Tensor) -> list[Node]:
+def _versions(recording: ProgramTrace, x: Tensor) -> list[Node]:
     assert x._step is not None
     return recording.nodes_of(x._step)
 
 
 def _result(
-    recording: Recording, node: Node, sources: Sequence[Tensor], read: Sequence[Step | None]
+    recording: ProgramTrace, node: Node, sources: Sequence[Tensor], read: Sequence[Step | None]
 ) -> Tensor:
     result = recording.adopt(node)
     parents = dict.fromkeys([*[source._step for source in sources], *read])

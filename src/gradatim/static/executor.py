@@ -21,7 +21,7 @@ from gradatim.ir import INPUT, Array, Node, toposort
 from gradatim.ir.sizes import Size, Symbol, substitute, symbols
 from gradatim.static.contents import Contents
 from gradatim.static.program import Program, contents_of
-from gradatim.static.recording import Recording
+from gradatim.static.recording import ProgramTrace
 from gradatim.static.sizing import settled
 from gradatim.static.tangents import without_tangents
 from gradatim.tracing.plans import Plan
@@ -56,8 +56,8 @@ class Executor:
         """Return the values of `fetch_list`, and apply the program's updates to its parameters."""
         contents = contents_of("run", program)
         recording = contents.recording
-        traced = not isinstance(recorder.get(), Recording | None)
-        if traced and (recording.outsiders or recording.suppliers):
+        traced = not isinstance(recorder.get(), ProgramTrace | None)
+        if traced and (recording.captures or recording.suppliers):
             raise RuntimeError(
                 "run: inside a compiled or transformed function, a program's results would be "
                 "taken for constants. Run it outside, and pass them as arguments."

@@ -12,7 +12,9 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import CUSTOM, without_markers
-from gradatim.control.loops import LOOP
+from gradatim.autodiff.spectral import SPECTRAL
+from gradatim.control.failures import FAIL_IF
+from gradatim.control.loops import LOOP, MAPPED_LOOP
 from gradatim.control.switches import SWITCH
 from gradatim.core import dtypes
 from gradatim.core.context import eagerly
@@ -37,13 +39,16 @@ from gradatim.ir.graph import BUNDLE, PICK, result_types
 from gradatim.ir.limits import ArrayTooLarge, TooManyOperations, check_operations
 from gradatim.ir.node import NO_PARAMS
 from gradatim.ir.sizes import Size, Symbol, new_symbol, polynomial
+from gradatim.primitives.linalg.roots import ROOTS
 from gradatim.static import container
-from gradatim.static.history import Entry, history_of, restore
+from gradatim.static.history import HistoryEntry, history_of, restore
 from gradatim.static.program import Program, contents_of, program_guard
 from gradatim.static.signatures import checked_params
 from gradatim.static.spelling import is_bundle
 
-_PRIMITIVES = p.BY_NAME | {op.name: op for op in (LOOP, SWITCH)}
+_PRIMITIVES = p.BY_NAME | {
+    op.name: op for op in (LOOP, MAPPED_LOOP, SWITCH, FAIL_IF, SPECTRAL, *ROOTS)
+}
 _DTYPES = {dtype.name: dtype for dtype in dtypes.SUPPORTED}
 
 
@@ -199,7 +204,7 @@ class _Reader:
             past = self._nodes(inputs, description["history"]["nodes"], operators)
             numbers = range(len(locals_) + len(fetches))
             entries = [
-                Entry(
+                HistoryEntry(
                     _entry(numbers, i),
                     _values(past, [node])[0],
                     [_entry(numbers, k) for k in parents],

@@ -9,19 +9,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradatim import primitives as p
-from gradatim.autodiff.custom import rules_in
+from gradatim.autodiff.custom import CUSTOM
 from gradatim.core.conversion import fresh
 from gradatim.core.tape import Rule, Step
 from gradatim.core.tensor import Tensor
 from gradatim.eager.opacity import shows_more_than_the_graph
 from gradatim.eager.walk import Walk
 from gradatim.ir import Function, Graph, Node, placeholder, rebuild, toposort
+from gradatim.ir.bodies import with_nested
 from gradatim.static.contents import Contents
-from gradatim.static.recording import TRANSFORMED, Recording
+from gradatim.static.recording import TRANSFORMED, ProgramTrace
 from gradatim.static.tangents import expand
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """One value of a variable. The variables are numbered: the parameters, then the fetches."""
 
     variable: int
@@ -39,17 +40,17 @@ class _Unsaved(Rule):
 
     def backward(self, step: Step, cotangent: Any, wanted: tuple[bool, ...]) -> Sequence[Any]:
         raise TypeError(
-            "This loaded fetch was computed through a hook, a PyLayer, a custom_jvp or a later "
-            "stop_gradient=True, which a file can't hold. Take its derivative before saving, or "
-            "detach() it."
+            "This loaded fetch was computed through a hook, a PyLayer, a custom_jvp, a solver or "
+            "a later stop_gradient=True, which a file can't hold. Take its derivative before "
+            "saving, or detach() it."
         )
 
 
 def history_of(
-    recording: Recording, fetches: Sequence[Tensor]
-) -> tuple[list[Entry], dict[int, Sequence[int]]]:
+    recording: ProgramTrace, fetches: Sequence[Tensor]
+) -> tuple[list[HistoryEntry], dict[int, Sequence[int]]]:
     """Return the entries whose derivatives need none of the user's Python, and others' parents."""
-    steps = [outsider.step for outsider in recording.outsiders if outsider.tensor is not None]
+    steps = [capture.step for capture in recording.captures if capture.tensor is not None]
     numbers = {step: number for number, step in enumerate(steps) if step}
     locals_ = [recording.local(fetch) for fetch in fetches]
     for number, fetch in enumerate(locals_, len(steps)):
@@ -61,16 +62,16 @@ def history_of(
         if number >= len(steps):
             parents = parents_of[number] = [numbers[s] for s in walk.targets if s is not step]
             if not shows_more_than_the_graph(walk, recording):
-                entries.append(Entry(number, locals_[number - len(steps)]._value, parents))
+                entries.append(HistoryEntry(number, locals_[number - len(steps)]._value, parents))
     read = set(toposort(entry.node for entry in entries))
     versions = [
-        Entry(number, node, ())
+        HistoryEntry(number, node, ())
         for number, step in enumerate(steps)
         for node in (recording.nodes_of(step) if step else ())
         if node in read
     ]
     entries = _in_primitives(versions + entries)
-    whole = {e.variable for e in entries if not rules_in(toposort([e.node]))}
+    whole = {e.variable for e in entries if not _has_custom_rules(e.node)}
     unsaved: dict[int, Sequence[int]] = {}
     for number, sources in parents_of.items():
         if number not in whole or any(source in unsaved for source in sources):
@@ -78,7 +79,13 @@ def history_of(
     return [e for e in entries if e.variable in whole - unsaved.keys()], unsaved
 
 
-def _in_primitives(entries: Sequence[Entry]) -> list[Entry]:
+def _has_custom_rules(node: Node) -> bool:
+    return any(
+        x.op is CUSTOM or isinstance(x.op, p.CustomCall) for x in with_nested(toposort([node]))
+    )
+
+
+def _in_primitives(entries: Sequence[HistoryEntry]) -> list[HistoryEntry]:
     nodes = [entry.node for entry in entries]
     marked = expand(nodes, apart=nodes)
     named = set(marked)
@@ -97,7 +104,7 @@ def restore(
     contents: Contents,
     parameters: Sequence[Tensor],
     fetches: Sequence[Tensor],
-    entries: Sequence[Entry],
+    entries: Sequence[HistoryEntry],
     unsaved: Mapping[int, Sequence[int]],
 ) -> None:
     """Give a loaded program's `fetches` their history. It still runs and lists as it was saved."""

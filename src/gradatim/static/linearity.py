@@ -8,7 +8,7 @@ from gradatim.static.tangents import expand
 
 
 def check_linear(outputs: Sequence[Node], inputs: Sequence[Node], cuts: Sequence[Node]) -> None:
-    """Raise `TypeError` unless `outputs` are linear in `inputs`, by ways that no cut blocks."""
+    """Raise `TypeError` unless `outputs` are linear in `inputs`, along paths that no cut blocks."""
     nodes = expand([*inputs, *cuts, *outputs], apart=[*inputs, *cuts])
     sources, ends = set(nodes[: len(inputs)]), nodes[len(inputs) + len(cuts) :]
     blocked = set(nodes[len(inputs) : len(inputs) + len(cuts)])
@@ -47,5 +47,6 @@ def _keeps_linear(node: Node, linear: set[Node], zeros: set[Node], squares: bool
     if op.linearity is p.Linearity.BILINEAR:
         return squares or not all(varies)
     if isinstance(op, p.LinearInRest):
-        return any(varies[1:]) if squares else not varies[0] and sum(varies) == 1
+        first = op.nonlinear(node)
+        return any(varies[first:]) if squares else not any(varies[:first]) and sum(varies) == 1
     return op is p.div and not varies[1]

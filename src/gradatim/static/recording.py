@@ -45,7 +45,7 @@ class _NeverSpent(set[Step]):
         return False
 
 
-class Recording(Trace):
+class ProgramTrace(Trace):
     """The history of a program. It only grows: transforms change how it is spelled, elsewhere."""
 
     #: Each is given its shape, which the feeds settle.
@@ -65,23 +65,23 @@ class Recording(Trace):
         #: In a clone, the tensor that stands for each variable made before it was cloned.
         self._borrowed: dict[Tensor, Tensor] = {}
 
-    def clone(self) -> Recording:
+    def clone(self) -> ProgramTrace:
         """Return a copy that grows apart. The variables made so far belong to both."""
         other = copy.copy(self)
         for name, value in vars(self).items():
             # A step's nodes are a fact about the step, which both have.
             if isinstance(value, dict | list | set) and name != "_nodes":
                 setattr(other, name, copy.copy(value))
-        other.outsiders, other._by_id, other._variables = [], {}, []
+        other.captures, other._by_id, other._variables = [], {}, []
         alive = [(v, v) for ref in self._variables if (v := ref()) is not None]
         other._borrowed = {
             v: other._copy_of(local) for v, local in [*alive, *self._borrowed.items()]
         }
         copies = {id(local): other._borrowed[v] for v, local in [*alive, *self._borrowed.items()]}
-        for outsider in self.outsiders:
-            twin = dataclasses.replace(outsider, local=other._copy_of(outsider.local))
-            copies[id(outsider.local)] = twin.local
-            other.outsiders.append(twin)
+        for capture in self.captures:
+            twin = dataclasses.replace(capture, local=other._copy_of(capture.local))
+            copies[id(capture.local)] = twin.local
+            other.captures.append(twin)
             other._by_id[id(twin.tensor)] = other._by_id[id(twin.local)] = twin
         for local in [*[v for v, _ in alive], *self._borrowed.values()]:
             if local._view and (base := copies.get(id(local._view.base))) is not None:
@@ -102,7 +102,7 @@ class Recording(Trace):
 
     def local(self, tensor: Tensor) -> Tensor:
         tensor = self._borrowed.get(tensor, tensor)
-        if isinstance(tensor._home, Recording):
+        if isinstance(tensor._home, ProgramTrace):
             self.require(tensor, "This variable")
             if tensor._home is not self:
                 return self._borrowed.setdefault(tensor, self._copy_of(tensor))
@@ -127,12 +127,12 @@ class Recording(Trace):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{what} must be a variable, got {type(tensor).__name__}.")
         if tensor._home is None:
-            outsider = self._by_id.get(id(tensor))
-            if outsider is None:
+            capture = self._by_id.get(id(tensor))
+            if capture is None:
                 raise ValueError(
                     f"{what} ({tensor._type}) is a tensor that the program never uses."
                 )
-            tensor = outsider.local
+            tensor = capture.local
         else:
             tensor = self._borrowed.get(tensor, tensor)
             self.require(tensor, what)
@@ -172,28 +172,28 @@ class Recording(Trace):
     def updates(self) -> list[tuple[Tensor, Node, Node]]:
         """Return each parameter that a run writes to, with its input and its new value."""
         found = []
-        for outsider in self.outsiders:
-            if outsider.local._view:
+        for capture in self.captures:
+            if capture.local._view:
                 continue
-            node = origin(outsider.local._value)
-            if node is not outsider.input and outsider.tensor is not None:
-                found.append((outsider.tensor, outsider.input, node))
+            node = origin(capture.local._value)
+            if node is not capture.input and capture.tensor is not None:
+                found.append((capture.tensor, capture.input, node))
         return found
 
     def parameters(self) -> dict[Node, Tensor]:
         """Return the eager tensor behind each input that has one."""
-        return {o.input: o.tensor for o in self.outsiders if o.tensor is not None}
+        return {c.input: c.tensor for c in self.captures if c.tensor is not None}
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Forget what the block records, if it raises."""
-        values, outsiders = len(self.values), len(self.outsiders)
+        values, captures = len(self.values), len(self.captures)
         try:
             yield
         except BaseException:
             while len(self.values) > values:
                 self.values.popitem()
-            for outsider in self.outsiders[outsiders:]:
-                del self._by_id[id(outsider.tensor)], self._by_id[id(outsider.local)]
-            del self.outsiders[outsiders:]
+            for capture in self.captures[captures:]:
+                del self._by_id[id(capture.tensor)], self._by_id[id(capture.local)]
+            del self.captures[captures:]
             raise

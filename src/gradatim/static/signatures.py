@@ -20,7 +20,9 @@ from gradatim.ir.limits import check_shape
 from gradatim.ir.sizes import Size
 
 #: The integer parameters that are never sizes, and so are never symbolic.
-_NOT_SIZES = frozenset({"axis", "axes", "consts", "left", "right", "order"})
+_NOT_SIZES = frozenset(
+    {"along", "axis", "axes", "consts", "depth", "left", "right", "order", "wrt"}
+)
 _KINDS: dict[Any, tuple[Any, str]] = {
     int: (int | np.integer, "an integer"),
     bool: (bool | np.bool_, "True or False"),
@@ -57,7 +59,7 @@ def checked_params(primitive: p.Primitive, count: int, params: Mapping[str, Any]
     }
     if any(type(size) is int and size < 0 for size in checked.get("shape", ())):
         raise ValueError(f"{primitive.name}: the shape {checked['shape']} has a negative size.")
-    for key in checked.keys() & {"length", "size", "order"}:
+    for key in checked.keys() & {"examples", "length", "order", "size"}:
         if type(checked[key]) is int and checked[key] < 0:
             raise ValueError(f"{primitive.name}: {key} must not be negative, got {checked[key]}.")
     # A size that no result has, such as that of an indexed axis, meets the limit nowhere else.

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.sizing import Sizing
-from gradatim.ir import Function, Node, toposort
+from gradatim.ir import Node
+from gradatim.ir.bodies import with_operator_bodies
 from gradatim.ir.sizes import Size, Symbol, guards_in_force, substitute, symbols
 from gradatim.static.tangents import without_tangents
 
@@ -21,9 +22,7 @@ def settled(
 
     A feed that a run leaves out, such as a tangent after `transpose`, still has sizes.
     """
-    nodes = toposort(outputs)
-    functions = dict.fromkeys(node.op for node in nodes if isinstance(node.op, Function))
-    nodes += toposort(output for function in functions for output in function.graph.outputs)
+    nodes = with_operator_bodies(outputs)
     fits = [zip(n.shape, n.args[0].shape, strict=True) for n in nodes if n.op is p.fit]
     equalities = [pair for fit in fits for a, b in fit for pair in ((a, b), (b, a))]
     sizes, count = dict(known), -1

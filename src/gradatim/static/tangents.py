@@ -8,7 +8,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.requests import GRADIENT, Request
 from gradatim.autodiff.support import Supports
-from gradatim.autodiff.variables import second_ways
+from gradatim.autodiff.variables import without_detours
 from gradatim.ir import Node, Op, decompose, pick, rebuild, toposort
 from gradatim.ir.graph import BUNDLE, PICK
 
@@ -62,7 +62,7 @@ def expand(
             return answers[node.args[0]][index]
         return None
 
-    return rebuild(decompose(outputs, mark, second_ways(requests)), answer)
+    return rebuild(decompose(outputs, mark, without_detours(requests)), answer)
 
 
 def without_tangents(outputs: Sequence[Node]) -> Sequence[Node]:

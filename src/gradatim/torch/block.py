@@ -67,9 +67,9 @@ def _block(ledger: Ledger) -> Iterator[None]:
 
         if len(ledgers) == 1:
             stack.enter_context(patches.installed())
-            stack.callback(sources.Step.begin)
+            stack.callback(sources.StepStart.begin)
             stack.callback(replay.run_all_on_pytorch)
-            sources.Step.begin()
+            sources.StepStart.begin()
         ledgers.append(ledger)
         stack.callback(ledgers.pop)
         yield

@@ -22,7 +22,7 @@ _C = torch._C
 _saved_tensor_hooks = _C._autograd._top_saved_tensors_default_hooks
 
 
-class Refusal(Exception):
+class Fallback(Exception):
     """This must run on PyTorch. The message says why, and has none if PyTorch will raise."""
 
 
@@ -60,7 +60,7 @@ def usual_context() -> Iterator[None]:
         yield
 
 
-class Result(NamedTuple):
+class ResultFacts(NamedTuple):
     type: Type
     #: The operand whose memory it shares, and whether it is that very tensor.
     alias: int | None
@@ -71,7 +71,7 @@ class Result(NamedTuple):
     history: str
 
 
-class Call:
+class TorchCall:
     """A function of the table, with its constants and the types of its operands."""
 
     def __init__(
@@ -84,11 +84,11 @@ class Call:
         parts = list(parts_of(template))
         self.types = [part for part in parts if type(part) is Type]
         self.sizes = [abs(part) for part in parts if type(part) is int and abs(part) > 1]
-        self.refusal: Refusal | None = None
+        self.fallback: Fallback | None = None
         try:
             self._probe()
-        except Refusal as refusal:
-            self.refusal = refusal.with_traceback(None)
+        except Fallback as fallback:
+            self.fallback = fallback.with_traceback(None)
 
     def arguments(self, operands: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, Any]:
         values = filled(self.template, iter(operands), iter(sizes))
@@ -108,21 +108,21 @@ class Call:
         name = self.entry.name
         for type in self.types:
             if type.device and type.dtype not in DTYPES:
-                raise Refusal(f"{name} is not supported for {type.dtype}")
+                raise Fallback(f"{name} is not supported for {type.dtype}")
         operands = [type.stand_in() for type in self.types]
         try:
             result = self.run(operands)
         except Exception:
-            raise Refusal from None
+            raise Fallback from None
         #: The class of the container of the results, if there are several.
         self.container = None if isinstance(result, torch.Tensor) else result.__class__
         results = tensors_in(result)
         if not results or results[0].dtype not in (torch.float32, torch.float64, torch.bool):
-            raise Refusal(f"{name} is supported only where it gives float32, float64 or bool")
+            raise Fallback(f"{name} is supported only where it gives float32, float64 or bool")
         device = results[0].device
         movable = [t for t in self.types if t.requires_grad or t is self.types[0]]
         if device.type == "meta" or any(t.device not in (None, device) for t in movable):
-            raise Refusal(f"{name} takes a tensor from one device to another")
+            raise Fallback(f"{name} takes a tensor from one device to another")
         #: The dtype that the operands are converted to.
         self.dtype = results[0].dtype
         if self.entry.compares:
@@ -132,7 +132,7 @@ class Call:
         #: The operands that autograd saves.
         self.saves = [place for place, owner in enumerate(owners) if owner in saved]
         self.results = [
-            Result(
+            ResultFacts(
                 type_of(x),
                 owners.index(_memory(x)) if _memory(x) in owners else None,
                 any(x is operand for operand in operands),
@@ -142,12 +142,12 @@ class Call:
             for x in results
         ]
         if not self.grad and any(result.type.requires_grad for result in self.results):
-            raise Refusal(f"{name} makes a view under no_grad")
+            raise Fallback(f"{name} makes a view under no_grad")
         if reason := check(self):
-            raise Refusal(reason)
+            raise Fallback(reason)
 
 
-call_for = functools.lru_cache(maxsize=2**14)(Call)
+call_for = functools.lru_cache(maxsize=2**14)(TorchCall)
 
 
 def _memory(tensor: Any) -> int:
@@ -208,7 +208,7 @@ class Gradient(NamedTuple):
         )
 
 
-def on_pytorch(node: Node, operands: Sequence[Any]) -> Any:
+def run_node(node: Node, operands: Sequence[Any]) -> Any:
     with warnings.catch_warnings(action="ignore"):  # The call has warned when it was recorded.
         return node.call.run(operands)
 
@@ -231,7 +231,7 @@ def gradient_facts(call: Gradient, args: Sequence[Node], structure: Structure) -
     if not known:
         reads: list[int] = []
         try:
-            values = structure.evaluate(lambda node: node.type.stand_in(), on_pytorch)
+            values = structure.evaluate(lambda node: node.type.stand_in(), run_node)
             for node, value in values.items():
                 maker = node.args[0].call if type(node.call) is int else node.call
                 if getattr(value, "grad_fn", None) and getattr(maker, "frees", True):
@@ -239,7 +239,7 @@ def gradient_facts(call: Gradient, args: Sequence[Node], structure: Structure) -
                     value.grad_fn.register_prehook(lambda _, place=place: reads.append(place))
             gradients = call.run([values[arg] for arg in args])
         except RuntimeError:
-            raise Refusal from None
+            raise Fallback from None
         needs = [None if gradient is None else gradient.requires_grad for gradient in gradients]
         known.append(GradientFacts(needs, reads))
     return known[0]

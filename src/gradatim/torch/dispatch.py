@@ -11,15 +11,9 @@ from torch.overrides import resolve_name
 from torch.utils._pytree import tree_map_only
 
 from gradatim.torch import gradients
-from gradatim.torch.calls import Refusal
+from gradatim.torch.calls import Fallback
 from gradatim.torch.functions import TABLE, spellings
-from gradatim.torch.lazy import (
-    Lazy,
-    disguised,
-    spent_leaves,
-    tensors_in,
-    undisguised,
-)
+from gradatim.torch.lazy import Lazy, disguised, spent_leaves, tensors_in, undisguised
 from gradatim.torch.programs import NotFinite
 from gradatim.torch.reads import is_finished, settle, value_of, with_history
 from gradatim.torch.recording import record
@@ -108,7 +102,7 @@ def on_pytorch(function: Any, args: Any, kwargs: Any, reason: str | None) -> Any
 
 def dispatch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
     entry = TABLE.get(function)
-    refusal = None
+    fallback = None
     with _unseen():
         try:
             if rewrite := REWRITES.get(function):
@@ -121,19 +115,19 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
                 return function(*args, **kwargs)
             elif function in PASSES:
                 return PASSES[function](*args, **kwargs)
-        except Refusal as error:
-            refusal = type(error)(*error.args)  # Without the frames, which hold tensors.
+        except Fallback as error:
+            fallback = type(error)(*error.args)  # Without the frames, which hold tensors.
         if function in PASSES:
-            assert refusal
-            if refusal.args:
-                current().refuse(str(refusal), excused=type(refusal) is NotFinite)
+            assert fallback
+            if fallback.args:
+                current().refuse(str(fallback), excused=type(fallback) is NotFinite)
             run_all_on_pytorch()
             by_place = function is torch.autograd.grad and len(args) > 1
             gradients.check_stand_ins(args[:1], args[1] if by_place else kwargs.get("inputs"))
         else:
-            args, kwargs = _real_arguments(function, args, kwargs, refusal)
+            args, kwargs = _real_arguments(function, args, kwargs, fallback)
     if function not in PASSES:
-        return on_pytorch(function, args, kwargs, str(refusal) if refusal else None)
+        return on_pytorch(function, args, kwargs, str(fallback) if fallback else None)
     result = function(*args, **kwargs)
     if not kwargs.get("create_graph") or function is not torch.autograd.grad:
         with _unseen():
@@ -141,7 +135,7 @@ def dispatch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
     return result
 
 
-def _real_arguments(function: Any, args: Any, kwargs: Any, refusal: Refusal | None) -> Any:
+def _real_arguments(function: Any, args: Any, kwargs: Any, fallback: Fallback | None) -> Any:
     """Return arguments that PyTorch can take. Only a call that needs their history falls back."""
 
     def replaced(real: Callable[[Any], Any]) -> Any:
@@ -168,8 +162,8 @@ def _real_arguments(function: Any, args: Any, kwargs: Any, refusal: Refusal | No
         return args, kwargs
     if not torch.is_grad_enabled() and _reads_only(function, args, kwargs):
         return replaced(value_of)
-    if refusal is None or refusal.args:
-        current().refuse(str(refusal or f"{_name(function)} is not supported"))
+    if fallback is None or fallback.args:
+        current().refuse(str(fallback or f"{_name(function)} is not supported"))
     run_all_on_pytorch()
     return args, kwargs
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from gradatim.torch.calls import (
+    Fallback,
     Gradient,
     GradientFacts,
-    Refusal,
     gradient_facts,
     steps_behind,
     unusual_context,
@@ -31,37 +31,39 @@ from gradatim.torch.reads import by_products, settle
 from gradatim.torch.recording import constant_like, node_for
 from gradatim.torch.runs import current
 from gradatim.torch.snapshots import last_step
-from gradatim.torch.sources import Step, foreign, has_hooks
+from gradatim.torch.sources import StepStart, foreign, has_hooks
+
+_WRITTEN = "a tensor was written to between its use and the backward pass"
 
 
 def _listed(value: Any) -> list[Any]:
     items = list(value) if isinstance(value, (list, tuple)) else [value]
     if not all(item is None or isinstance(item, torch.Tensor) for item in items):
-        raise Refusal("only tensors and lists of them can be differentiated")
+        raise Fallback("only tensors and lists of them can be differentiated")
     return items
 
 
 def _outputs_and_seeds(outputs: Any, seeds: Any) -> list[Node]:
     if context := unusual_context():
-        raise Refusal(f"{context} is not supported")
+        raise Fallback(f"{context} is not supported")
     nodes = list(map(_output, _listed(outputs)))
     seeds = [None] * len(nodes) if seeds is None else _listed(seeds)
     if not nodes or len(seeds) != len(nodes):
-        raise Refusal
+        raise Fallback
     return nodes + [_seed(seed, y.type) for y, seed in zip(nodes, seeds, strict=True)]
 
 
 def _output(y: Any) -> Node:
     if y is None or not y.requires_grad or (type(y) is not Lazy and spent_leaves(y) is not None):
-        raise Refusal
+        raise Fallback
     if type(y) is not Lazy:
-        raise Refusal("PyTorch has computed what is differentiated")
+        raise Fallback("PyTorch has computed what is differentiated")
     return y.node
 
 
 def _seed(seed: Any, output: Type) -> Node:
     if output.size != 1 if seed is None else seed.shape != output.shape:
-        raise Refusal
+        raise Fallback
     if seed is not None:
         node = node_for(seed)
         (node.base or node).saved = True
@@ -79,19 +81,19 @@ def _steps_before(tensor: Any) -> set[Any]:
 def _inputs(inputs: Any, args: Sequence[Node]) -> list[Node]:
     xs = _listed(inputs)
     if not xs or any(x is None or not x.requires_grad for x in xs):
-        raise Refusal
+        raise Fallback
     real = [x for x in xs if type(x) is not Lazy]
     if any(spent_leaves(x) is not None for x in real):
-        raise Refusal("the graph of an input of the gradient has been freed")
+        raise Fallback("the graph of an input of the gradient has been freed")
     if any(map(has_hooks, real)):
-        raise Refusal("an input of the gradient has hooks")
+        raise Fallback("an input of the gradient has hooks")
     if foreign and real:
         ends = {torch.autograd.graph.get_gradient_edge(x).node for x in real}
         hiding = {node for node in foreign if not ends.isdisjoint(_steps_before(node.value))}
         if hiding and not hiding.isdisjoint(Structure(args).inputs):
             if any(node.spent is not None for node in hiding):
-                raise Refusal
-            raise Refusal("PyTorch has computed part of the path to an input of the gradient")
+                raise Fallback
+            raise Fallback("PyTorch has computed part of the path to an input of the gradient")
     return [x.node if type(x) is Lazy else node_for(x) for x in xs]
 
 
@@ -108,10 +110,10 @@ def _checked_facts(call: Gradient, args: list[Node], structure: Structure) -> Gr
         known.append(gradient_facts(call, args, structure))
     for place in known[0].reads:
         if nodes[place].spent is not None:
-            raise Refusal
+            raise Fallback
     for node in nodes:
         if node.snapshot and node.snapshot.changed():
-            raise Refusal("a tensor was written to between its use and the backward pass")
+            raise Fallback(_WRITTEN)
     return known[0]
 
 
@@ -130,10 +132,10 @@ def _record(args: list[Node], call: Gradient, allow_unused: bool) -> list[Any]:
         lowest = min([_floor(n) for n in structure.nodes if type(n.call) is Gradient] + [floor])
     for node in structure.inputs:
         if node.base and node.base.snapshot and node.base.snapshot.changed():
-            raise Refusal("a tensor was written to between its use and the backward pass")
+            raise Fallback(_WRITTEN)
     facts = _checked_facts(call, args, structure)
     if not allow_unused and None in facts.requires_grad:
-        raise Refusal
+        raise Fallback
     results: list[Any] = []
     bundle = Node(call, args, None)
     bundle.floor = floor
@@ -159,7 +161,7 @@ def _run(args: list[Node], inputs: list[Node] | None, retain: bool, what: str, a
     call = Gradient(len(args) // 2, len(inputs), create_graph=False)
     facts = _checked_facts(call, args + inputs, structure)
     if not allow and None in facts.requires_grad:
-        raise Refusal
+        raise Fallback
     used = [x for x, needs in zip(inputs, facts.requires_grad, strict=True) if needs is not None]
     gradients = {}
     if used:
@@ -184,9 +186,9 @@ def end_step(compiled: bool, inputs: Sequence[Node] = ()) -> None:
     if handles := alive():
         with undisguised(handles):
             for handle in handles:
-                if type(handle) is Lazy and handle.node.serial < Step.serial:
+                if type(handle) is Lazy and handle.node.serial < StepStart.serial:
                     settle(handle, any_size=True)
-    Step.begin(inputs)
+    StepStart.begin(inputs)
 
 
 def check_stand_ins(outputs: Any, inputs: Any) -> None:
@@ -212,7 +214,7 @@ def grad(
 ) -> tuple[Any, ...]:
     retain = create_graph if retain_graph is None else retain_graph
     if is_grads_batched or not only_inputs or (create_graph and not retain):
-        raise Refusal("is_grads_batched, and create_graph without retain_graph, are not supported")
+        raise Fallback("is_grads_batched, and create_graph without retain_graph, are not supported")
     args = _outputs_and_seeds(outputs, grad_outputs)
     xs = _inputs(inputs, args)
     if create_graph:
@@ -234,17 +236,17 @@ def backward(
     inputs: Any = None,
 ) -> None:
     if create_graph:
-        raise Refusal("backward with create_graph=True is not supported")
+        raise Fallback("backward with create_graph=True is not supported")
     args = _outputs_and_seeds(tensors, grad_tensors)
     xs = None if inputs is None or inputs == () else list(dict.fromkeys(_inputs(inputs, args)))
     if xs and not all(type(x.call) is Type and x.value is None for x in xs):
-        raise Refusal("backward is given inputs that are not leaves")
+        raise Fallback("backward is given inputs that are not leaves")
     pairs = zip(*_run(args, xs, bool(retain_graph), "backward", True), strict=True)
     for_engine = []
     for leaf, gradient in pairs:
         if leaf is None or gradient is None:
             continue
-        # Whatever could watch its gradient arrive, as DistributedDataParallel does, holds a leaf.
+        # An observer of the gradient, such as DistributedDataParallel, raises the use count.
         unwatched = leaf.is_leaf and leaf._use_count() == 1 and not has_hooks(leaf)
         if unwatched and leaf.grad is None and leaf.stride() == gradient.stride():
             leaf.grad = gradient

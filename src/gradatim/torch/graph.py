@@ -79,7 +79,7 @@ class Node:
     aliases: Sequence[Callable[[], Any]] = ()
     #: A number, or the tensor once it is computed.
     value: Any = None
-    #: Of memory that the user can reach: a real tensor's, or a value's that was handed out.
+    #: Shows writes to memory that the user can reach: a real tensor, or a materialised value.
     snapshot: Snapshot | None = None
     #: Whether autograd would have saved this node's memory, so that a write must be noticed.
     saved = False

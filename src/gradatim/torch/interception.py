@@ -34,12 +34,12 @@ from gradatim.torch.sources import keep_alive
 Tensor = torch.Tensor
 _unseen = torch._C.DisableTorchFunction
 _HOOKS = spellings("register_hook register_post_accumulate_grad_hook retain_grad")
-_OURS = {Tensor, Lazy}
+_BASE_CLASSES = {Tensor, Lazy}
 
 
-class Recording(TorchFunctionMode):  # type: ignore[misc]
+class RecordingMode(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):  # type: ignore[no-untyped-def]
-        if not _OURS.issuperset(types):
+        if not _BASE_CLASSES.issuperset(types):
             return _with_subclasses(function, types, args, kwargs or {})
         if Lazy in types or function in PASSES:
             return dispatch(function, args, kwargs or {})
@@ -56,7 +56,10 @@ def _with_subclasses(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """Do as `Tensor.__torch_function__` does, which gives results the class of the arguments."""
     if function in METADATA and Lazy not in types:
         return function(*args, **kwargs)
-    tensors, kinds = tensors_in((args, kwargs)), [kind for kind in types if kind not in _OURS]
+    tensors, kinds = (
+        tensors_in((args, kwargs)),
+        [kind for kind in types if kind not in _BASE_CLASSES],
+    )
     ordinary = len(kinds) == 1 and issubclass(kinds[0], Tensor) and is_ordinary(kinds[0])
     if not ordinary:
         make_all_real(tensors, f"{kinds[0].__name__} changes what PyTorch's functions do")
@@ -115,7 +118,7 @@ def _operator(function: Any, inherited: Any) -> Callable[..., Any]:
 
 
 def _torch_function(cls: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-    if not _OURS.issuperset(types):
+    if not _BASE_CLASSES.issuperset(types):
         return _with_subclasses(function, types, args, kwargs or {})
     return dispatch(function, args, kwargs or {})
 

@@ -25,7 +25,7 @@ disguised: dict[int, tuple[type, Node, Any]] = {}
 
 
 class Lazy(torch.Tensor):  # type: ignore[misc]
-    """A tensor with a shape and a dtype but no memory. `dispatch.py` gives it its methods."""
+    """A tensor with a shape and a dtype but no memory. `interception.py` gives it its methods."""
 
     node: Node
 
@@ -35,6 +35,7 @@ class _Wrapper(torch.Tensor):  # type: ignore[misc]
 
 
 def _blank(type: Type) -> Any:
+    """Make the tensor that `type.blank` caches."""
     keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(DISPATCH_KEY))
     with torch._C._DisableTorchDispatch(), torch.inference_mode(False):
         type.blank = _Wrapper._make_wrapper_subclass(

@@ -19,17 +19,10 @@ from torch.overrides import _get_current_function_mode
 
 from gradatim.torch import adam
 from gradatim.torch.dispatch import make_all_real, on_pytorch
-from gradatim.torch.interception import Recording
-from gradatim.torch.lazy import (
-    Lazy,
-    disguise,
-    is_lazy,
-    is_ordinary,
-    tensors_in,
-    undisguised,
-)
+from gradatim.torch.interception import RecordingMode
+from gradatim.torch.lazy import Lazy, disguise, is_lazy, is_ordinary, tensors_in, undisguised
 from gradatim.torch.runs import current
-from gradatim.torch.switch import Switch
+from gradatim.torch.switch import ModeSwitch
 
 _C, Tensor = torch._C, torch.Tensor
 
@@ -72,7 +65,7 @@ def _subclassing(original: Any, cls_first: bool) -> Any:
         with _C.DisableTorchFunction():
             if not is_lazy(tensor) and not getattr(tensor, "requires_grad", False):
                 return original(*args)
-        recording = isinstance(_get_current_function_mode(), Recording) and not current().paused
+        recording = isinstance(_get_current_function_mode(), RecordingMode) and not current().paused
         if recording and isinstance(kind, type) and issubclass(kind, Tensor) and is_ordinary(kind):
             with undisguised([view := Tensor.__getitem__(tensor, ...)]):
                 if type(view) is Lazy:
@@ -89,9 +82,9 @@ def _parameter(cls: Any, data: Any = None, *args: Any, **kwargs: Any) -> Any:
     return _new_parameter(cls, data, *args, **kwargs)
 
 
-def _zero_grad(original: Any, switch: Switch) -> Any:
+def _zero_grad(original: Any, switch: ModeSwitch) -> Any:
     def zero_grad(optimizer: Any, set_to_none: bool = True) -> None:
-        switch.turn(False)
+        switch.set(False)
         if set_to_none:
             # PyTorch's wrappers for its profiler and its compiler take five times as long as this.
             for group in optimizer.param_groups:
@@ -99,14 +92,14 @@ def _zero_grad(original: Any, switch: Switch) -> Any:
                     parameter.grad = None
         else:
             original(optimizer, set_to_none)
-        switch.turn(True)
+        switch.set(True)
 
     return zero_grad
 
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
-    switch = Switch()
+    switch = ModeSwitch()
     optimizer, adam_module = torch.optim.Optimizer, importlib.import_module("torch.optim.adam")
     replacements = [
         (torch.autograd.function._SingleLevelFunction, "apply", classmethod(_apply)),
@@ -143,8 +136,8 @@ def installed() -> Iterator[None]:
         for owner, name, value in replacements:
             stack.enter_context(mock.patch.object(owner, name, value, create=True))
         stack.enter_context(register_optimizer_step_pre_hook(switch.before_step))
-        stack.enter_context(register_optimizer_step_post_hook(lambda *_: switch.turn(True)))
+        stack.enter_context(register_optimizer_step_post_hook(lambda *_: switch.set(True)))
         stack.callback(adam.groups.clear)
         stack.callback(switch.remove)
-        switch.turn(True)
+        switch.set(True)
         yield

@@ -18,7 +18,7 @@ from gradatim.backends.torch import engine_on
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Array
 from gradatim.ir.size_guards import NeedsNumbers
-from gradatim.torch.calls import Gradient, Refusal
+from gradatim.torch.calls import Fallback, Gradient
 from gradatim.torch.graph import Node, Structure, Type
 from gradatim.torch.runs import current
 from gradatim.torch.sizes import Sizes
@@ -31,8 +31,8 @@ _PATIENCE = 16
 _PROOF = 3
 
 
-class NotFinite(Refusal):
-    """Not a fault of the program's, so `strict` lets it pass."""
+class NotFinite(Fallback):
+    """A result is not finite. That depends on the data, so `strict` lets it pass."""
 
 
 class Task(NamedTuple):
@@ -44,7 +44,7 @@ class Task(NamedTuple):
     args: Sequence[Node] = ()
 
 
-class Program:
+class CompiledTask:
     def __init__(self, task: Task, backend: str, device: Any, sizes: Sizes) -> None:
         self.sizes = sizes
         self._copies = backend != "native"
@@ -74,7 +74,7 @@ class Program:
             arrays = [np.array(x, order="C") for x in arrays] if self._copies else arrays
             results = list(map(torch.from_numpy, arrays))
         if not finite:
-            # Forward and reverse mode spread an infinity differently, and PyTorch's way counts.
+            # Forward and reverse mode spread an infinity differently, so PyTorch must decide.
             raise NotFinite("a result is not finite")
         return results
 
@@ -128,45 +128,46 @@ class _Family:
     """The programs for structures that differ only in their sizes."""
 
     def __init__(self, *pattern: Any) -> None:
-        self._programs: deque[Program] = deque(maxlen=32)
+        self._programs: deque[CompiledTask] = deque(maxlen=32)
         self._history: deque[list[int]] = deque(maxlen=32)
         self._sightings: Counter[tuple[int, ...]] = Counter()
         self._failure = ""
 
-    def find(self, task: Task, backend: str, device: Any) -> tuple[Program, Sequence[Array]]:
+    def find(self, task: Task, backend: str, device: Any) -> tuple[CompiledTask, Sequence[Array]]:
         sizes, ledger = task.structure.sizes(), current()
         for program in self._programs:
             if (carriers := program.sizes.carriers(sizes)) is not None:
                 return program, carriers
         if self._failure:
-            raise Refusal(self._failure)
+            raise Fallback(self._failure)
         if ledger.misses >= _PATIENCE and not ledger.strict:
             if len(self._sightings) > 1024:
                 self._sightings.clear()
             self._sightings[tuple(sizes)] += 1
             if self._sightings[tuple(sizes)] < _PROOF:
-                raise Refusal("the program keeps changing, so compiling it would not pay")
+                raise Fallback("the program keeps changing, so compiling it would not pay")
+        # `computed` takes a quarter off for each run, this one included.
         ledger.misses += 1.25
         self._history.append(sizes)
         # JAX and PyTorch's CUDA graphs are compiled for each size in any case.
         general = len(self._history) > 1 and backend in ("native", "numpy")
         for history in [list(self._history)] * general + [[sizes]]:
             try:
-                program = Program(task, backend, device, Sizes(history))
+                program = CompiledTask(task, backend, device, Sizes(history))
             except (Exception, NeedsNumbers) as error:
                 failure = f"compiling failed ({error})"
                 continue
             self._programs.appendleft(program)
             return program, program.sizes.carriers(sizes) or ()
         self._failure = failure
-        raise Refusal(failure)
+        raise Fallback(failure)
 
 
 _family = functools.lru_cache(maxsize=256)(_Family)
 
 
 @functools.lru_cache(maxsize=256)
-def _found(*key: Any) -> list[tuple[Program, Sequence[Array]]]:
+def _found(*key: Any) -> list[tuple[CompiledTask, Sequence[Array]]]:
     return []
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradatim.torch.calls import Gradient, Refusal, on_pytorch, usual_context
+from gradatim.torch.calls import Fallback, Gradient, run_node, usual_context
 from gradatim.torch.graph import Node, Structure, Type, type_of
 from gradatim.torch.lazy import Lazy, alive, handles, make_real, undisguised, with_spent_history
 from gradatim.torch.programs import NotFinite, Task, computed, in_layout
@@ -18,7 +18,7 @@ _LONG = 200
 
 
 def _result_of(node: Node) -> Any:
-    """Return the `Result` for a computed node, unless it is a gradient."""
+    """Return the `ResultFacts` for a computed node, unless it is a gradient."""
     call, index = (node.args[0].call, node.call) if type(node.call) is int else (node.call, 0)
     return None if type(call) is Gradient else call.results[index]
 
@@ -63,8 +63,8 @@ def _compute_whole(node: Node, structure: Structure) -> None:
     outputs = [n for n in dict.fromkeys([*roots, *by_products(structure)]) if n.value is None]
     try:
         values = computed(Task(structure, outputs), "a read")
-    except Refusal as refusal:
-        current().refuse(str(refusal), excused=type(refusal) is NotFinite)
+    except Fallback as fallback:
+        current().refuse(str(fallback), excused=type(fallback) is NotFinite)
         current().run.fallbacks += 1
         _compute_on_pytorch(structure, outputs)
         return
@@ -86,7 +86,7 @@ def _needs_gradient(node: Node) -> bool:
 
 
 def _compute_on_pytorch(structure: Structure, outputs: Sequence[Node]) -> None:
-    values = structure.evaluate(lambda n: n.snapshot.copy() if n.snapshot else n.value, on_pytorch)
+    values = structure.evaluate(lambda n: n.snapshot.copy() if n.snapshot else n.value, run_node)
     for node in outputs:
         node.value = node.type.empty().copy_(values[node].detach())
 

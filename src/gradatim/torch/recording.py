@@ -10,15 +10,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradatim.torch.calls import Call, Refusal, Result, call_for, unusual_context, usual_context
+from gradatim.torch.calls import (
+    Fallback,
+    ResultFacts,
+    TorchCall,
+    call_for,
+    unusual_context,
+    usual_context,
+)
 from gradatim.torch.functions import Entry
 from gradatim.torch.graph import NUMBERS, Node, Type
 from gradatim.torch.lazy import Lazy, lazy_tensor, make_lazy
 from gradatim.torch.reads import settle
-from gradatim.torch.sources import Step, checked_type, has_hooks, source
+from gradatim.torch.sources import StepStart, checked_type, has_hooks, source
 
-_CONSTANTS = {type(None), type(...), str, torch.dtype, torch.device, torch.layout}
-_CONSTANTS |= {torch.memory_format}
+_CONSTANTS = {
+    type(None),
+    type(...),
+    str,
+    torch.dtype,
+    torch.device,
+    torch.layout,
+    torch.memory_format,
+}
 _BOUNDS = (int, type(None))
 _WRITTEN = "a tensor was written to while a recorded call still needed it"
 
@@ -27,12 +41,14 @@ def usable(handle: Lazy) -> Node | None:
     """Return the node of a lazy tensor, unless it is finished with and has now become real."""
     node = handle.node
     # Otherwise a running sum would keep the graphs of all steps.
-    done = node.serial < Step.serial or (node.value is not None and not node.type.requires_grad)
+    done = node.serial < StepStart.serial or (
+        node.value is not None and not node.type.requires_grad
+    )
     if done and settle(handle):
         return None
     snapshot = (node.base or node).snapshot
     if snapshot and snapshot.changed():
-        raise Refusal(_WRITTEN)
+        raise Fallback(_WRITTEN)
     return node
 
 
@@ -62,7 +78,7 @@ def _encoded(values: Iterable[Any], operands: list[Any], numbers: bool) -> list[
             if type(start) in _BOUNDS and type(stop) in _BOUNDS and step is None:
                 template.append((slice, start, stop, step))
             else:
-                template.append((slice, *map(_bound, (start, stop, step))))
+                template.append((slice, *map(_slice_bound, (start, stop, step))))
         elif kind is tuple or kind is list:
             template.append((kind, *_encoded(value, operands, numbers)))
         elif isinstance(value, torch.Tensor):
@@ -77,14 +93,14 @@ def _encoded(values: Iterable[Any], operands: list[Any], numbers: bool) -> list[
         elif isinstance(value, np.floating | np.integer):
             template += _encoded([value.item()], operands, numbers)
         else:
-            raise Refusal(f"an argument is of the class {kind.__name__}")
+            raise Fallback(f"an argument is of the class {kind.__name__}")
     return template
 
 
-def _bound(bound: Any) -> int | None:
+def _slice_bound(bound: Any) -> int | None:
     if type(bound) in _BOUNDS or isinstance(bound, np.integer):
         return None if bound is None else int(bound)
-    raise Refusal(f"the bound of a slice is of the class {type(bound).__name__}")
+    raise Fallback(f"the bound of a slice is of the class {type(bound).__name__}")
 
 
 class Constant:
@@ -95,22 +111,22 @@ class Constant:
 
 
 def record(function: Any, entry: Entry, args: Sequence[Any], kwargs: Any) -> Any:
-    """Return the result of a call as lazy tensors, or raise `Refusal` with nothing changed."""
+    """Return the result of a call as lazy tensors, or raise `Fallback` with nothing changed."""
     if context := unusual_context():
-        raise Refusal(f"{context} is not supported")
+        raise Fallback(f"{context} is not supported")
     writes, names = entry.writes, ()
     if kwargs:
         writes, names = writes or bool(kwargs.get("inplace")), tuple(kwargs)
         if kwargs.get("out") is not None:
-            raise Refusal("out= is not supported")
+            raise Fallback("out= is not supported")
         args = [*args, *kwargs.values()]
     if writes:
         return _record_write(function, entry, args, names)
     nodes: list[Node] = []
     template = tuple(_encoded(args, nodes, entry.numbers))
     call = call_for(function, torch.is_grad_enabled(), template, names, False)
-    if call.refusal:
-        raise Refusal(*call.refusal.args)
+    if call.fallback:
+        raise Fallback(*call.fallback.args)
     for place in call.saves:
         (nodes[place].base or nodes[place]).saved = True
     if call.container is None:
@@ -121,7 +137,7 @@ def record(function: Any, entry: Entry, args: Sequence[Any], kwargs: Any) -> Any
     return call.container([_tensor(Node(n, (bundle,), r.type), r, nodes) for n, r in results])
 
 
-def _tensor(node: Node, result: Result, operands: Sequence[Node]) -> Any:
+def _tensor(node: Node, result: ResultFacts, operands: Sequence[Node]) -> Any:
     if result.alias is None:
         if result.saved:
             node.saved = True
@@ -147,15 +163,15 @@ def _record_write(function: Any, entry: Entry, args: Sequence[Any], names: Any) 
     before = old.type if old else checked_type(target)
     template = (before, *_encoded(args[1:], nodes, entry.numbers))
     call = call_for(function, torch.is_grad_enabled(), template, names, True)
-    if call.refusal:
-        raise Refusal(*call.refusal.args)
+    if call.fallback:
+        raise Fallback(*call.fallback.args)
     result = call.results[0]
     for place in call.saves:
         (nodes[place - 1].base or nodes[place - 1]).saved = True
     if before.requires_grad and not call.grad:
-        raise Refusal("a tensor that needs a gradient is written to under no_grad")
+        raise Fallback("a tensor that needs a gradient is written to under no_grad")
     if before.requires_grad and target.is_leaf:
-        raise Refusal
+        raise Fallback
     if old:
         base = old.base or old
         holders = [holder() for holder in (base.handle, *base.aliases)]
@@ -165,7 +181,7 @@ def _record_write(function: Any, entry: Entry, args: Sequence[Any], names: Any) 
     else:
         shared = not result.type.requires_grad or not _is_alone(target)
     if shared or result.type.stride != before.stride:
-        raise Refusal(f"{entry.name} writes to memory that is shared or saved for backward")
+        raise Fallback(f"{entry.name} writes to memory that is shared or saved for backward")
     if not old:
         old = source(former := make_lazy(target, result.type))
         old.value = former
@@ -199,10 +215,10 @@ def constant_like(function: Any, like: Type) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _constant_call(function: Any, like: Type) -> Call:
+def _constant_call(function: Any, like: Type) -> TorchCall:
     template = (tuple, *like.shape), like.dtype, like.device
     with usual_context():
         call = call_for(function, True, template, ("dtype", "device"), False)
-    if call.refusal:
-        raise Refusal(*call.refusal.args)
+    if call.fallback:
+        raise Fallback(*call.fallback.args)
     return call

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gradatim.torch.calls import on_pytorch, usual_context
+from gradatim.torch.calls import run_node, usual_context
 from gradatim.torch.graph import Node, Structure
 from gradatim.torch.lazy import Spent, alive, make_real, undisguised
 
@@ -39,7 +39,7 @@ def _replay(handles: list[Any]) -> None:
         def apply(node: Node, operands: list[Any]) -> Any:
             for arg in node.args:
                 rewind(arg)
-            result = on_pytorch(node, operands)
+            result = run_node(node, operands)
             if node.type:
                 share(node, result)
             for pick in picks.get(node, ()):

@@ -1,6 +1,6 @@
 """Calls that need a look at their arguments, or some work at once, before they are recorded.
 
-Each rule takes the function and its arguments. It gives the result, raises `Refusal`, or gives
+Each rule takes the function and its arguments. It gives the result, raises `Fallback`, or gives
 `NotImplemented` for a call that is not of its kind.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradatim.torch.calls import Refusal, unusual_context
+from gradatim.torch.calls import Fallback, unusual_context
 from gradatim.torch.functions import TABLE, spellings
 from gradatim.torch.graph import Type
 from gradatim.torch.lazy import Lazy
@@ -34,7 +34,7 @@ def _record(function: Any, *args: Any, **kwargs: Any) -> Any:
     return record(function, TABLE[function], args, kwargs)
 
 
-def _bound(names: str, args: Any, kwargs: Any) -> list[Any]:
+def _named_arguments(names: str, args: Any, kwargs: Any) -> list[Any]:
     """Return the first arguments, which have these names, however they were given."""
     values = dict(zip(names.split(), args, strict=False)) | kwargs
     return [values.get(name) for name in names.split()]
@@ -113,7 +113,7 @@ def _dropout(
 @_rule("F.batch_norm")
 def _batch_norm(function: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs.get("training"):
-        raise Refusal("batch_norm is supported only in evaluation mode")
+        raise Fallback("batch_norm is supported only in evaluation mode")
     return _record(function, *args, **kwargs)
 
 
@@ -122,16 +122,16 @@ def _check_range(index: Any, size: int, least: int = 0) -> None:
     if type(index) is Lazy:
         settle(index)
     if type(index) is not Tensor or index.dtype not in (torch.int32, torch.int64):
-        raise Refusal("an index is neither a mask nor a plain tensor of int32 or int64")
+        raise Fallback("an index is neither a mask nor a plain tensor of int32 or int64")
     if index.is_cpu and index.numel():
         values = as_array(index)
         if values.min() < least or values.max() >= size:
-            raise Refusal
+            raise Fallback
 
 
 @_rule("index_select index_add gather scatter_add")
 def _along_a_dimension(function: Any, *args: Any, **kwargs: Any) -> Any:
-    input, dim, index = _bound("input dim index", args, kwargs)
+    input, dim, index = _named_arguments("input dim index", args, kwargs)
     if type(dim) is not int or not -input.dim() <= dim < input.dim():
         return NotImplemented
     _check_range(index, input.shape[dim])
@@ -159,9 +159,9 @@ def _set_item(function: Any, x: Any, key: Any, value: Any) -> Any:
         try:
             places = torch.stack([i.flatten() for i in torch.broadcast_tensors(*indices)], 1)
         except RuntimeError:
-            raise Refusal from None
+            raise Fallback from None
         if (places < 0).any() or len(places.unique(dim=0)) < len(places):
-            raise Refusal("an assignment has negative or repeated indices")
+            raise Fallback("an assignment has negative or repeated indices")
     if type(value) in (int, float) and x.is_floating_point():
         value = torch.tensor(value, dtype=x.dtype, device=x.device)
     return _record(function, x, key, value)
@@ -180,12 +180,12 @@ def _advanced_key(x: Any, key: Any) -> tuple[Any, ...]:
         for part, mask in zip(parts, masks, strict=True)
     ]
     if sum(widths) > x.dim() or sum(part is ... for part in parts) > 1:
-        raise Refusal("an index has too many parts")
+        raise Fallback("an index has too many parts")
     result: list[Any] = []
     axis = 0
     for part, mask, width in zip(parts, masks, widths, strict=True):
         if mask and part.shape != x.shape[axis : axis + width]:
-            raise Refusal
+            raise Fallback
         if isinstance(part, Tensor) and not mask:
             _check_range(part, x.shape[axis], -x.shape[axis])
         result += part.nonzero(as_tuple=True) if mask else [part]
@@ -204,7 +204,7 @@ def _key_part(part: Any) -> Any:
         array = np.array(part)
         part = torch.from_numpy(array) if array.dtype.kind in "bi" else part
     if type(part) is not Tensor or part.is_floating_point():
-        raise Refusal(f"an index is of the class {type(part).__name__}")
+        raise Fallback(f"an index is of the class {type(part).__name__}")
     if part.dim() == 0 and part.dtype not in (torch.int32, torch.int64):
-        raise Refusal("an index is a single bool")
+        raise Fallback("an index is a single bool")
     return part if part.dim() else int(part)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from gradatim.torch.calls import Refusal
+from gradatim.torch.calls import Fallback
 from gradatim.torch.graph import Node, Type, serials, type_of
 from gradatim.torch.lazy import is_ordinary, spent_leaves
 from gradatim.torch.snapshots import DTYPES, Snapshot, last_step
@@ -20,7 +20,7 @@ _sources: dict[int, list[weakref.ref[Node]]] = {}
 foreign: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
-class Step:
+class StepStart:
     """Where the last backward pass ended, among our nodes and among autograd's."""
 
     serial = 0
@@ -30,8 +30,8 @@ class Step:
 
     @staticmethod
     def begin(inputs: Sequence[Node] = ()) -> None:
-        Step.serial, Step.sequence = next(serials), torch.autograd._get_sequence_nr()
-        Step.inputs = inputs
+        StepStart.serial, StepStart.sequence = next(serials), torch.autograd._get_sequence_nr()
+        StepStart.inputs = inputs
         for key, references in list(_sources.items()):
             references[:] = [reference for reference in references if reference()]
             if not references:
@@ -41,21 +41,21 @@ class Step:
 def checked_type(tensor: Any) -> Type:
     """Return the type of a real tensor, if a recorded call can take it."""
     if type(tensor) not in PLAIN and not is_ordinary(type(tensor)):
-        raise Refusal(f"{type(tensor).__name__} changes what PyTorch's functions do")
+        raise Fallback(f"{type(tensor).__name__} changes what PyTorch's functions do")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_inference():
-        raise Refusal("sparse, nested and inference tensors are not supported")
+        raise Fallback("sparse, nested and inference tensors are not supported")
     if tensor.dtype not in DTYPES or tensor.is_neg() or tensor.is_meta:
-        raise Refusal(f"{tensor.dtype} on {tensor.device} is not supported")
+        raise Fallback(f"{tensor.dtype} on {tensor.device} is not supported")
     if isinstance(step := last_step(tensor), RuntimeError):
-        raise Refusal
-    new = step and step._sequence_nr() >= Step.sequence and spent_leaves(tensor) is None
+        raise Fallback
+    new = step and step._sequence_nr() >= StepStart.sequence and spent_leaves(tensor) is None
     if new and not _prepares_points(step):
-        raise Refusal(f"PyTorch has computed one of its arguments ({step.name()})")
+        raise Fallback(f"PyTorch has computed one of its arguments ({step.name()})")
     return type_of(tensor)
 
 
 def _prepares_points(last: Any) -> bool:
-    """Whether a history is short and has no parameter. The rest of a model stays with its start."""
+    """Whether a history is short and has no parameter. A model begun on PyTorch stays there."""
     steps = [last]
     for step in steps:
         if len(steps) > 8 or isinstance(getattr(step, "variable", None), torch.nn.Parameter):

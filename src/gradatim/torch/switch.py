@@ -12,23 +12,21 @@ from torch.utils._device import DeviceContext
 
 from gradatim.torch.dispatch import make_all_real
 from gradatim.torch.gradients import end_step
-from gradatim.torch.interception import Recording
-from gradatim.torch.lazy import (
-    disguised,
-)
+from gradatim.torch.interception import RecordingMode
+from gradatim.torch.lazy import disguised
 from gradatim.torch.runs import current
 
 _C = torch._C
 
 
-class Switch:
+class ModeSwitch:
     """Takes the mode off where it would only cost time: in an optimiser, and during a pause."""
 
     def __init__(self) -> None:
-        self._mode, self._on = Recording(), False
+        self._mode, self._on = RecordingMode(), False
         self._thread, self._below = threading.get_ident(), _get_current_function_mode()
 
-    def turn(self, on: bool) -> None:
+    def set(self, on: bool) -> None:
         on = on and not current().paused
         if on is self._on:
             return
@@ -53,11 +51,11 @@ class Switch:
 
     def without(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.turn(False)
+            self.set(False)
             try:
                 return function(*args, **kwargs)
             finally:
-                self.turn(True)
+                self.set(True)
 
         return wrapper
 
@@ -73,26 +71,26 @@ class Switch:
             ours = threading.get_ident() == self._thread and _C._current_graph_task_id() == -1
             if current().paused and ours and not self._on and not create:
                 end_step(compiled=False)
-                self.turn(True)
+                self.set(True)
             return result
 
         return wrapper
 
     def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
-        self.turn(False)
+        self.set(False)
         if callable(kwargs.get("closure")):
             return args, kwargs | {"closure": self._recorded(kwargs["closure"])}
         if len(args) == 2 and callable(args[1]) and type(optimizer).__module__.startswith("torch."):
             return (args[0], self._recorded(args[1])), kwargs
         if len(args) > 1 or kwargs:
-            self.turn(True)  # What another library's optimiser does with these is unknown.
+            self.set(True)  # What another library's optimiser does with these is unknown.
         return None
 
     def _recorded(self, closure: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self.turn(True)
+            self.set(True)
             result = closure(*args, **kwargs)
-            self.turn(False)
+            self.set(False)
             return result
 
         return wrapper

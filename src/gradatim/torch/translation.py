@@ -19,7 +19,7 @@ from gradatim.torch.snapshots import DTYPES
 from gradatim.tracing.trace import Trace
 
 if TYPE_CHECKING:
-    from gradatim.torch.calls import Call, Gradient
+    from gradatim.torch.calls import Gradient, TorchCall
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _problems: dict[Any, str | None] = {}
@@ -50,7 +50,7 @@ def as_type(x: Tensor, type: Type) -> Tensor:
     return x
 
 
-def translated(call: Call, operands: Sequence[Tensor], sizes: Sequence[Any]) -> Any:
+def translated(call: TorchCall, operands: Sequence[Tensor], sizes: Sequence[Any]) -> Any:
     """Return the result of `call`, or the list of them."""
     if call.entry.promotes or call.dtype.is_floating_point:
         # Masks and indices stay what they are, unless the function is elementwise.
@@ -68,7 +68,7 @@ def translated(call: Call, operands: Sequence[Tensor], sizes: Sequence[Any]) -> 
     return typed if call.container else typed[0]
 
 
-def check(call: Call) -> str | None:
+def check(call: TorchCall) -> str | None:
     """Return why `call` can't be translated, if so, while the user's line is still known."""
     if call.pattern not in _problems:
         if len(_problems) > 2**14:

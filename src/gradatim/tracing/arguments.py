@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from gradatim import primitives as p
+from gradatim.core.conversion import origin
 from gradatim.core.tensor import Tensor
 from gradatim.guards.kinds import CONTAINERS
 from gradatim.guards.places import CONTENTS, differs, get
 from gradatim.guards.reads import Write
-from gradatim.ir import Array
+from gradatim.ir import Array, Node
 from gradatim.tracing.refusals import Aliased
 from gradatim.tracing.trees import flatten
 
 #: NumPy's arrays and floats, and Python's floats, become inputs.
 ARRAYS = (np.ndarray, np.inexact)
-SCALARS = (float, complex)
+FLOATS = (float, complex)
 
 
 def parts_of(tree: Any) -> list[Any]:
@@ -43,13 +43,13 @@ class Copies:
         self.tree = tree
         #: They line up with `parts_of` the real arguments.
         self.parts = parts_of(tree)
-        is_leaf = set(map(id, leaves))
+        leaf_ids = set(map(id, leaves))
         # The first three parts are the call's own: a pair, of its arguments and its keywords.
         own = {id(tree), *map(id, tree)}
         self._places = [
             (holder, key, get(holder, key))
             for holder in self.parts
-            if id(holder) not in is_leaf and id(holder) not in own
+            if id(holder) not in leaf_ids and id(holder) not in own
             for key in _keys_of(holder)
         ]
         self._arrays = [
@@ -69,7 +69,7 @@ class Copies:
 
     def written_arrays(self) -> dict[int, Tensor]:
         """Return the stand-in of each array that it has written to, by its position."""
-        return {at: x for at, x, value in self._arrays if not _is_still(x._value, value)}
+        return {at: x for at, x, value in self._arrays if not _is_unwritten(x._value, value)}
 
 
 def _keys_of(holder: Any) -> Iterable[Any]:
@@ -79,11 +79,9 @@ def _keys_of(holder: Any) -> Iterable[Any]:
     return [member for member in members if type(member) is MemberDescriptorType]
 
 
-def _is_still(value: Any, first: Any) -> bool:
+def _is_unwritten(value: Any, first: Any) -> bool:
     # Asking for a gradient gives a traced tensor a new node, but is no write.
-    while value is not first and getattr(value, "op", None) is p.stop_gradient:
-        value = value.args[0]
-    return value is first
+    return origin(value) is origin(first) if isinstance(value, Node) else value is first
 
 
 def check_containers(name: str, written: Iterable[Any], reached: Iterable[Any]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from gradatim.backends.compiled import Compiled
 from gradatim.core import dtypes
 from gradatim.core.context import Setting, grad_enabled, recorder
-from gradatim.core.tensor import Tensor, outlived, wrap
+from gradatim.core.tensor import Tensor, wrap
 from gradatim.guards import stack
 from gradatim.guards.entry import enter
 from gradatim.guards.guard import Guard
@@ -26,12 +26,13 @@ from gradatim.ir.size_guards import SizeGuards
 from gradatim.ir.sizes import guards_in_force
 from gradatim.tracing.arguments import (
     ARRAYS,
-    SCALARS,
+    FLOATS,
     Copies,
     check_arrays,
     check_containers,
     parts_of,
 )
+from gradatim.tracing.cache_keys import grad_state_of
 from gradatim.tracing.effects import Effects
 from gradatim.tracing.executable import Executable
 from gradatim.tracing.plans import Plans
@@ -43,27 +44,11 @@ from gradatim.tracing.templates import SIZES
 from gradatim.tracing.views import Sharing
 
 
-def state_of(tensor: Tensor) -> Hashable:
-    """Return all that a trace assumes about a tensor."""
-    step = tensor._step
-    if step is None:
-        if tensor._home is not None:
-            raise outlived(tensor)
-        return tensor._type
-    return tensor._type, step.rule is None, *(step.notes.hooks if step.notes else ())
-
-
-def history_of(tensor: Tensor) -> Hashable:
-    """Return the same, less its type."""
-    state = state_of(tensor)
-    return state[1:] if type(state) is tuple else None
-
-
 class Obstacle(NamedTuple):
     """Why a trace serves one call only, or makes itself out of date."""
 
     line: str
-    deed: str
+    reason: str
     remedy: str
     #: Whether later calls may well be free of it, as when state is made on first use.
     may_pass: bool
@@ -107,7 +92,7 @@ class TracedCall:
                 reads.take_back()
             trace.release()
             if isinstance(error, Refusal) and watcher.unguardable:
-                raise _no_way(error, watcher.unguardable) from None
+                raise _cannot_rerun(error, watcher.unguardable) from None
             raise
         if self.guard and type(changed := self.guard(function, leaves)) is str:
             # It wrote to something in a way that can't be repeated, or another thread did.
@@ -115,7 +100,7 @@ class TracedCall:
             remedy = "Keep that in a tensor, and update it with += or copy_."
             self.obstacle = Obstacle(watcher.last_line, f"changes {changed}", remedy, True)
         elif self.obstacle and not self.obstacle.may_pass:
-            self.obstacle = self.obstacle._replace(may_pass=any(map(_initialises, writes)))
+            self.obstacle = self.obstacle._replace(may_pass=any(map(_is_first_use, writes)))
         #: The line that writes to each place which the function also reads, by its label.
         self.advances = {w.label: w.line for w in writes if w.key is not APPENDED}
 
@@ -128,10 +113,8 @@ class TracedCall:
         nest: Callable[[Sequence[Any]], Any],
     ) -> tuple[Effects, Copies, list[Write]]:
         stand_ins = [trace.stand_in(position, leaf) for position, leaf in enumerate(leaves)]
-        copies, default_dtype = (
-            Copies(nest(stand_ins), stand_ins, leaves),
-            dtypes.get_default_dtype(),
-        )
+        copies = Copies(nest(stand_ins), stand_ins, leaves)
+        default_dtype = dtypes.get_default_dtype()
 
         def work() -> Any:
             if not watcher.sees:
@@ -145,7 +128,7 @@ class TracedCall:
             returned = watcher.run(work)
         except ValueError:
             # An input looks unused when the path to it lies outside the trace.
-            reached = [(o.step, o.tensor._step) for o in trace.outsiders if o.tensor is not None]
+            reached = [(c.step, c.tensor._step) for c in trace.captures if c.tensor is not None]
             check_history(self._name, [(b, a in trace.asked, a in trace.swept) for a, b in reached])
             raise
         if dtypes.get_default_dtype() != default_dtype:
@@ -155,7 +138,7 @@ class TracedCall:
         effects = Effects(trace, watcher, returned, [*writes, *copies.writes()], copies)
         if watcher.symbols.in_use:
             watcher.reads.pin_computed()
-            # A later backward pass tells these cases apart.
+            # Comparing records a guard. A later backward pass treats these two sizes specially.
             for size in {size for result in effects.results for size in result.shape}:
                 _ = size == 0, size == 1
         return effects, copies, writes
@@ -171,11 +154,11 @@ class TracedCall:
     ) -> None:
         """Lay out the inputs of the compiled code, and write the guard."""
         effects, reads = self._effects, watcher.reads
-        outsiders = effects.outsiders
-        self._sharing = Sharing(trace, outsiders, state_of)
-        self._count = sum(outsider.captured for outsider in outsiders)
-        self._tracked = [slot for slot, o in enumerate(outsiders) if o.step]
-        self._grad_inputs = {s: o.grad_input for s, o in enumerate(outsiders) if o.grad_input}
+        captures = effects.captures
+        self._sharing = Sharing(trace, captures)
+        self._count = sum(capture.direct for capture in captures)
+        self._tracked = [slot for slot, c in enumerate(captures) if c.step]
+        self._grad_inputs = {s: c.grad_input for s, c in enumerate(captures) if c.grad_input}
         self._arguments = [(position, node.dtype) for position, node in trace.arguments]
 
         self.obstacle = _obstacle(watcher, effects)
@@ -198,14 +181,14 @@ class TracedCall:
         self.binding = self._bind(trace, watcher, leaves) if watcher.symbols.in_use else None
 
         inputs: list[Node] = [
-            *[outsider.input for outsider in outsiders],
+            *[capture.input for capture in captures],
             *[node for _, node in trace.arguments],
             *[held.input for held in (*refilled, *fixed)],
             *self._grad_inputs.values(),
             *trace.suppliers,
             *(self.binding.carriers if self.binding else ()),
         ]
-        leaf_steps = [o.step for o in outsiders if o.step]
+        leaf_steps = [c.step for c in captures if c.step]
         self.executable = Executable(
             trace, inputs, effects.results, leaf_steps, compile, plans=plans
         )
@@ -213,7 +196,7 @@ class TracedCall:
         if self.binding and self.executable.runs_python:
             raise watcher.symbols.fail()
 
-        steps = [(o.step, o.tensor._step) for o in outsiders if o.tensor is not None]
+        steps = [(c.step, c.tensor._step) for c in captures if c.tensor is not None]
         #: For each tensor, whether the function asks for its gradient, and whether by `backward`.
         self._asked = [(local in trace.asked, local in trace.swept) for local, _ in steps]
         self._may_leave = bool(trace.asked) and any(step.rule for _, step in steps if step)
@@ -252,8 +235,8 @@ class TracedCall:
         return Binding(symbols, leaves, trace.shapes, places, list(reads.shapes.values()))
 
     def _write_guard(self, reads: Reads, copies: Copies) -> Guard:
-        for outsider in self._effects.outsiders[: self._count]:
-            tensor: Any = outsider.tensor
+        for capture in self._effects.captures[: self._count]:
+            tensor: Any = capture.tensor
             step = tensor._step
             if step is None:
                 state = "{0}._step is None is {0}._home"
@@ -262,10 +245,10 @@ class TracedCall:
             else:
                 state = "{1}({0}) == {2}"
             label = "stop_gradient or the hooks of a tensor that it reaches"
-            reads.require(tensor, state, label, history_of, history_of(tensor))
-            if outsider.had_grad is not None:
+            reads.require(tensor, state, label, grad_state_of, grad_state_of(tensor))
+            if capture.had_grad is not None:
                 condition = "({0}._grad is not None) is {1}"
-                reads.require(tensor, condition, "whether a tensor has a .grad", outsider.had_grad)
+                reads.require(tensor, condition, "whether a tensor has a .grad", capture.had_grad)
             if self._sharing.writes and not self._sharing.may_change:
                 reads.require(tensor, "{0}._view is None", _VIEWS)
         if self.executable.runs_python:
@@ -283,7 +266,7 @@ class TracedCall:
                 return _VIEWS
             if self.binding:
                 if (sizes := self.binding.values(found, leaves)) is None:
-                    return SIZES_CHANGED
+                    return "a size that its Python needs as a number"
                 found.append(sizes)
         return found
 
@@ -306,7 +289,7 @@ class TracedCall:
             check_arrays(self._name, effects.array_writes, [*leaves, *others])
         except Refusal as refusal:
             if self._unguardable:
-                raise _no_way(refusal, self._unguardable) from None
+                raise _cannot_rerun(refusal, self._unguardable) from None
             raise
 
     def first_arguments(self, leaves: Sequence[Any]) -> Sequence[Any]:
@@ -366,13 +349,12 @@ class TracedCall:
         return effects.finish(results, tensors, found, leaves, arguments, arrays, bool(resident))
 
 
-SIZES_CHANGED = "a size that its Python needs as a number"
 _VIEWS = "which of its tensors are views, and of what"
 
 
 def _is_object(leaf: Any) -> bool:
     """Whether the guard must look at this leaf of the arguments, as the signature doesn't."""
-    return not isinstance(leaf, (*ARRAYS, *SCALARS)) and type(leaf) not in (int, bool, str)
+    return not isinstance(leaf, (*ARRAYS, *FLOATS)) and type(leaf) not in (int, bool, str)
 
 
 def _obstacle(watcher: Watcher, effects: Effects) -> Obstacle | None:
@@ -385,11 +367,13 @@ def _obstacle(watcher: Watcher, effects: Effects) -> Obstacle | None:
     return None
 
 
-def _initialises(write: Write) -> bool:
+def _is_first_use(write: Write) -> bool:
     empty = write.before is MISSING or write.before is None or write.before is False
     return empty or (write.key is CONTENTS and not write.before)
 
 
-def _no_way(refusal: Refusal, unguardable: tuple[str, str]) -> RuntimeError:
-    line, deed = unguardable
-    return RuntimeError(f"{refusal} It can't be run again without compiling: at {line} it {deed}.")
+def _cannot_rerun(refusal: Refusal, unguardable: tuple[str, str]) -> RuntimeError:
+    line, reason = unguardable
+    return RuntimeError(
+        f"{refusal} It can't be run again without compiling: at {line} it {reason}."
+    )

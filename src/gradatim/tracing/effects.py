@@ -18,11 +18,11 @@ from gradatim.guards.places import APPENDED, CONTENTS, put
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
 from gradatim.ir import Node
-from gradatim.tracing.arguments import ARRAYS, SCALARS, Copies, parts_of
+from gradatim.tracing.arguments import ARRAYS, FLOATS, Copies, parts_of
 from gradatim.tracing.recording import CallTrace
 from gradatim.tracing.resident import settle
 from gradatim.tracing.templates import PARTS, Templates
-from gradatim.tracing.trace import Outsider
+from gradatim.tracing.trace import CapturedTensor
 from gradatim.tracing.trees import flatten
 from gradatim.tracing.views import ReturnedViews
 
@@ -30,7 +30,7 @@ from gradatim.tracing.views import ReturnedViews
 class Effects:
     """Made while `trace` is current, once the function has given what is `returned`.
 
-    A tensor from outside is known by its slot among `outsiders`, and a result by its index.
+    A tensor from outside is known by its slot among `captures`, and a result by its index.
     """
 
     def __init__(
@@ -46,10 +46,10 @@ class Effects:
         self._indices: dict[int, int] = {}
         leaves, structure = flatten(returned)
         leaves = [x.as_tensor() if type(x) is Formula else x for x in leaves]
-        leaves = [_local(x) if isinstance(x, (Tensor, *ARRAYS, *SCALARS)) else x for x in leaves]
+        leaves = [_local(x) if isinstance(x, (Tensor, *ARRAYS, *FLOATS)) else x for x in leaves]
         # Last come the tensors that are only the bases of views.
-        self.outsiders = sorted(trace.outsiders, key=lambda outsider: not outsider.captured)
-        slots = {outsider: slot for slot, outsider in enumerate(self.outsiders)}
+        self.captures = sorted(trace.captures, key=lambda capture: not capture.direct)
+        slots = {capture: slot for slot, capture in enumerate(self.captures)}
 
         templates = Templates(trace, watcher, copies.parts, slots, self._index)
         self._returned = templates.of_result(structure.unflatten(leaves))
@@ -60,7 +60,9 @@ class Effects:
         self._needs_parts = self._returned.needs_parts or self._stored.needs_parts
         self._needs_parts |= any(hole.table == PARTS for hole, _ in self._stores)
         #: Traced tensors that outlive the trace, and take their values once it has run.
-        self._revived = [(tensor, self._index(tensor._alias())) for tensor in templates.buried()]
+        self._revived = [
+            (tensor, self._index(tensor._alias())) for tensor in templates.kept_tensors()
+        ]
         self.found, self.unrepeatable = templates.found, templates.unrepeatable
         self._views = ReturnedViews(trace, list(self.results), slots, self._index)
         #: The results that become tensors of their own. The others are only new values.
@@ -76,8 +78,8 @@ class Effects:
         self._overwritten: list[int] = []
         self._flag_writes: list[tuple[int, bool]] = []
         self._grad_writes: list[tuple[int, int | None]] = []
-        for outsider, slot in slots.items():
-            self._plan_writes(outsider, slot, trace.history_of)
+        for capture, slot in slots.items():
+            self._plan_writes(capture, slot, trace.before_no_grad)
         self._writes = any(
             (self._value_writes, self._writes_with_history, self._flag_writes, self._grad_writes)
         )
@@ -85,7 +87,7 @@ class Effects:
         self.accumulated = [
             (slot, had)
             for slot, index in self._grad_writes
-            if index is not None and (had := self.outsiders[slot].had_grad) is not None
+            if index is not None and (had := self.captures[slot].had_grad) is not None
         ]
         self._stores_any = bool(self._stores or self._revived or self.array_writes)
         self.wrapped.update(index for _, index in self._writes_with_history)
@@ -99,24 +101,26 @@ class Effects:
 
     def forget(self) -> None:
         """Let go of all that belongs to the traced call alone."""
-        del self.results, self.outsiders, self.found
+        del self.results, self.captures, self.found
 
-    def _plan_writes(self, outsider: Outsider, slot: int, history_of: dict[Node, Node]) -> None:
-        local = outsider.local
+    def _plan_writes(
+        self, capture: CapturedTensor, slot: int, before_no_grad: dict[Node, Node]
+    ) -> None:
+        local = capture.local
         step = local._step or local._parked
-        new_history = step is not outsider.step and (step is None or step.rule is not None)
+        new_history = step is not capture.step and (step is None or step.rule is not None)
         # A view in the trace has written to its base.
-        if local._view is None and local._value is not outsider.first_value:
+        if local._view is None and local._value is not capture.first_value:
             writes = self._writes_with_history if new_history else self._value_writes
             writes.append((slot, self._index(local if new_history else local.detach())))
-            if not step and history_of.get(local._value) is not outsider.first_value:
+            if not step and before_no_grad.get(local._value) is not capture.first_value:
                 self._overwritten.append(slot)
-        if local._view and local._step and not outsider.step:
+        if local._view and local._step and not capture.step:
             self._rejoined.append(slot)
-        if not new_history and bool(local._step) != bool(outsider.step):
+        if not new_history and bool(local._step) != bool(capture.step):
             self._flag_writes.append((slot, local._step is not None))
         grad = local._grad
-        if outsider.wrote_grad or (grad is not None and grad._value is not outsider.grad_input):
+        if capture.wrote_grad or (grad is not None and grad._value is not capture.grad_input):
             self._grad_writes.append((slot, None if grad is None else self._index(grad)))
 
     def written(self, found: Sequence[Any], parts: Sequence[Any]) -> list[Any]:

@@ -37,9 +37,9 @@ class _Backward(NamedTuple):
     function: Executable
     #: The leaves that it gives gradients for.
     reached: list[Step]
-    #: On what its hooks and `PyLayer`s read. Without one, it is traced for each pass.
+    #: Checks what its hooks and `PyLayer`s read. Without a guard, it is traced for each pass.
     guard: Guard | None
-    #: For the inputs that the forward call doesn't have, which those may have reached.
+    #: Give the values that only the hooks and `PyLayer`s read, and not the forward call.
     suppliers: list[Callable[[], Array]]
 
 

@@ -5,45 +5,36 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from gradatim.backends.choice import compiler_for
-from gradatim.core import dtypes
-from gradatim.core.context import grad_enabled, recorder, warn_user
+from gradatim.core.context import grad_enabled, recorder, warn_user, with_value
 from gradatim.core.dispatch import remember, watching
 from gradatim.core.interrupts import keeping_modes
 from gradatim.core.recorder import Stateful
 from gradatim.core.subclasses import check_elementwise, check_plain
 from gradatim.core.tensor import Tensor
-from gradatim.eager.grad import accumulating
-from gradatim.guards.kinds import is_value
+from gradatim.eager.grad import NoHistory, accumulating
 from gradatim.guards.symbols import Symbols, Variation
 from gradatim.guards.watcher import current_watcher
 from gradatim.ir import Program
 from gradatim.ir.locks import Lock
-from gradatim.tracing.arguments import ARRAYS, SCALARS
-from gradatim.tracing.call import Obstacle, TracedCall, history_of, state_of
+from gradatim.tracing.cache_keys import Static, difference, key_of, without_sizes
+from gradatim.tracing.call import TracedCall
 from gradatim.tracing.plans import Plans
 from gradatim.tracing.profile import profile
 from gradatim.tracing.refusals import Aliased, Refusal
+from gradatim.tracing.retracing import Retraces
 from gradatim.tracing.sizes import attempts
-from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten
+from gradatim.tracing.trees import PLAIN_LEAVES, Structure, flatten, flatten_shallow
 from gradatim.tracing.uncompiled import as_tensors, run_uncompiled
 
-_TRACES_BEFORE_WARNING = 8
-#: A flag or a layer that is made on first use may spoil a trace or two, and no more.
-_SPOILED_BEFORE_WARNING = 3
 _MOST_SIGNATURES = 64
 _MOST_VERSIONS = 64
 _MOST_BULKY_VERSIONS = 4
-
-
-class _Static(tuple[Any]):
-    """Holds an argument named in `static_argnums`: one leaf, whatever is inside."""
 
 
 def _is_foreign_array(leaf: Any) -> bool:
@@ -53,45 +44,19 @@ def _is_foreign_array(leaf: Any) -> bool:
     )
 
 
-def _constant_key(value: Any) -> Any:
-    if type(value) is _Static:
-        leaves, structure = flatten(value[0])
-        hash(tuple(leaves))
-        return structure, *map(_constant_key, leaves)
-    if isinstance(value, SCALARS):
-        return type(value), repr(value)
-    # Any other object is known by what the function reads of it, and isn't kept alive.
-    return type(value), value if is_value(value) else None
-
-
-def _signature(leaves: Sequence[Any], structure: Hashable) -> tuple[Hashable, ...]:
-    key: list[Any] = [structure, grad_enabled.get(), dtypes.get_default_dtype()]
-    for leaf in leaves:
-        if isinstance(leaf, Tensor):
-            key.append(state_of(leaf))
-        elif isinstance(leaf, np.ndarray):
-            key.append((leaf.dtype, leaf.shape))
-        else:
-            key.append(type(leaf) if isinstance(leaf, (*ARRAYS, *SCALARS)) else _constant_key(leaf))
-    return tuple(key)
-
-
-def _without_sizes(key: tuple[Any, ...], leaves: Sequence[Any]) -> tuple[Hashable, ...]:
-    """Return what is left of a signature when all its sizes may vary."""
-    parts = list(key)
-    for at, leaf in enumerate(leaves, len(key) - len(leaves)):
-        if isinstance(leaf, np.ndarray):
-            parts[at] = leaf.dtype, leaf.ndim
-        elif isinstance(leaf, Tensor):
-            parts[at] = Tensor, leaf.dtype, leaf.ndim, history_of(leaf)
-        elif type(leaf) is int:
-            parts[at] = int
-    return tuple(parts)
-
-
 def _nested(structure: Structure, leaves: Sequence[Any]) -> Any:
     """Return the arguments and the keywords that have these leaves."""
-    return structure.unflatten(x[0] if type(x) is _Static else x for x in leaves)
+    return structure.unflatten(x[0] if type(x) is Static else x for x in leaves)
+
+
+def _with_history_if_needed(trace: Callable[[], TracedCall]) -> TracedCall:
+    """Under `no_grad` the results keep no history, but the function may take derivatives inside."""
+    try:
+        return trace()
+    except NoHistory:
+        if grad_enabled.get():
+            raise
+    return with_value(grad_enabled, True, trace)
 
 
 class CompiledFunction:
@@ -122,9 +87,7 @@ class CompiledFunction:
         self._general: dict[Hashable, list[TracedCall]] = {}
         self._variation, self._binds_sizes = Variation(), backend in ("native", "numpy")
         self._plans = Plans()
-        self._causes: Counter[str] = Counter()
-        #: How many traces in a row could serve no second call, and whether the user has been told.
-        self._spoiled, self._warned = 0, False
+        self._retraces = Retraces(self._name, strict)
         self._tracing = Lock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -182,7 +145,9 @@ class CompiledFunction:
         except Refusal as refusal:
             return f"{refusal} It runs without compiling."
         lines = [*call.executable.notes, *call.executable.compiled.report]
-        return "\n".join(lines + ([self._slowness(call.obstacle)] if call.obstacle else []))
+        if call.obstacle:
+            lines.append(self._retraces.describe(call.obstacle))
+        return "\n".join(lines)
 
     def profile(self, /, *args: Any, **kwargs: Any) -> str:
         """Run a call a few times, and say which lines its time goes to. It changes no state.
@@ -196,7 +161,9 @@ class CompiledFunction:
         how = (self._name, self._function, leaves, nest, self._compile, Plans())
         trace = functools.partial(keeping_modes, TracedCall, *how, Symbols(Variation(), False))
         try:
-            return profile(trace, leaves, self._options[0], self._strict)
+            return profile(
+                lambda: _with_history_if_needed(trace), leaves, self._options[0], self._strict
+            )
         except Refusal as refusal:
             return f"{refusal} It runs without compiling."
 
@@ -205,8 +172,8 @@ class CompiledFunction:
             static = {
                 index % len(args) for index in self._static if -len(args) <= index < len(args)
             }
-            args = [_Static([arg]) if index in static else arg for index, arg in enumerate(args)]
-            kwargs = {k: _Static([v]) if k in self._static_names else v for k, v in kwargs.items()}
+            args = [Static([arg]) if index in static else arg for index, arg in enumerate(args)]
+            kwargs = {k: Static([v]) if k in self._static_names else v for k, v in kwargs.items()}
         leaves, structure = flatten((args, kwargs))
         if not PLAIN_LEAVES.issuperset(map(type, leaves)):
             for leaf in leaves:
@@ -220,13 +187,10 @@ class CompiledFunction:
         self, args: Sequence[Any], kwargs: dict[str, Any], general: bool = True
     ) -> tuple[TracedCall, list[Any], Sequence[Any]]:
         """Return the version for a call, the objects from outside that it needs, and the leaves."""
-        # Most calls nest nothing, and are spared building and hashing a structure.
-        if not kwargs and not self._static and PLAIN_LEAVES.issuperset(map(type, args)):
-            leaves, structure = args, None
-        else:
-            leaves, structure = self._flatten(args, kwargs)
+        flat = None if kwargs or self._static else flatten_shallow(args)
+        leaves, structure = flat or self._flatten(args, kwargs)
         try:
-            key = _signature(leaves, structure)
+            key = key_of(leaves, structure)
             versions = self._versions.get(key, ())
         except TypeError as error:
             raise TypeError(
@@ -260,15 +224,20 @@ class CompiledFunction:
         general: bool,
     ) -> tuple[TracedCall, Any]:
         """Return a version with symbolic sizes, or else a new one, and what it has found."""
-        others = self._general.get(_without_sizes(key, leaves), []) if general else []
+        others = self._general.get(without_sizes(key, leaves), []) if general else []
         for version in others:
             if type(found := version.match(self._function, leaves)) is list:
                 return version, found
             cause = found if version is others[0] else cause
-        with self._tracing.held:
-            symbols = Symbols(self._variation, general and self._binds_sizes and not self._spoiled)
+
+        def trace() -> TracedCall:
+            symbolic = general and self._binds_sizes and not self._retraces.spoiled
+            symbols = Symbols(self._variation, symbolic)
             structure = self._flatten(args, kwargs)[1]
-            version = self._trace(key, others or versions, cause, leaves, structure, symbols)
+            return self._trace(key, others or versions, cause, leaves, structure, symbols)
+
+        with self._tracing.held:
+            version = _with_history_if_needed(trace)
         return version, vars(version).pop("found")
 
     def _trace(
@@ -280,69 +249,22 @@ class CompiledFunction:
         structure: Structure,
         symbols: Symbols,
     ) -> TracedCall:
-        self._plans.unsettled = len(versions) > 1 or self._spoiled > 0
+        self._plans.unsettled = len(versions) > 1 or self._retraces.spoiled > 0
         nest = functools.partial(_nested, structure)
         how = (self._name, self._function, leaves, nest, self._compile, self._plans)
         version = attempts(symbols, lambda: keeping_modes(TracedCall, *how, symbols))
-        obstacle = version.obstacle
-        if (
-            not obstacle
-            and versions
-            and cause in versions[0].advances
-            and cause in version.advances
-        ):
-            remedy = "Keep that in a tensor and update it with +=, or advance it outside."
-            obstacle = Obstacle(version.advances[cause], f"reads and changes {cause}", remedy, True)
-            self._spoiled = self._spoiled or 1
-        self._spoiled = self._spoiled + 1 if obstacle else 0
-        if obstacle and (self._spoiled >= _SPOILED_BEFORE_WARNING or not obstacle.may_pass):
-            if self._strict:
-                raise RuntimeError(self._slowness(obstacle))
-            self._warn(self._slowness(obstacle))
-        elif version.guard and not (symbols.varied and self._variation.pays):
-            self._count_trace(cause or self._difference(key, structure))
+        reported = self._retraces.report_obstacle(version, versions[0] if versions else None, cause)
+        if not reported and version.guard and not (symbols.varied and self._variation.pays):
+            last = next(reversed(self._versions), None)
+            self._retraces.count(cause or difference(last, key, structure))
         if version.guard:
             table = self._general if version.binding else self._versions
-            key = _without_sizes(key, leaves) if version.binding else key
+            key = without_sizes(key, leaves) if version.binding else key
             kept = [version, *table.pop(key, ())]
             surplus = [v for v in kept if v.bulky][_MOST_BULKY_VERSIONS:]
             kept = [v for v in kept if v not in surplus][:_MOST_VERSIONS]
             remember(table, key, kept, _MOST_SIGNATURES)
         return version
-
-    def _slowness(self, obstacle: Obstacle) -> str:
-        return (
-            f"{obstacle.line}: {self._name} {obstacle.deed}, so its Python runs on every call, "
-            f"which is slow. {obstacle.remedy}"
-        )
-
-    def _warn(self, message: str) -> None:
-        if not self._warned:
-            warn_user(message)
-            self._warned = True
-
-    def _difference(self, key: tuple[Hashable, ...], structure: Structure) -> str:
-        """Say how a call differs from the last one that was traced."""
-        last: Any = next(reversed(self._versions), None)
-        if last is None or last[0] != key[0] or len(last) != len(key):
-            return "the structure of its arguments"
-        for path, old, new in zip(structure.paths(), last[3:], key[3:], strict=True):
-            if old != new:
-                where = "".join(f"[{part!r}]" for part in path[2:])
-                constant = type(new) is tuple and isinstance(new[0], type | Structure)
-                return (
-                    f"the {'value' if constant else 'shape or dtype'} of argument {path[1]}{where}"
-                )
-        return "grad mode or the default dtype"
-
-    def _count_trace(self, cause: str) -> None:
-        self._causes[cause] += 1
-        if self._causes.total() == _TRACES_BEFORE_WARNING:
-            self._warn(
-                f"{self._name} has been traced {_TRACES_BEFORE_WARNING} times, which is slow. What "
-                f"keeps changing is {self._causes.most_common(1)[0][0]}. Pass changing numbers as "
-                "floats or arrays, and use changing sizes only in arithmetic and in gd's functions."
-            )
 
 
 class _BoundCompiledFunction:

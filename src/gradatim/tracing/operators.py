@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from gradatim.autodiff.custom import rules_in
@@ -14,7 +14,7 @@ from gradatim.guards.guard import Guard
 from gradatim.guards.kinds import is_value
 from gradatim.guards.watcher import Watcher, current_watcher
 from gradatim.ir import toposort
-from gradatim.ir.fingerprints import fingerprint
+from gradatim.ir.fingerprints import graph_key
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -45,10 +45,11 @@ class _Records:
         entry = self._shared(watcher.run(lambda: _with_rules(record)))
         if watcher.unguardable and not self._warned:
             self._warned = True
-            line, deed = watcher.unguardable
+            line, reason = watcher.unguardable
             warn_user(
-                f"{line}: the operator {entry.function.name} {deed}, so its body is recorded again "
-                "on every call, which is slow. Do that outside, and pass the result as an argument."
+                f"{line}: the operator {entry.function.name} {reason}, so its body is recorded "
+                "again on every call, which is slow. Do that outside, and pass the result as an "
+                "argument."
             )
         if watcher.is_sure() and not watcher.reads.writes():
             versions = self._versions.keep(key, []) if versions is None else versions
@@ -56,9 +57,7 @@ class _Records:
         return entry
 
     def _shared(self, entry: Entry) -> Entry:
-        graph = entry.function.graph
-        structure, constants = fingerprint(graph.outputs, graph.inputs)
-        key: Hashable = (entry.pack, structure, *[x.params["value"].tobytes() for x in constants])
+        key = entry.pack, graph_key(entry.function.graph)
         return self._distinct.get(key) or self._distinct.keep(key, entry)
 
 

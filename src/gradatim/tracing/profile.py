@@ -10,6 +10,7 @@ from typing import Any
 from gradatim import primitives as p, random
 from gradatim.backends.choice import builder_for
 from gradatim.backends.profiling import Share, seconds_for, shares
+from gradatim.compiler.codegen.kernels.routines import Routine
 from gradatim.core.context import Setting
 from gradatim.ir import Node, origins, toposort
 from gradatim.ir.bodies import bodies_in
@@ -26,15 +27,13 @@ def profile(
 ) -> str:
     """Profile a call. `trace` makes a new trace of it, whose writes are never made."""
     lines: dict[int, str] = {}
-    build, state = builder_for(backend, strict), random.get_state()
-    try:
+    build = builder_for(backend, strict)
+    with random.rewinding():
         with Setting(origins.lines, lines):
             call = trace()
             graph = call.executable.graph
             program = build and uncollected(lambda: build(graph))
         arrays = call.first_arguments(leaves)
-    finally:
-        random.set_state(state)
     seconds = seconds_for(program.bind({}) if program else call.executable.compiled.run, arrays)
     title = f"A run of the compiled program takes {_time(seconds).strip()}."
     if program is None:
@@ -72,6 +71,8 @@ def _kind(node: Node, on_numpy: bool) -> str:
         return "on NumPy"
     if node.op is p.contract:
         return "products"
+    if isinstance(node.op, Routine):
+        return "small matrices"
     if isinstance(node.op, p.Reduction):
         return "reductions"
     return "elementwise" if isinstance(node.op, p.Elementwise) else "moving data"

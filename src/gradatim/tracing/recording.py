@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from gradatim.guards.sizes import SizeWatcher
 from gradatim.guards.symbols import Symbols
 from gradatim.guards.watcher import current_watcher
 from gradatim.ir import BOOL, Array, Graph, Node, Shape, array_type, decompose, placeholder
-from gradatim.tracing.arguments import ARRAYS, SCALARS
+from gradatim.tracing.arguments import ARRAYS, FLOATS
 from gradatim.tracing.trace import Trace
 
 
@@ -45,11 +46,11 @@ class CallTrace(Trace):
         #: The values that suppliers have given ahead of the first run.
         self.drawn: dict[Node, Array] = {}
         #: For each value written under `no_grad`, the last one before it that was not.
-        self.history_of: dict[Node, Node] = {}
+        self.before_no_grad: dict[Node, Node] = {}
 
     def rewritten(self, tensor: Tensor, node: Node) -> Node:
         node = super().rewritten(tensor, node)
-        self.history_of[node] = self.history_of.get(tensor._value, tensor._value)
+        self.before_no_grad[node] = self.before_no_grad.get(tensor._value, tensor._value)
         return node
 
     def stand_in(self, position: int, leaf: Any) -> Any:
@@ -57,7 +58,7 @@ class CallTrace(Trace):
         if self._symbols and (type(leaf) is int or isinstance(leaf, np.ndarray)):
             shape = leaf.shape if isinstance(leaf, np.ndarray) else (leaf,)
             self.shapes[position] = self._symbols.shape_at(f"argument {position}", shape)
-        if not isinstance(leaf, (*ARRAYS, *SCALARS)):
+        if not isinstance(leaf, (*ARRAYS, *FLOATS)):
             return self.shapes[position][0] if type(leaf) is int else leaf
         array = np.asarray(leaf)
         input = placeholder(array_type(self.shapes.get(position, ()), dtypes.as_dtype(array.dtype)))
@@ -72,7 +73,7 @@ class CallTrace(Trace):
 
     def local(self, tensor: Tensor) -> Tensor:
         watcher = current_watcher.get()
-        if watcher and tensor._home is None and self.outsider_of(tensor) is None:
+        if watcher and tensor._home is None and self.capture_of(tensor) is None:
             watcher.reads.locate_weakly(tensor, "a tensor")
             if _hooks_of(tensor):
                 watcher.reads.ask(tensor, _hooks_of)
@@ -120,7 +121,7 @@ class CallTrace(Trace):
         def holds(leaves: Sequence[Any]) -> bool:
             values = run(*[np.asarray(leaves[position]) for position in positions])
             try:
-                return all(map(same, map(_ask, questions, values), answers))
+                return all(map(same, map(operator.call, questions, values), answers))
             except (ArithmeticError, ValueError):  # as int() of NaN does
                 return False
 
@@ -132,6 +133,10 @@ class CallTrace(Trace):
             return np.array(True)
 
         self.supplied(supply, array_type((), BOOL))
+
+    def draws_from(self, generator: Any) -> None:
+        if watcher := current_watcher.get():
+            watcher.reads.pin(generator)
 
     def leave(self) -> None:
         if watcher := current_watcher.get():
@@ -151,9 +156,5 @@ class CallTrace(Trace):
     def forget(self) -> None:
         """Let go of the values of this call."""
         self._examples, self._numbers, self._looks = {}, Constants(), {}
-        self.history_of, self._symbols = {}, None
+        self.before_no_grad, self._symbols = {}, None
         super().forget()
-
-
-def _ask(question: Callable[[Array], Any], value: Array) -> Any:
-    return question(value)

@@ -22,7 +22,7 @@ class Aliased(Refusal):
 
 
 class Unseen(Refusal):
-    """Python gives no account of what the function reads. At a debugger's prompt, that passes."""
+    """Python gives no tracing events. At a debugger's prompt that is temporary, and no warning."""
 
     def __init__(self, name: str, at_a_prompt: bool) -> None:
         super().__init__(
@@ -49,8 +49,8 @@ def check_history(name: str, tensors: Sequence[tuple[Step | None, bool, bool]]) 
 
 def check_hooks(trace: "Trace") -> None:
     """Raise if the function leaves a tensor from outside with other hooks than it had."""
-    for outsider in trace.outsiders:
-        outer, local = outsider.tensor is not None and outsider.tensor._step, outsider.step
+    for capture in trace.captures:
+        outer, local = capture.tensor is not None and capture.tensor._step, capture.step
         if outer and local and outer.noted().hooks.keys() != local.noted().hooks.keys():
             raise Refusal(
                 f"{trace.name} leaves a hook on a tensor from outside. Register it once, outside "

@@ -85,7 +85,7 @@ def _planned(values: Values, planner: Planner, general: bool) -> _Version:
 
 
 class SizedPlan:
-    """Stands in for the `Plan` of a record with symbols. Each is by itself an axis of an input."""
+    """The `Plan` of a record with symbolic sizes. Each symbol is the size of some input's axis."""
 
     def __init__(
         self,

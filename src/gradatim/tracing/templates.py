@@ -19,7 +19,7 @@ from gradatim.guards.places import APPENDED, CONTENTS, MISSING
 from gradatim.guards.reads import Write
 from gradatim.guards.watcher import Watcher
 from gradatim.ir.size_guards import evaluator
-from gradatim.tracing.trace import Outsider, Trace
+from gradatim.tracing.trace import CapturedTensor, Trace
 from gradatim.tracing.trees import flatten
 
 #: The tables from which a call fills holes: its results, the tensors that it has used, all the
@@ -67,15 +67,15 @@ class Templates:
         trace: Trace,
         watcher: Watcher,
         parts: Sequence[Any],
-        slots: dict[Outsider, int],
+        slots: dict[CapturedTensor, int],
         index_of: Callable[[Tensor], int],
     ) -> None:
         self._trace, self._watcher, self._slots, self._index_of = trace, watcher, slots, index_of
         self._parts = {id(part): position for position, part in enumerate(parts)}
         #: The objects from outside that each call must find. The tensors that it uses come first.
-        self.found: list[Any] = [outsider.tensor for outsider in slots if outsider.captured]
+        self.found: list[Any] = [capture.tensor for capture in slots if capture.direct]
         self._found = {id(value): position for position, value in enumerate(self.found)}
-        #: The line and the deed, if a later call can't build what this one has returned or stored.
+        #: The line and the reason, if a later call can't build what this one returned or stored.
         self.unrepeatable: tuple[str, str] | None = None
         #: The new objects that are kept as they are.
         self._kept: list[Any] = []
@@ -116,10 +116,10 @@ class Templates:
         return any(np.may_share_memory(array, x) for x in others)
 
     def _tensor_hole(self, tensor: Tensor) -> Hole:
-        outsider = self._trace.outsider_of(tensor)
+        capture = self._trace.capture_of(tensor)
         return (
-            Hole(TENSORS, self._slots[outsider])
-            if outsider
+            Hole(TENSORS, self._slots[capture])
+            if capture
             else Hole(RESULTS, self._index_of(tensor))
         )
 
@@ -150,8 +150,8 @@ class Templates:
         for write, new in zip(writes, entries, strict=True):
             Template(new, self.hole_for, is_leaf)
             if len(self._kept) > kept and not self.unrepeatable:
-                deed = f"stores a new {type(self._kept[-1]).__name__} in {write.label}"
-                self.unrepeatable = write.line or user_line(), deed
+                reason = f"stores a new {type(self._kept[-1]).__name__} in {write.label}"
+                self.unrepeatable = write.line or user_line(), reason
         if not self._repeats():
             # No later call will use it, so the function's own objects are stored.
             return Template(entries, self.hole_for, lambda x: id(x) not in own)
@@ -159,7 +159,7 @@ class Templates:
             entries, self.hole_for, lambda x: id(x) in self._parts or self._is_outside(x)
         )
 
-    def buried(self) -> list[Tensor]:
+    def kept_tensors(self) -> list[Tensor]:
         """Return the traced tensors inside the objects that are kept."""
         pending, seen, found = list(self._kept), set(), []
         while pending:

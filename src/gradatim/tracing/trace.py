@@ -27,7 +27,7 @@ _LONG_TRACE = 2000
 
 
 @dataclass(eq=False)
-class Outsider:
+class CapturedTensor:
     """A tensor that was not made in the trace, and the local one that stands for it."""
 
     tensor: Tensor | None  # None once the call that was traced is over
@@ -36,13 +36,13 @@ class Outsider:
     first_value: Node
     step: Step | None
     #: Whether the function reached it other than as the base of a view.
-    captured: bool = False
+    direct: bool = False
     #: Whether its `.grad` was there, if the function read that before setting it.
     had_grad: bool | None = None
     grad_input: Node | None = None
     wrote_grad: bool = False
     #: The view through which it was first reached, if it is the base of one.
-    view: Outsider | None = None
+    view: CapturedTensor | None = None
 
 
 @dataclass(eq=False)
@@ -72,14 +72,16 @@ class Trace(Recorder):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name
-        self.outsiders: list[Outsider] = []
+        self.captures: list[CapturedTensor] = []
         self.arrays: list[HeldArray] = []
         self.suppliers: dict[Node, Callable[[], Array]] = {}
         self.aliases = Aliases()
         #: The local tensors whose strides outside decided whether a reshape is a copy.
         self.strided: set[Tensor] = set()
+        #: What orders the calls of `gd.print`, once there has been one.
+        self.token: Tensor | None = None
         self._keepers: list[Tensor] = []
-        self._by_id: dict[int, Outsider] = {}
+        self._by_id: dict[int, CapturedTensor] = {}
         self._arrays_by_id: dict[int, HeldArray] = {}
         self._nodes: dict[Step, list[Node]] = {}
 
@@ -97,7 +99,7 @@ class Trace(Recorder):
     def adopt(self, node: Node) -> Tensor:
         return wrap(node, node.type, None, self)
 
-    def admit(self, tensor: Tensor) -> Outsider:
+    def admit(self, tensor: Tensor) -> CapturedTensor:
         """Return the record of a tensor from outside, making it if need be."""
         if id(tensor) not in self._by_id:
             if tensor._home is not None:
@@ -115,9 +117,9 @@ class Trace(Recorder):
                 local._step.noted().hooks.update(
                     tensor._step.notes.hooks if tensor._step.notes else {}
                 )
-            outsider = Outsider(tensor, local, input, local._value, local._step)
-            self.outsiders.append(outsider)
-            self._by_id[id(tensor)] = self._by_id[id(local)] = outsider
+            capture = CapturedTensor(tensor, local, input, local._value, local._step)
+            self.captures.append(capture)
+            self._by_id[id(tensor)] = self._by_id[id(local)] = capture
             self.aliases.admit(tensor, local, self._base_of)
         return self._by_id[id(tensor)]
 
@@ -141,9 +143,9 @@ class Trace(Recorder):
         """Let go of the tensors and arrays from outside. The tape stays."""
         self.forget_arrays()
         self.aliases = Aliases()
-        for outsider in self.outsiders:
-            self._by_id.pop(id(outsider.tensor), None)
-            outsider.tensor = None
+        for capture in self.captures:
+            self._by_id.pop(id(capture.tensor), None)
+            capture.tensor = None
 
     def forget_arrays(self) -> None:
         self.arrays, self._arrays_by_id = [], {}
@@ -152,15 +154,15 @@ class Trace(Recorder):
         """Let go of everything, and so break the cycles between a trace and its tensors."""
         self.__dict__ = {"name": self.name}
 
-    def outsider_of(self, local: Tensor) -> Outsider | None:
+    def capture_of(self, local: Tensor) -> CapturedTensor | None:
         return self._by_id.get(id(local))
 
     def local(self, tensor: Tensor) -> Tensor:
         if tensor._home is self:
             return tensor
-        outsider = self.admit(tensor)
-        outsider.captured = True
-        return outsider.local
+        capture = self.admit(tensor)
+        capture.direct = True
+        return capture.local
 
     def array(self, array: Array) -> Tensor:
         held = self._arrays_by_id.get(id(array))
@@ -176,20 +178,20 @@ class Trace(Recorder):
     def present_values(self, known: Container[Node]) -> dict[Node, Callable[[], Array]]:
         """Return a way to read each tensor and draw from outside that is not among `known`."""
         readers = dict(self.suppliers)
-        for outsider in self.outsiders:
-            if outsider.tensor is not None:
-                readers[outsider.input] = functools.partial(getattr, outsider.tensor, "_value")
+        for capture in self.captures:
+            if capture.tensor is not None:
+                readers[capture.input] = functools.partial(getattr, capture.tensor, "_value")
         return {node: read for node, read in readers.items() if node not in known}
 
     @contextmanager
     def without_writes(self) -> Iterator[None]:
         """Raise if the block writes to a tensor from outside: the write would be lost."""
-        before = {outsider: outsider.local._value for outsider in self.outsiders}
+        before = {capture: capture.local._value for capture in self.captures}
         yield
-        for outsider in self.outsiders:
-            value = before.get(outsider, outsider.first_value)
-            if outsider.local._value is not value:
-                outsider.local._value = value
+        for capture in self.captures:
+            value = before.get(capture, capture.first_value)
+            if capture.local._value is not value:
+                capture.local._value = value
                 raise RuntimeError(
                     f"A hook or a PyLayer inside {self.name} writes to a tensor during a backward "
                     "pass that starts outside. Take the gradient inside the compiled function."
@@ -202,7 +204,7 @@ class Trace(Recorder):
 
     def _present(self) -> dict[Node, Array]:
         """Return the inputs whose values are known now."""
-        known = {o.input: o.tensor._value for o in self.outsiders if o.tensor is not None}
+        known = {c.input: c.tensor._value for c in self.captures if c.tensor is not None}
         return known | {held.input: held.snapshot for held in self.arrays}
 
     def concrete(self, tensor: Tensor) -> Array:
@@ -230,7 +232,7 @@ class Trace(Recorder):
         if any(parents):
             rule = function.rule(tuple(parent is not None for parent in parents))
             if rule.differentiable:
-                # The rule reads a second copy of the results, as it does their twins on the tape.
+                # The rule saves its own copy of the results, as it does on the eager tape.
                 rule.attach(parents, [*nodes, *function.record(nodes)], results)
         for result in results:
             if result._step:
@@ -252,15 +254,15 @@ class Trace(Recorder):
         return node
 
     def reads_grad(self, tensor: Tensor) -> None:
-        outsider = self.outsider_of(tensor)
-        if outsider is None or outsider.tensor is None:
+        capture = self.capture_of(tensor)
+        if capture is None or capture.tensor is None:
             return
-        if outsider.had_grad is None and not outsider.wrote_grad:
-            outsider.had_grad = outsider.tensor._grad is not None
-            if outsider.had_grad:
-                outsider.grad_input = placeholder(tensor._type)
-                tensor._grad = self.adopt(outsider.grad_input)
+        if capture.had_grad is None and not capture.wrote_grad:
+            capture.had_grad = capture.tensor._grad is not None
+            if capture.had_grad:
+                capture.grad_input = placeholder(tensor._type)
+                tensor._grad = self.adopt(capture.grad_input)
 
     def writes_grad(self, tensor: Tensor) -> None:
-        if outsider := self.outsider_of(tensor):
-            outsider.wrote_grad = True
+        if capture := self.capture_of(tensor):
+            capture.wrote_grad = True

@@ -8,7 +8,7 @@ import numpy as np
 from gradatim.core.conversion import as_tensor
 from gradatim.guards.places import CONTENTS, put
 from gradatim.guards.watcher import current_watcher
-from gradatim.tracing.arguments import ARRAYS, SCALARS, Copies, parts_of
+from gradatim.tracing.arguments import ARRAYS, FLOATS, Copies, parts_of
 from gradatim.tracing.trees import flatten
 
 
@@ -42,5 +42,5 @@ def as_tensors(returned: Any) -> Any:
     """Return a result with tensors for its arrays and floats."""
     leaves, structure = flatten(returned)
     return structure.unflatten(
-        as_tensor(leaf) if isinstance(leaf, (*ARRAYS, *SCALARS)) else leaf for leaf in leaves
+        as_tensor(leaf) if isinstance(leaf, (*ARRAYS, *FLOATS)) else leaf for leaf in leaves
     )

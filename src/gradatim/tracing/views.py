@@ -13,11 +13,12 @@ from gradatim.core.views import as_view, layout, rooted
 from gradatim.ir import Shape
 from gradatim.ir.size_guards import SizeGuards
 from gradatim.ir.sizes import Size
+from gradatim.tracing.cache_keys import state_of
 from gradatim.tracing.templates import SIZES
-from gradatim.tracing.trace import Outsider, Trace
+from gradatim.tracing.trace import CapturedTensor, Trace
 
 
-class _Link(NamedTuple):
+class _SharedView(NamedTuple):
     """A tensor from outside that the trace has as a view of another. Both are known by slots."""
 
     view: int
@@ -33,32 +34,26 @@ class Sharing:
     A base that the function reaches only through a view has a slot after all the others.
     """
 
-    def __init__(
-        self,
-        trace: Trace,
-        outsiders: Sequence[Outsider],
-        state_of: Callable[[Tensor], Hashable],
-    ) -> None:
-        slots = {id(outsider.local): slot for slot, outsider in enumerate(outsiders)}
-        self.links: list[_Link] = []
+    def __init__(self, trace: Trace, captures: Sequence[CapturedTensor]) -> None:
+        slots = {id(capture.local): slot for slot, capture in enumerate(captures)}
+        self.links: list[_SharedView] = []
         #: For each such base, the slot of its view, and all that the trace assumes of it.
         self._bases: list[tuple[int, Hashable]] = []
-        for slot, outsider in enumerate(outsiders):
-            assert outsider.tensor is not None
-            if (view := outsider.local._view) is not None:
-                follows = _follows(outsider.tensor)
-                self.links.append(_Link(slot, slots[id(view.base)], view.path, follows))
-            if outsider.view and not outsider.captured:
-                self._bases.append((slots[id(outsider.view.local)], state_of(outsider.tensor)))
-        self._state_of = state_of
+        for slot, capture in enumerate(captures):
+            assert capture.tensor is not None
+            if (view := capture.local._view) is not None:
+                follows = _follows(capture.tensor)
+                self.links.append(_SharedView(slot, slots[id(view.base)], view.path, follows))
+            if capture.view and not capture.direct:
+                self._bases.append((slots[id(capture.view.local)], state_of(capture.tensor)))
         self._linked = {link.view for link in self.links}
         self._written = {slots[id(local)] for local in trace.aliases.written()}
         self._written.update(link.base for link in self.links)
-        strided = [o for o in outsiders if o.captured and o.local in trace.strided]
-        self._strides = [(slots[id(o.local)], _strides(o.tensor)) for o in strided]
+        strided = [c for c in captures if c.direct and c.local in trace.strided]
+        self._strides = [(slots[id(c.local)], _strides(c.tensor)) for c in strided]
         self.writes = bool(self._written)
         #: Whether `holds` must be asked. If not, it is enough that no tensor is a view.
-        has_views = any(o.tensor is not None and o.tensor._view for o in outsiders)
+        has_views = any(c.tensor is not None and c.tensor._view for c in captures)
         self.may_change = bool(strided or (self.writes and has_views))
 
     def with_bases(self, tensors: list[Tensor]) -> list[Tensor]:
@@ -83,7 +78,7 @@ class Sharing:
             if _follows(tensors[link.view]) != link.follows:
                 return False
         for base, (_, state) in zip(tensors[count:], self._bases, strict=True):
-            if self._state_of(base) != state or sum(tensor is base for tensor in tensors) > 1:
+            if state_of(base) != state or sum(tensor is base for tensor in tensors) > 1:
                 return False
         families = entangled(tensors, self._written)
         return all(slot in self._linked for f in families for slot in f if tensors[slot]._view)
@@ -132,10 +127,10 @@ class ReturnedViews:
         self,
         trace: Trace,
         returned: Iterable[Tensor],
-        slots: Mapping[Outsider, int],
+        slots: Mapping[CapturedTensor, int],
         index_of: Callable[[Tensor], int],
     ) -> None:
-        made = [tensor for tensor in dict.fromkeys(returned) if not trace.outsider_of(tensor)]
+        made = [tensor for tensor in dict.fromkeys(returned) if not trace.capture_of(tensor)]
         # Views that nothing else can see are spared computing their base.
         shared = {
             place
@@ -144,16 +139,13 @@ class ReturnedViews:
             for place in family
         }
         self.views: list[_Returned] = []
-        #: The results that `attach` reads.
-        self.needed: set[int] = set()
         for place, tensor in enumerate(made):
             root, path = rooted(tensor)
-            outsider = trace.outsider_of(root)
-            if path and (outsider or place in shared):
+            capture = trace.capture_of(root)
+            if path and (capture or place in shared):
                 indices = [index_of(index) for link in path for index in link.indices()]
-                slot, base = (slots[outsider], -1) if outsider else (None, index_of(root))
+                slot, base = (slots[capture], -1) if capture else (None, index_of(root))
                 self.views.append(_Returned(index_of(tensor), slot, base, path, indices))
-                self.needed.update(indices if outsider else [*indices, base])
         #: Those whose paths have symbols.
         self._sized = {view.result for view in self.views if _has_symbols(view.path)}
 

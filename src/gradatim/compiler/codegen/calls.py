@@ -34,7 +34,7 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Step:
+class KernelStep:
     """Work on `rows` rows, in tiles, grouped in `chunks` that threads take one at a time.
 
     The chunks depend on the sizes alone, so the bits of a sum don't depend on the threads. Any
@@ -60,7 +60,7 @@ class Block:
     """The body of a loop or of a branch. Its places are in arrays of its own."""
 
     #: Runs once, before the first run of `steps`, and what it writes stays.
-    prologue: list[Step]
-    steps: list[Step]
+    prologue: list[KernelStep]
+    steps: list[KernelStep]
     #: In the arena of its surroundings. Its size is set when the block's buffers are allocated.
     arena: Buffer

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gradatim import primitives as p
+from gradatim.compiler.views import views_of
 from gradatim.ir import DType, Node, Shape
 from gradatim.ir.sizes import certainly_at_least, derived, symbolic
 
@@ -45,7 +47,7 @@ class Place:
         return self.buffer.array is None
 
     def with_strides(self, strides: Iterable[int], skip: int = 0) -> Place:
-        return replace(self, offset=self.offset + skip, strides=tuple(strides))
+        return Place(self.buffer, self.dtype, self.offset + skip, tuple(strides))
 
     def window(self, window: p.Window) -> Place:
         pairs = list(zip(window, self.strides, strict=True))
@@ -61,6 +63,10 @@ class Place:
         """Return where this place starts at each position along some axes."""
         positions = itertools.product(*map(range, sizes))
         return [self.with_strides((), sum(map(operator.mul, at, strides))) for at in positions]
+
+    def through(self, node: Node) -> Place:
+        """Return the place of `node`, which may be a view, if this is the place of its data."""
+        return functools.reduce(Place.view, views_of(node), self)
 
     def view(self, node: Node, row: int | None = None) -> Place:
         """Return the place of a view whose argument is here. `row` is its row axis in a tile."""

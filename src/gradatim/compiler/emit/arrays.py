@@ -5,13 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gradatim.compiler.codegen.calls import Step
-from gradatim.compiler.codegen.kernels.expressions import Expression, Formula, Source, bits_of
+from gradatim.compiler.codegen.calls import KernelStep
+from gradatim.compiler.codegen.kernels.expressions import (
+    IDENTITY,
+    Expression,
+    SizedScalar,
+    Source,
+    bits_of,
+)
 from gradatim.compiler.codegen.layout import ARENA, Buffer, Place, dense_strides
 from gradatim.compiler.emit.loops import array_step
 from gradatim.compiler.rewrite.constants import COMPUTED, is_constant, value_of
 from gradatim.compiler.target import Target
-from gradatim.compiler.views import source_of, views_of
+from gradatim.compiler.views import source_of
 from gradatim.ir import CONSTANT, Array, DType, Graph, Node, Shape
 from gradatim.ir.sizes import derived
 
@@ -24,16 +30,17 @@ class Arrays:
 
     def __init__(self, graph: Graph, target: Target, invariants: int = 0) -> None:
         self.target = target
-        self.steps: list[Step] = []
+        self.steps: list[KernelStep] = []
         #: The steps that a loop needs only once.
-        self.prologue: list[Step] = []
+        self.prologue: list[KernelStep] = []
         self.constants: list[Node] = []
         positions = enumerate((*graph.inputs, *graph.outputs), ARENA + 1)
         given = [
             _dense(Buffer(0, position), node.shape, node.dtype) for position, node in positions
         ]
         self._invariant = {place.buffer for place in given[:invariants]}
-        self._formulas: dict[Node, Formula] = {}
+        self._scalars: dict[Node, SizedScalar] = {}
+        self._copies: dict[tuple[Place, Shape], Place] = {}
         self._first_constant = ARENA + 1 + len(given)
         self.results = given[len(graph.inputs) :]
         self._reserved = dict(zip(graph.outputs, self.results, strict=True))
@@ -59,10 +66,7 @@ class Arrays:
             position = self._first_constant + len(self.constants)
             self.constants.append(data)
             self.places[data] = _dense(Buffer(0, position), data.shape, data.dtype)
-        place = self.places[data]
-        for view in views_of(node):
-            place = place.view(view)
-        return place
+        return self.places[data].through(node)
 
     def source(self, node: Node) -> Source:
         data = source_of(node)
@@ -70,20 +74,28 @@ class Arrays:
             value: Array = data.params["value"]
             return value
         if data.op is COMPUTED and data.type.size == 1:
-            return self._formulas.get(data) or self._formulas.setdefault(data, _formula(data))
+            return self._scalars.get(data) or self._scalars.setdefault(data, _sized_scalar(data))
         return self.place(node)
 
-    def add(self, step: Step, nodes: Sequence[Node]) -> None:
+    def add(self, step: KernelStep, nodes: Sequence[Node]) -> None:
         """Add a step that does work for `nodes`."""
         step.body = [call._replace(nodes=nodes) for call in step.body]
         self.steps.append(step)
 
-    def prepare(self, step: Step, source: Place, copy: Place, nodes: Sequence[Node]) -> None:
+    def prepare(self, step: KernelStep, source: Place, copy: Place, nodes: Sequence[Node]) -> None:
         """Add a step that makes a `copy`. A loop does it once, if the `source` never changes."""
         self.add(step, nodes)
         if source.buffer in self._invariant:
             self.prologue.append(self.steps.pop())
             self._invariant.add(copy.buffer)
+
+    def dense_copy(self, source: Place, shape: Shape, nodes: Sequence[Node]) -> Place:
+        """Return a dense and aligned copy of some weights, which all their readers share."""
+        if (source, shape) not in self._copies:
+            copy = self._copies[source, shape] = self.temporary(shape, source.dtype)
+            step = array_step(IDENTITY, shape, [source], [copy], self.target.vector_bytes)
+            self.prepare(step, source, copy, nodes)
+        return self._copies[source, shape]
 
     def loop(
         self,
@@ -96,14 +108,14 @@ class Arrays:
         self.add(array_step(expression, shape, inputs, outputs, self.target.vector_bytes), nodes)
 
 
-def _formula(node: Node) -> Formula:
+def _sized_scalar(node: Node) -> SizedScalar:
     """Pass a computed scalar as a constant is passed, so that it needs the same kernels."""
     function, dtype = node.params["function"], node.dtype
 
     def bits(*sizes: int) -> int:
         return bits_of(value_of(function, dtype, sizes, ()))
 
-    return Formula(dtype, derived(bits, *node.params["sizes"]))
+    return SizedScalar(dtype, derived(bits, *node.params["sizes"]))
 
 
 def _dense(buffer: Buffer, shape: Shape, dtype: DType) -> Place:

@@ -7,18 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.calls import Step
+from gradatim.compiler.codegen.calls import Block, Call, KernelStep
 from gradatim.compiler.codegen.instructions import neutral
-from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
+from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression
+from gradatim.compiler.codegen.kernels.routines import Routine, matrix_call, stack_of
+from gradatim.compiler.codegen.kernels.sparse_products import SparseProductLoop
 from gradatim.compiler.codegen.layout import Place
 from gradatim.compiler.emit import moves
 from gradatim.compiler.emit.arrays import Arrays
 from gradatim.compiler.emit.control import emit_branch, emit_loop
-from gradatim.compiler.emit.loops import box_step, lookup_step, reduction_step
-from gradatim.compiler.emit.region import Region
+from gradatim.compiler.emit.loops import lookup_step, reduction_step
+from gradatim.compiler.emit.row_major import RowMajorRegion
+from gradatim.compiler.emit.stencils import emit_piecewise
+from gradatim.compiler.emit.strips import StripMinedRegion
 from gradatim.compiler.lowerings import COMBINERS, LOOKUPS
+from gradatim.compiler.rewrite.sparse_products import SPARSE_PRODUCT
+from gradatim.compiler.schedule import cost
 from gradatim.compiler.schedule.axes import sizes_by_label
-from gradatim.compiler.schedule.pieces import boxes, pieces_of
 from gradatim.compiler.schedule.tree import (
     Branch,
     Fused,
@@ -30,14 +35,16 @@ from gradatim.compiler.schedule.tree import (
     nodes_of,
 )
 from gradatim.compiler.target import Target
-from gradatim.ir import Node, constant
+from gradatim.ir import Node
 
 # This many equal terms, added in turn, lose 1e-5 of their sum. A million lose 1%.
 _MOST_IN_SINGLE_PRECISION = 1024
+#: A sparse product sums this many columns at once.
+_MOST_LANES = 32
 
 
 class Emitted(NamedTuple):
-    steps: list[Step]
+    steps: list[KernelStep]
     #: The nodes whose values follow the outputs among the arrays of a call.
     constants: list[Node]
 
@@ -51,19 +58,23 @@ def emit(schedule: Schedule, target: Target) -> Emitted:
 def _statements(schedule: Schedule, arrays: Arrays) -> None:
     for statement in schedule.body:
         if isinstance(statement, Tiles):
-            Region(statement, arrays).emit()
+            (RowMajorRegion if statement.row_major else StripMinedRegion)(statement, arrays).emit()
         elif isinstance(statement, Iterate):
             emit_loop(statement, arrays, _statements)
         elif isinstance(statement, Branch):
             emit_branch(statement, arrays, _statements)
         elif isinstance(statement, Piecewise):
-            _piecewise(statement, arrays)
+            emit_piecewise(statement, arrays)
         elif isinstance(statement, Fused):
             _fused(statement, arrays)
         elif statement.node.op in COMBINERS:
             _combine(statement, arrays)
         elif statement.node.op in LOOKUPS:
             _look_up(statement.node, arrays)
+        elif statement.node.op is SPARSE_PRODUCT:
+            _sparse_product(statement.node, arrays)
+        elif isinstance(statement.node.op, Routine):
+            _on_matrices(statement.node, arrays)
         else:
             _join(statement.node, arrays)
     for node, result in zip(schedule.graph.outputs, arrays.results, strict=True):
@@ -75,33 +86,6 @@ def _fused(fused: Fused, arrays: Arrays) -> None:
     inputs, members, outputs = fused
     sources, places = list(map(arrays.source, inputs)), list(map(arrays.create, outputs))
     arrays.loop(Expression.of(members, inputs, outputs), outputs[0].shape, sources, places, members)
-
-
-def _piecewise(statement: Piecewise, arrays: Arrays) -> None:
-    (inputs, members, outputs), joins = statement
-    expression, shape = Expression.of(members, inputs, outputs), outputs[0].shape
-    targets = list(map(arrays.create, outputs))
-    # A line of zeros, and not one number, lets every box share the kernel of the interior.
-    zeros = {
-        dtype: p.broadcast(constant(np.zeros(shape[-1], dtype)), shape=shape)
-        for dtype in {join.dtype for join in joins}
-    }
-
-    def source(node: Node, box: p.Window) -> Source:
-        if node not in joins:
-            whole = arrays.source(node)
-            return whole.window(box) if isinstance(whole, Place) else whole
-        for piece, window in pieces_of(node):
-            axes = list(zip(box, window, strict=True))
-            if all(start <= first < start + count for (first, _, _), (start, count, _) in axes):
-                inner = tuple((first - start, n, 1) for (first, n, _), (start, _, _) in axes)
-                return arrays.place(piece).window(inner)
-        return arrays.place(zeros[node.dtype]).window(box)
-
-    for box in boxes(joins):
-        sources, places = [source(x, box) for x in inputs], [x.window(box) for x in targets]
-        step = box_step(expression, p.counts(box), sources, places, arrays.target.vector_bytes)
-        arrays.add(step, nodes_of(statement))
 
 
 def _combine(statement: Single, arrays: Arrays) -> None:
@@ -145,6 +129,27 @@ def _is_long_sum(node: Node) -> bool:
         return False
     terms: int = node.args[0].shape[node.params["axis"]]
     return terms > _MOST_IN_SINGLE_PRECISION
+
+
+def _sparse_product(node: Node, arrays: Arrays) -> None:
+    (x, values, *indices), result = node.args, arrays.create(node)
+    arrays.loop(IDENTITY, node.shape, [np.zeros(())], [result], [node])
+    args: list[int | Place] = [values.shape[0], node.shape[0], x.shape[0]]
+    for place in (result, *map(arrays.place, node.args)):
+        args += [place, place.strides[0]]
+    blocks, rest = divmod(int(x.shape[1]) if x.ndim > 1 else 1, _MOST_LANES)
+    for first, count, lanes in ((0, blocks, _MOST_LANES), (blocks * _MOST_LANES, 1, rest)):
+        if count and lanes:
+            kernel = SparseProductLoop(x.dtype, tuple(index.dtype for index in indices), lanes)
+            arrays.add(KernelStep(count, 1, count, [Call(kernel, [first, *args])]), [node])
+
+
+def _on_matrices(node: Node, arrays: Arrays) -> None:
+    places = [arrays.create(node), *map(arrays.place, node.args)]
+    call = matrix_call(node, stack_of(node), places, lanes=None)
+    rows = call.args[0]
+    assert not isinstance(rows, Place | Block)
+    arrays.add(KernelStep(rows, *cost.loop_chunks(cost.cost_of(node), rows), [call]), [node])
 
 
 def _join(node: Node, arrays: Arrays) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gradatim import primitives as p
-from gradatim.compiler.codegen.calls import Step
+from gradatim.compiler.codegen.calls import KernelStep
 from gradatim.compiler.codegen.kernels.array_loops import array_loop
 from gradatim.compiler.codegen.kernels.expressions import IDENTITY, Expression, Source
-from gradatim.compiler.codegen.kernels.gathering import Access, lookup_call
+from gradatim.compiler.codegen.kernels.gathering import WRITES, Access, lookup_call
 from gradatim.compiler.codegen.layout import Place, collapse
 from gradatim.compiler.schedule.cost import loop_chunks
 from gradatim.ir import Array, Shape
@@ -24,7 +23,7 @@ def array_step(
     inputs: Sequence[Source],
     outputs: Sequence[Place],
     vector_bytes: int,
-) -> Step:
+) -> KernelStep:
     """Return the step that evaluates `expression` over whole arrays, in parallel if large."""
     sizes, strides = collapse(
         shape, [x.strides for x in (*inputs, *outputs) if isinstance(x, Place)]
@@ -42,7 +41,7 @@ def reduction_step(
     sources: Sequence[Source],
     target: Place,
     vector_bytes: int,
-) -> Step:
+) -> KernelStep:
     """Return the step that combines values, from `start`, along the axes that `target` lacks."""
     step = box_step(expression, sizes, sources, [target], vector_bytes)
     kept = [size if stride else 1 for size, stride in zip(sizes, target.strides, strict=True)]
@@ -61,23 +60,23 @@ def box_step(
     sources: Sequence[Source],
     targets: Sequence[Place],
     vector_bytes: int,
-) -> Step:
+) -> KernelStep:
     """Return the step that runs a nest of loops, with threads sharing an axis that isn't summed."""
     split = _kept_axis(targets[0])
     if split is None:
-        return Step(1, 1, 1, [array_loop(expression, sizes, sources, targets, vector_bytes)])
+        return KernelStep(1, 1, 1, [array_loop(expression, sizes, sources, targets, vector_bytes)])
     work = math.prod(sizes) * (4 if expression.is_costly() else 1)
     innermost = split == len(sizes) - 1
     multiple = (_SHORTEST_STRIP if split else vector_bytes) if innermost else 1
     call = array_loop(expression, sizes, sources, targets, vector_bytes, split)
-    return Step(sizes[split], *loop_chunks(work, sizes[split], multiple), [call])
+    return KernelStep(sizes[split], *loop_chunks(work, sizes[split], multiple), [call])
 
 
-def lookup_step(work: Access, vector_bytes: int) -> Step:
+def lookup_step(work: Access, vector_bytes: int) -> KernelStep:
     """Return the step that does `work` on whole arrays, in parallel where no two writes meet."""
     places = work.table, work.keys, work.entries
     sizes, strides = collapse(work.shape, [x.strides for x in places])
     sizes, strides = sizes or [1], [own or [0] for own in strides]
-    apart = work.op not in (p.scatter_add, p.last_write) or bool(strides[0][0])
+    apart = work.op not in WRITES or bool(strides[0][0])
     call = lookup_call(work, sizes, strides, vector_bytes, split=True)
-    return Step(sizes[0], *loop_chunks(math.prod(sizes) if apart else 0, sizes[0]), [call])
+    return KernelStep(sizes[0], *loop_chunks(math.prod(sizes) if apart else 0, sizes[0]), [call])

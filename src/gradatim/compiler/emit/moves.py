@@ -1,21 +1,23 @@
 """Where joins and lookups move their entries, in a tile and in whole arrays alike."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.kernels.expressions import Source
-from gradatim.compiler.codegen.kernels.gathering import Access
+from gradatim.compiler.codegen.kernels.gathering import SCATTERS, Access
 from gradatim.compiler.codegen.layout import Place
 from gradatim.compiler.lowerings import LOOKUPS
 from gradatim.compiler.rewrite.constants import counting
 from gradatim.ir import Array, Node, Shape
 
+T = TypeVar("T")
+
 
 def copies(
-    node: Node, place: Place, sources: Sequence[Source]
-) -> Iterator[tuple[Shape, Source, Place]]:
+    node: Node, place: Place, sources: Sequence[T]
+) -> Iterator[tuple[Shape, T | Array, Place]]:
     """Yield the copies that make a `concat` or a `pad`, each as its shape, source and target."""
     if node.op is p.pad:
         yield node.shape, np.zeros((), node.dtype), place
@@ -30,7 +32,7 @@ def copies(
 def filling(node: Node) -> Array | None:
     """Return what the result of a lookup must be filled with first, if anything."""
     start = LOOKUPS[node.op].start
-    return None if start is None else np.array(start, node.dtype)
+    return None if start is None else np.array(max(start, p.lowest(node.dtype)), node.dtype)
 
 
 def access(
@@ -42,7 +44,7 @@ def access(
     if node.op is p.last_write:
         turns = counting(key_shape)
         table, entries, shape, size = result, place(turns), key_shape, node.shape[axis]
-    elif node.op is p.scatter_add:
+    elif node.op in SCATTERS:
         table, entries, shape, size = result, args[0], node.args[0].shape, node.shape[axis]
     else:
         table, entries, shape, size = args[0], result, node.shape, node.args[0].shape[axis]

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.calls import Call, Step
-from gradatim.compiler.codegen.kernels.expressions import IDENTITY
+from gradatim.compiler.codegen.calls import Call, KernelStep
 from gradatim.compiler.codegen.kernels.matmul import (
     Blocks,
     FeaturesToLanes,
@@ -23,10 +22,9 @@ from gradatim.compiler.codegen.kernels.matmul import (
 from gradatim.compiler.codegen.kernels.tile_loops import RUN
 from gradatim.compiler.codegen.layout import CACHE_LINE, Buffer, Place, collapse
 from gradatim.compiler.emit.arrays import Arrays
-from gradatim.compiler.emit.loops import array_step
 from gradatim.compiler.schedule.axes import Roles
-from gradatim.compiler.schedule.cost import loop_chunks
-from gradatim.ir import Node, Shape
+from gradatim.compiler.schedule.cost import loop_chunks, packs_weights, transposes_for_sums
+from gradatim.ir import Node
 
 _TALLEST_BLOCK = 6
 
@@ -45,7 +43,8 @@ class _Axis(NamedTuple):
 
 
 def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Operand) -> _Axis | None:
-    strides = [place.spread(own, labels).strides for place, own in operands]
+    known = [dict(zip(own, place.strides, strict=True)) for place, own in operands]
+    strides = [[each.get(label, 0) for label in labels] for each in known]
     merged, (first, second) = collapse(tuple(sizes[label] for label in labels), strides)
     return _Axis(math.prod(merged), sum(first), sum(second)) if len(merged) <= 1 else None
 
@@ -76,13 +75,13 @@ class _Stack(NamedTuple):
 class Products:
     """Collects products. Those whose axes don't reduce to matrices are refused, for plain loops."""
 
-    def __init__(self, arrays: Arrays, tile: int, filled: int) -> None:
+    def __init__(self, arrays: Arrays, rows: int, tile: int, filled: int) -> None:
         self._arrays = arrays
         self._target = arrays.target
+        self._rows = rows
         self._tile = tile
         self._filled = filled
         self._widest = 2 if self._target.registers == 16 else 4
-        self._copies: dict[tuple[Place, Shape], Place] = {}
         self._within_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._over_rows: dict[_Stack, list[tuple[Place, Place]]] = defaultdict(list)
         self._nodes: dict[_Stack, list[Node]] = defaultdict(list)
@@ -118,11 +117,7 @@ class Products:
         """Return a copy of `weights`, made before the region runs, with its axes in this order."""
         source = weights.place.spread(weights.labels, labels)
         shape = tuple(sizes[label] for label in labels)
-        if (source, shape) not in self._copies:
-            copy = self._copies[source, shape] = self._arrays.temporary(shape, source.dtype)
-            step = array_step(IDENTITY, shape, [source], [copy], self._target.vector_bytes)
-            self._arrays.prepare(step, source, copy, [node])
-        return Operand(self._copies[source, shape], tuple(labels))
+        return Operand(self._arrays.dense_copy(source, shape, [node]), tuple(labels))
 
     def stack_over_rows(
         self, node: Node, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand
@@ -147,15 +142,13 @@ class Products:
         """Return the calls for the products taken so far, and forget them."""
         calls: list[Call] = []
         for stack, pairs in self._over_rows.items():
-            scalars = stack.across.first_stride == stack.matrix.dtype.itemsize
-            lower = self._wide_calls if scalars else self._row_product_calls
             # A call reads its operands once for each block of sums, so they must stay in the cache.
             each = (
                 (stack.down.size + stack.across.size) * self._filled * stack.matrix.dtype.itemsize
             )
             most = int(min(len(pairs), max(1, self._target.l2_bytes // 2 // each)))
             for start in range(0, len(pairs), most):
-                some = lower(stack, pairs[start : start + most])
+                some = self._calls_over_rows(stack, pairs[start : start + most])
                 calls += [call._replace(nodes=self._nodes[stack]) for call in some]
         calls += [self._product_call(*item) for item in self._within_rows.items()]
         self._nodes.clear()
@@ -177,27 +170,42 @@ class Products:
         width = min(len(pairs) * self._tile // lanes, self._widest)
         columns += columns[-1:] * (-len(columns) % width)
         blocks = even_blocks(across.size, _TALLEST_BLOCK)
+        itemsize, step = weights.dtype.itemsize, across.first_stride
+        size, uses = down.size * across.size * itemsize, len(pairs) * self._rows
+        packed = step == itemsize and packs_weights(size, uses)
         panels: list[int | Place] = []
         for some in blocks:
-            panels += [self._pack(stack, some), some.repeats]
-        sizes = [down.size, down.second_stride, across.second_stride, len(columns)]
+            source, line = weights.with_strides((), some.start * step), some.size * step
+            if packed:
+                panels += [self._pack(stack, source, some), line, down.size * line, some.repeats]
+            else:
+                panels += [source, down.first_stride, line, some.repeats]
+        # Weights that lie in place are fetched a line ahead, for the blocks that follow.
+        ahead = CACHE_LINE * (8 if packed else 1)
+        sizes = [step, ahead, down.size, down.second_stride, across.second_stride, len(columns)]
         kernel = Product(weights.dtype, lanes, tuple(some.size for some in blocks), width)
         return Call(kernel, [*panels, *sizes, *itertools.chain(*columns)], self._nodes[stack])
 
-    def _pack(self, stack: _Stack, blocks: Blocks) -> Place:
+    def _pack(self, stack: _Stack, source: Place, blocks: Blocks) -> Place:
         """Copy weights, before the region runs, into the order in which the kernel reads them."""
-        weights, down, across = stack
-        shape, step = (blocks.repeats, down.size, blocks.size), across.first_stride
-        source = weights.with_strides((), blocks.start * step)
-        packed = self._arrays.room(math.prod(shape), weights.dtype)
-        kernel = Pack(weights.dtype, blocks.size, step == weights.dtype.itemsize)
-        call = Call(kernel, [source, down.first_stride, step, down.size, packed])
+        down, entries = stack.down, blocks.repeats * stack.down.size * blocks.size
+        packed = self._arrays.room(entries, source.dtype)
+        call = Call(Pack(source.dtype, blocks.size), [source, down.first_stride, down.size, packed])
         # Weights are in the cache, and move at twice the speed of other arrays.
-        part, chunks = loop_chunks(math.prod(shape) // 2, blocks.repeats)
+        part, chunks = loop_chunks(entries // 2, blocks.repeats)
         self._arrays.prepare(
-            Step(blocks.repeats, part, chunks, [call]), source, packed, self._nodes[stack]
+            KernelStep(blocks.repeats, part, chunks, [call]), source, packed, self._nodes[stack]
         )
         return packed
+
+    def _calls_over_rows(
+        self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]
+    ) -> Iterator[Call]:
+        lanes = self._target.vector_bytes // stack.matrix.dtype.itemsize
+        columns = len(pairs) * self._tile // lanes
+        if transposes_for_sums(stack.down.size, stack.across.size, columns, lanes):
+            return self._wide_calls(stack, pairs)
+        return self._row_product_calls(stack, pairs)
 
     def _row_product_calls(
         self, stack: _Stack, pairs: Sequence[tuple[Place, Place]]
@@ -206,8 +214,11 @@ class Products:
         lanes = self._target.vector_bytes // sums.dtype.itemsize
         run = min(self._tile // lanes, RUN)
         runs = self._columns(pairs, run)
-        tallest = 3 if self._target.registers == 16 else 6
-        for m, n in itertools.product(even_blocks(down.size, tallest), even_blocks(across.size, 4)):
+        # A height that divides the matrix needs only one kernel.
+        heights = (3,) if self._target.registers == 16 else (6, 5, 4)
+        tallest = next((height for height in heights if down.size % height == 0), heights[0])
+        spans = even_blocks(across.size, min(4, lanes))
+        for m, n in itertools.product(even_blocks(down.size, tallest), spans):
             corner = sums.with_strides(
                 (), m.start * down.first_stride + n.start * across.first_stride
             )

@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.calls import Step
+from gradatim.compiler.codegen.calls import KernelStep
 from gradatim.compiler.codegen.instructions import neutral
+from gradatim.compiler.codegen.kernels.batched_products import batched_product
 from gradatim.compiler.codegen.kernels.expressions import IDENTITY, PRODUCT, Expression, Source
+from gradatim.compiler.codegen.kernels.routines import Routine, matrix_call, stack_of
 from gradatim.compiler.codegen.layout import Place, round_up, without
 from gradatim.compiler.emit import moves
 from gradatim.compiler.emit.arrays import Arrays
@@ -18,7 +20,8 @@ from gradatim.compiler.emit.sums import RowSums
 from gradatim.compiler.emit.tile import Tile
 from gradatim.compiler.lowerings import COMBINERS, LOOKUPS
 from gradatim.compiler.schedule.axes import labels_of, sizes_by_label
-from gradatim.compiler.schedule.tree import Fused, Tiles
+from gradatim.compiler.schedule.fusion import functions_first
+from gradatim.compiler.schedule.tree import Fused, Level, Tiles
 from gradatim.compiler.views import VIEWS, source_of, views_of
 from gradatim.ir import Node, array_type
 
@@ -32,7 +35,7 @@ class Region:
         self._label = tiles.labels.__getitem__
         self._tile = Tile(tiles.size, tiles.filled, arrays.target.vector_bytes)
         self._sums = RowSums(tiles.accumulators, arrays)
-        self._products = Products(arrays, tiles.size, tiles.filled)
+        self._products = Products(arrays, tiles.rows, tiles.size, tiles.filled)
         self._places: dict[Node, Place] = {}
         self._imported: dict[Hashable, Place] = {}
 
@@ -40,17 +43,24 @@ class Region:
         """Add the region's steps to the program."""
         tiles, tile = self._tiles, self._tile
         for level in tiles.levels:
-            for fused in level.fused:
-                self._fuse(fused)
-            self._emit_others(level.others)
-            for node in level.stored:
-                tile.nodes = [node]
-                if node in tiles.materialised:
-                    place = self._arrays.create(node)
-                    tile.transfer(node.shape, self._label(node), self._places[node], place)
-                elif node in tiles.spilled:
-                    self._spill(node)
-        self._sums.add(Step(tiles.rows, tiles.filled, tiles.chunks, tile.body, tile.ragged))
+            self._emit_level(level)
+        self._sums.add(KernelStep(tiles.rows, tiles.filled, tiles.chunks, tile.body, tile.ragged))
+
+    def _emit_level(self, level: Level) -> None:
+        for fused in level.fused:
+            self._fuse(fused)
+        self._emit_others(level.others)
+        for node in level.stored:
+            self._tile.nodes = [node]
+            self._leave(node)
+
+    def _leave(self, node: Node) -> None:
+        """Copy `node` out of the tile, if it is needed there."""
+        if node in self._tiles.materialised:
+            places = self._arrays.create(node), self._places[node]
+            self._tile.transfer(node.shape, self._label(node), *places, outward=True)
+        elif node in self._tiles.spilled:
+            self._spill(node)
 
     def _spill(self, node: Node) -> None:
         rows = round_up(self._tiles.rows, self._tile.lanes(node.dtype))
@@ -77,24 +87,28 @@ class Region:
         if spill and source not in self._places:
             features = without(source.shape, self._label(source))
             self._tile.spill(features, self._create([source])[0], spill, outward=False)
-        if spill or self._tiles.reads[node][index]:
+        if spill or self._tiles.reads[node][index] in self._places:
             place, axis = self._places[source], self._label(source)
             for view in views_of(arg):
                 axis = p.primitive_of(view).labels(view)[0][axis] or 0
                 place = place.view(view, axis)
             return place
-        whole = self._arrays.source(arg)
+        whole = self._whole(node, index)
         shared = row is None or not isinstance(whole, Place) or whole.strides[row] == 0
         if row is None or (shared and not as_tile):
             return whole
         if (arg, row) not in self._imported:
             # An axis along which the array repeats takes no room.
-            strides = self._arrays.place(arg).strides
-            shape = tuple(n if strides[i] or i == row else 1 for i, n in enumerate(arg.shape))
+            array = whole if isinstance(whole, Place) else self._arrays.place(arg)
+            shape = tuple(n if array.strides[i] or i == row else 1 for i, n in enumerate(arg.shape))
             (place,) = self._tile.block([array_type(shape, arg.dtype)], row)
             self._imported[arg, row] = place
-            self._tile.transfer(shape, row, self._arrays.place(arg), place)
+            self._tile.transfer(shape, row, array, place, outward=False)
         return self._imported[arg, row]
+
+    def _whole(self, node: Node, index: int) -> Source:
+        """Return where an argument lies that doesn't have its rows in the lanes."""
+        return self._arrays.source(node.args[index])
 
     def _tile_operand(self, node: Node, index: int) -> Place:
         place = self._operand(node, index, as_tile=True)
@@ -110,14 +124,16 @@ class Region:
         return copy
 
     def _fuse(self, fused: Fused) -> None:
-        inputs, members, outputs = fused
-        self._tile.nodes = members
-        readers = {arg: (node, i) for node in members for i, arg in enumerate(node.args)}
-        sources = [self._operand(*readers[arg]) for arg in inputs]
-        features = without(outputs[0].shape, self._label(outputs[0]))
-        self._tile.loop(
-            Expression.of(members, inputs, outputs), features, sources, self._create(outputs)
-        )
+        parts = functions_first(fused)
+        # One block gives a value and its derivatives the same strides, so products can stack them.
+        self._create([node for part in parts for node in part.outputs])
+        for inputs, members, outputs in parts:
+            self._tile.nodes = members
+            readers = {arg: (node, i) for node in members for i, arg in enumerate(node.args)}
+            sources = [self._operand(*readers[arg]) for arg in inputs]
+            features = without(outputs[0].shape, self._label(outputs[0]))
+            targets = [self._places[node] for node in outputs]
+            self._tile.loop(Expression.of(members, inputs, outputs), features, sources, targets)
 
     def _emit_others(self, nodes: Sequence[Node]) -> None:
         blocks: dict[Hashable, list[Node]] = defaultdict(list)
@@ -138,11 +154,19 @@ class Region:
             if node.op in LOOKUPS:
                 self._look_up(node)
                 continue
+            if isinstance(node.op, Routine):
+                self._on_matrices(node)
+                continue
             sources = [self._operand(node, index) for index in range(len(node.args))]
             for shape, source, place in moves.copies(node, self._places[node], sources):
                 self._tile.loop(IDENTITY, without(shape, self._label(node)), [source], [place])
         for call in self._products.take_calls():
             self._tile.emit(call)
+
+    def _on_matrices(self, node: Node) -> None:
+        args = [self._tile_operand(node, index) for index in range(len(node.args))]
+        stack, lanes = without(stack_of(node), self._label(node)), self._tile.lanes(node.dtype)
+        self._tile.emit(matrix_call(node, stack, [self._places[node], *args], lanes))
 
     def _look_up(self, node: Node) -> None:
         row = self._label(node)
@@ -160,6 +184,16 @@ class Region:
         args.append(shared if isinstance(shared, Place) else self._arrays.place(node.args[keys]))
         self._tile.look_up(moves.access(node, result, args, self._arrays.place), row)
 
+    def _destination(self, node: Node) -> Place:
+        """Return the place in which a reduction or a contraction gathers its terms."""
+        return self._sums.accumulator(node) if self._label(node) < 0 else self._places[node]
+
+    def _start(self, node: Node) -> None:
+        start = neutral(COMBINERS[node.op].op, node.dtype)
+        self._tile.loop(
+            IDENTITY, without(node.shape, self._label(node)), [start], [self._destination(node)]
+        )
+
     def _combine(self, node: Node) -> None:
         """Emit a reduction or a contraction."""
         row, sizes = self._label(node), sizes_by_label(node)
@@ -172,22 +206,22 @@ class Region:
         combine = COMBINERS[node.op].op
         start = neutral(combine, node.dtype)
         if row < 0:
-            result = self._sums.accumulator(node)
             for arg, (place, own) in zip(node.args, operands, strict=True):
                 self._tile.clear_padding(without(arg.shape, own.index(row)), place, start)
-        else:
-            result = self._places[node]
-        operands.append(Operand(result, tuple(range(node.ndim))))
+        operands.append(Operand(self._destination(node), tuple(range(node.ndim))))
         del sizes[row]
         if node.op is p.contract and node.type.inexact:
             stack = self._products.stack_over_rows if row < 0 else self._products.stack
             if stack(node, sizes, *operands):
                 return
         if row >= 0:
-            self._tile.loop(IDENTITY, without(node.shape, row), [start], [result])
-        over = sorted(sizes)
+            self._start(node)
+        over = sorted(sizes, key=lambda label: (label >= 0, abs(label)))
         *sources, target = (place.spread(own, over) for place, own in operands)
+        shape = tuple(sizes[label] for label in over)
+        matrices = node.op is p.contract and node.type.inexact and row >= 0
+        if matrices and (call := batched_product(shape, [*sources, target], self._arrays.target)):
+            self._tile.emit(call)
+            return
         expression = (PRODUCT if node.op is p.contract else IDENTITY)._replace(combine=combine)
-        self._tile.loop(
-            expression, tuple(sizes[label] for label in over), sources, [target], row < 0
-        )
+        self._tile.loop(expression, shape, sources, [target], row < 0)

@@ -93,8 +93,8 @@ class Tile:
         sizes = self.size, self._vector_bytes
         self.emit(tile_loop(expression, features, inputs, outputs, *sizes, over_rows))
 
-    def transfer(self, shape: Shape, row: int, source: Place, target: Place) -> None:
-        self.emit(transfer(shape, row, source, target, self._vector_bytes))
+    def transfer(self, shape: Shape, row: int, array: Place, tile: Place, outward: bool) -> None:
+        self.emit(transfer(shape, row, array, tile, outward, self._vector_bytes))
 
     def spill(self, features: Shape, place: Place, array: Place, outward: bool) -> None:
         """Copy a whole block to or from `array`, which has room for whole vectors of rows."""

@@ -13,42 +13,67 @@ The inner loop's states are few enough to stack, so every loop that is left has 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gradatim import primitives as p
+from gradatim.compiler.schedule import cost
 from gradatim.control.loops import LOOP
 from gradatim.control.passes import has_several_sweeps, optimise
 from gradatim.control.structure import Carry, Loop
 from gradatim.ir import Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ir.bodies import with_nested
+from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import derived
 
+#: Stacks of up to this share of the budget stay in the cache.
+_IN_CACHE = 1 / 8
+# Writing a byte of a larger one and reading it back, in the units of the cost model.
+_BYTE_IN_MEMORY = 8
 
-def with_checkpoints(graph: Graph) -> Graph:
-    """Rewrite the scans that `optimise` has left whole, as their states are past its budget."""
-    if not any(map(_suits, toposort(graph.outputs))):
-        return graph
 
+def with_stored_states(graph: Graph, in_registers: Callable[[Node], bool]) -> Graph:
+    """Optimise `graph`, with checkpoints where they are quicker than a stack or it is too large."""
+    graph = optimise(graph, in_registers, _IN_CACHE)
+    for chosen in (_is_cheap, lambda loop: True):
+        if not any(map(has_several_sweeps, with_nested(toposort(graph.outputs)))):
+            break
+        graph = optimise(_checkpointed(graph, chosen), in_registers)
+    return graph
+
+
+def _checkpointed(graph: Graph, chosen: Callable[[Loop], bool]) -> Graph:
     def nested(node: Node, args: list[Node]) -> Node | None:
-        return _nested(Loop.of(node, args)) if _suits(node) else None
+        return _nested(Loop.of(node, args)) if _suits(node) and chosen(Loop.of(node)) else None
 
-    return optimise(Graph(graph.inputs, tuple(rebuild(graph.outputs, nested))))
+    return Graph(graph.inputs, tuple(rebuild(graph.outputs, nested)))
 
 
 def _suits(node: Node) -> bool:
-    if not has_several_sweeps(node) or node.params["conditional"] or node.params["length"] < 4:
+    if node.op is not LOOP or not has_several_sweeps(node):
+        return False
+    if node.params["conditional"] or node.params["length"] < 4:
         return False
     return [sweep.reverse for sweep in Loop.of(node).sweeps()] == [False, True]
+
+
+def _is_cheap(loop: Loop) -> bool:
+    """Whether a step takes less time than storing its states does."""
+    forward, backward = loop.sweeps()
+    nodes = toposort(carry.output for carry in forward.carries)
+    if any(isinstance(node.op, p.HigherOrder) for node in nodes):
+        return False
+    work = cost.total(node for node in nodes if node.args and node.op is not PICK)
+    states = {carry.input for carry in forward.carries}.intersection(
+        loop.looking_back(backward).reads
+    )
+    return work < _BYTE_IN_MEMORY * sum(x.type.size * x.dtype.itemsize for x in states)
 
 
 def _stretch(loop: Loop, length: int, states: Mapping[Node, Node], xs: Mapping[Node, Node]) -> Loop:
     """Return `length` steps of `loop`, with just the carries that have one of these `states`."""
     carries = [c._replace(init=states[c.input]) for c in loop.carries if c.input in states]
     return replace(loop, length=length, carries=carries, xs=dict(xs))
-
-
-def _steps(stack: Node, start: int, count: int) -> Node:
-    return p.slice_(stack, window=p.band(stack.shape, 0, start, count))
 
 
 def _like(nodes: Sequence[Node]) -> dict[Node, Node]:
@@ -70,7 +95,7 @@ def _nested(loop: Loop) -> Node:
     inner = replace(loop, consts=consts)
     fixed = {consts[x]: arg for x, arg in loop.consts.items()}
     xs = {
-        slices[x]: p.reshape(_steps(stack, 0, head), shape=(segments, *slices[x].shape))
+        slices[x]: p.reshape(p.narrow(stack, 0, 0, head), shape=(segments, *slices[x].shape))
         for x, stack in loop.xs.items()
     }
 
@@ -83,7 +108,7 @@ def _nested(loop: Loop) -> Node:
     starts |= {x: reached[states[x]] for x in forward}
     last_ys = []
     if rest := loop.length - head:
-        tail = {x: _steps(stack, head, rest) for x, stack in loop.xs.items()}
+        tail = {x: p.narrow(stack, 0, head, rest) for x, stack in loop.xs.items()}
         results = _stretch(loop, rest, starts, tail).results()
         starts, last_ys = dict(zip(starts, results, strict=False)), results[count:]
 

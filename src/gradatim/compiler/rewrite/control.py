@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from gradatim import primitives as p
-from gradatim.compiler.codegen.kernels.unrolled import MOST_ENTRIES
 from gradatim.compiler.rewrite.constants import counting, size_as_number
-from gradatim.compiler.rewrite.indices import Check, checks_of, may_raise
-from gradatim.control.base import Structured
-from gradatim.control.loops import LOOP
+from gradatim.compiler.rewrite.indices import Check, checks_of
+from gradatim.compiler.run.tables import TapeFull
+from gradatim.compiler.schedule import cost
+from gradatim.control.base import Structured, has_control_flow
+from gradatim.control.hoisting import Hoisting
+from gradatim.control.loops import LOOPS, TAPING_LOOP
 from gradatim.control.running import too_many_steps
 from gradatim.control.structure import Carry, Loop
 from gradatim.control.switches import SWITCH
-from gradatim.ir import CONSTANT, Array, Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ir import Array, Graph, Node, placeholder, rebuild
 from gradatim.ir.bodies import body_of
-from gradatim.ir.graph import reapply
 
-_SCALAR = array_type((), p.INDEX)
+_ALWAYS_HOISTED = 4096
 
 
 def in_bodies(
@@ -33,52 +35,25 @@ def in_bodies(
     return rebuild(outputs, replace)
 
 
-def has_control_flow(outputs: Sequence[Node]) -> bool:
-    return any(isinstance(node.op, Structured) for node in toposort(outputs))
+class _NativeHoisting(Hoisting):
+    def known(self, node: Node) -> Node | None:
+        if node.op is p.iota:
+            return counting(node.shape)
+        return size_as_number(**node.params) if node.op is p.size else None
+
+    def pays(
+        self, before: Collection[Node], after: Collection[Node], work: Collection[Node]
+    ) -> bool:
+        # The layers of a narrow network are quicker to compute again than to load into tiles.
+        if not any(node.op is p.contract for node in work):
+            return True
+        more = sum(x.type.size for x in after) - sum(x.type.size for x in before)
+        return more <= _ALWAYS_HOISTED or cost.IN_ARRAY * more < cost.total(work)
 
 
-def hoist_invariants(outputs: Sequence[Node]) -> Sequence[Node]:
-    """Compute before a loop what is the same at every step.
-
-    loop(u ↦ u * exp(c); c)  →  loop(u ↦ u * e; e = exp(c))
-    """
-    if not has_control_flow(outputs):
-        return outputs
-
-    def replace(node: Node, args: list[Node]) -> Node | None:
-        return _hoisted(Loop.of(node, args)) if node.op is LOOP else None
-
-    return rebuild(in_bodies(outputs, hoist_invariants), replace)
-
-
-def _hoisted(loop: Loop) -> Node:
-    ends = [*[carry.output for carry in loop.carries], *loop.ys]
-    outside, inside = dict(loop.consts), dict[Node, Node]()
-    for node in toposort(ends, loop.consts):
-        if node.op is CONSTANT:
-            outside[node] = node
-        elif node.op is p.size:
-            outside[node] = size_as_number(**node.params)
-        elif node.op is p.iota:
-            outside[node] = counting(node.shape)
-        elif node.args and all(arg in outside for arg in node.args) and _may_move(node):
-            outside[node] = reapply(node, [outside[arg] for arg in node.args])
-    for node, value in outside.items():
-        # A broadcast is free where it is, and a small constant is part of the code.
-        small = node.op is CONSTANT and node.type.size <= MOST_ENTRIES
-        if node not in loop.consts and node.op is not p.broadcast and not small:
-            inside[node] = placeholder(node.type)
-            loop.consts[inside[node]] = value
-    moved = iter(rebuild(ends, known=inside))
-    loop.carries = [carry._replace(output=next(moved)) for carry in loop.carries]
-    loop.ys = list(moved)
-    return p.pack(loop.results())
-
-
-def _may_move(node: Node) -> bool:
-    """Whether `node` may run once, even though its loop might not run at all."""
-    calls_back = any(map(callable, node.params.values()))
-    return node.dtype.kind != "O" and not calls_back and not may_raise(node)
+def hoisted(graph: Graph) -> Graph:
+    """Compute before each loop what is the same at every step."""
+    return Graph(graph.inputs, tuple(_NativeHoisting()(graph.outputs)))
 
 
 def with_checks_outside(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Check]]:
@@ -91,11 +66,13 @@ def with_checks_outside(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[C
     checks: list[Check] = []
 
     def replace(node: Node, args: list[Node]) -> Node | None:
-        if node.op is LOOP:
+        if node.op in LOOPS:
             return _checked_loop(Loop.of(node, args), checks)
         return _checked_switch(node, args, checks) if node.op is SWITCH else None
 
-    return rebuild(outputs, replace), checks
+    outputs = rebuild(outputs, replace)
+    # Once a tape is full, any other check may fail on values that mean nothing.
+    return outputs, sorted(checks, key=lambda check: check.test is not _fills_its_tape)
 
 
 def _body_checks(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Check]]:
@@ -103,10 +80,23 @@ def _body_checks(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Check]]:
     outputs, inner = with_checks_outside(outputs)
     checks = []
     for check in dict.fromkeys([*checks_of(outputs), *inner]):
-        index, axes = p.convert(check.index, dtype=p.INDEX), tuple(range(check.index.ndim))
-        low, high = p.reduce_min(index, axes=axes), p.reduce_max(index, axes=axes)
-        checks.append(check._replace(index=p.where(_passes(low, check.size), high, low)))
+        checks.append(check if check.numbers else check._replace(index=_worst(check)))
     return outputs, checks
+
+
+def _worst(check: Check) -> Node:
+    index, axes = p.convert(check.index, dtype=p.INDEX), tuple(range(check.index.ndim))
+    low, high = p.reduce_min(index, axes=axes), p.reduce_max(index, axes=axes)
+    return p.where(_passes(low, check.size), high, low)
+
+
+def _reading(checks: Sequence[Check], results: Sequence[Node]) -> list[Check]:
+    """Return `checks`, with `results` in place of the index and the numbers of each."""
+    rest = iter(results)
+    return [
+        check._replace(index=next(rest), numbers=tuple(next(rest) for _ in check.numbers))
+        for check in checks
+    ]
 
 
 def _passes(index: Node, size: int) -> Node:
@@ -119,21 +109,37 @@ def _checked_loop(loop: Loop, checks: list[Check]) -> Node:
     ends, inner = _body_checks([*[carry.output for carry in loop.carries], *loop.ys])
     loop.carries = [c._replace(output=end) for c, end in zip(loop.carries, ends, strict=False)]
     loop.ys = list(ends[count:])
-    reverse = any(carry.reverse for carry in loop.carries)
+    levels = replace(
+        loop, ys=[*loop.ys, *[x for c in inner for x in (c.index, *c.numbers)]]
+    ).levels()
+    first = min((levels[carry.input] for carry in loop.carries), default=0)
     for check in inner:
-        earlier = placeholder(_SCALAR)
-        worst = p.where(_passes(earlier, check.size), check.index, earlier)
-        loop.carries.append(Carry(earlier, p.full(_SCALAR, 0), worst, reverse))
-        if loop.conditional:
+        # It joins the first sweep that can compute it.
+        level = max(first, *[levels.get(x, 0) for x in (check.index, *check.numbers)])
+        reverse = level % 2 == 1
+        earlier = [placeholder(x.type) for x in (check.index, *check.numbers)]
+        passed = _passes(_worst(check._replace(index=earlier[0])), check.size)
+        kept = [
+            Carry(x, p.full(x.type, 0), p.where(p.broadcast(passed, shape=x.shape), y, x), reverse)
+            for x, y in zip(earlier, (check.index, *check.numbers), strict=True)
+        ]
+        loop.carries += kept
+        if loop.conditional and not level:
             # With a wrong entry in place of the missing one, it might never end.
-            flag = loop.carries[0]
+            flag, worst = loop.carries[0], _worst(check._replace(index=kept[0].output))
             goes_on = p.logical_and(flag.output, _passes(worst, check.size))
             loop.carries[0] = flag._replace(output=goes_on)
     results = loop.results()
-    checks += [c._replace(index=y) for c, y in zip(inner, results[count:], strict=False)]
+    checks += _reading(inner, results[count:])
     if loop.conditional and loop.length is not None:
-        checks.append(Check(p.convert(results[0], dtype=p.INDEX), 1, _Limit(loop.length)))
-    return p.pack([*results[:count], *results[count + len(inner) :]])
+        test = _fills_its_tape if loop.primitive is TAPING_LOOP else _Limit(loop.length)
+        checks.append(Check(p.convert(results[0], dtype=p.INDEX), 1, test))
+    return p.pack([*results[:count], *results[len(loop.carries) :]])
+
+
+def _fills_its_tape(still_true: Array, size: int) -> None:
+    if still_true.any():
+        raise TapeFull
 
 
 class _Limit:
@@ -141,19 +147,22 @@ class _Limit:
         self._steps = steps
 
     def __call__(self, still_true: Array, size: int) -> None:
-        if still_true:
+        if still_true.any():
             raise too_many_steps(self._steps)
 
 
 def _checked_switch(node: Node, args: list[Node], checks: list[Check]) -> Node:
     branches: Sequence[Graph] = node.params["branches"]
     found = [_body_checks(branch.outputs) for branch in branches]
-    inner = [(number, check) for number, (_, own) in enumerate(found) for check in own]
-    zero = p.full(_SCALAR, 0)
+    inner = [
+        (at, x) for at, (_, own) in enumerate(found) for c in own for x in (c.index, *c.numbers)
+    ]
     bodies = tuple(
-        body_of(branch.inputs, [*ys, *[c.index if at == number else zero for at, c in inner]])
+        body_of(
+            branch.inputs, [*ys, *[x if at == number else p.full(x.type, 0) for at, x in inner]]
+        )
         for number, (branch, (ys, _)) in enumerate(zip(branches, found, strict=True))
     )
     results, count = p.results(SWITCH(*args, branches=bodies)), len(branches[0].outputs)
-    checks += [c._replace(index=y) for (_, c), y in zip(inner, results[count:], strict=True)]
+    checks += _reading([check for _, own in found for check in own], results[count:])
     return p.pack(results[:count])

@@ -52,7 +52,7 @@ def running_sum(x: Node, axis: int) -> Node:
     size, shift = x.shape[axis], 1
     while shift < size:
         done, earlier, later = (
-            p.slice_(x, window=p.band(x.shape, axis, start, count))
+            p.narrow(x, axis, start, count)
             for start, count in ((0, shift), (0, size - shift), (shift, size - shift))
         )
         x, shift = p.concat(done, p.add(earlier, later), axis=axis), 2 * shift

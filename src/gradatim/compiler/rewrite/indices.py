@@ -8,8 +8,10 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.rewrite.expansions import from_the_front
 from gradatim.compiler.views import source_of
+from gradatim.control.failures import FAIL_IF, Failure
 from gradatim.ir import CONSTANT, Array, Graph, Node, rebuild, toposort
 from gradatim.ir.sizes import symbolic
+from gradatim.primitives.gathering import check_range
 
 
 class Check(NamedTuple):
@@ -17,29 +19,34 @@ class Check(NamedTuple):
 
     index: Node  # type: ignore[assignment]
     size: int
-    test: Callable[[Array, int], object] = p.position.function
+    test: Callable[..., object] = check_range
+    #: Further arguments of `test`, for its message. They and the index keep their one shape.
+    numbers: tuple[Node, ...] = ()
 
 
 class IndexChecks:
     """The indices of a graph, and `more`, to check on each run. Constant ones are checked at once.
 
-    What runs is `self.graph`, which also hands out the indices that are computed.
+    What runs is `self.graph`, which also returns the indices that are computed.
     """
 
     def __init__(self, graph: Graph, more: Sequence[Check] = ()) -> None:
         values = [*graph.inputs, *graph.outputs]
+        slots = {x: slot for slot, x in enumerate(values)}
         self._results = len(graph.outputs)
-        self._tests: list[tuple[int, Callable[[Array, int], object]]] = []
-        #: The size of the axis that each of those values indexes.
-        self.sizes: Sequence[int] = ()
-        for index, size, test in dict.fromkeys([*more, *checks_of(graph.outputs)]):
-            if index.op is CONSTANT and not symbolic(size):
+        self._tests: list[tuple[list[int], Callable[..., object]]] = []
+        sizes = []
+        for index, size, test, numbers in dict.fromkeys([*more, *checks_of(graph.outputs)]):
+            if index.op is CONSTANT and not symbolic(size) and not numbers:
                 test(index.params["value"], size)
                 continue
-            if index not in values:
-                values.append(index)
-            self._tests.append((values.index(index), test))
-            self.sizes = (*self.sizes, size)
+            for x in (index, *numbers):
+                if slots.setdefault(x, len(values)) == len(values):
+                    values.append(x)
+            self._tests.append(([slots[x] for x in (index, *numbers)], test))
+            sizes.append(size)
+        #: The size of the axis that each of those values indexes.
+        self.sizes = tuple(sizes)
         self.graph = Graph(graph.inputs, tuple(values[len(graph.inputs) :]))
         self.any = bool(self._tests)
 
@@ -55,13 +62,13 @@ class IndexChecks:
         `sizes` are the numbers for `self.sizes`, if those are formulas.
         """
         values = [*inputs, *results]
-        for (slot, test), size in zip(self._tests, sizes or self.sizes, strict=True):
-            test(read(values[slot]), size)
+        for (slots, test), size in zip(self._tests, sizes or self.sizes, strict=True):
+            test(read(values[slots[0]]), size, *[read(values[slot]) for slot in slots[1:]])
         return results[: self._results]
 
 
 def may_raise(node: Node) -> bool:
-    return _limit(node) is not None
+    return node.op is FAIL_IF or _limit(node) is not None
 
 
 def _limit(node: Node) -> int | None:
@@ -69,7 +76,7 @@ def _limit(node: Node) -> int | None:
     size: int
     if node.op is p.position:
         size = node.params["size"]
-    elif node.op in (p.gather, p.scatter_add, p.last_write):
+    elif node.op in (p.gather, p.scatter_add, p.scatter_max, p.last_write):
         size = (node.args[0] if node.op is p.gather else node).shape[node.params.get("axis", -1)]
     else:
         return None
@@ -80,7 +87,10 @@ def _limit(node: Node) -> int | None:
 def checks_of(outputs: Sequence[Node]) -> Iterator[Check]:
     """Yield each index that may be out of range, with the size of its axis."""
     for node in toposort(outputs):
-        if (size := _limit(node)) is not None:
+        if node.op is FAIL_IF:
+            index = p.convert(node.args[0], dtype=p.INDEX)
+            yield Check(index, 1, Failure(node.params["message"]), node.args[1:])
+        elif (size := _limit(node)) is not None:
             index = node.args[-1]
             while index.op in (p.reshape, p.broadcast, p.permute):
                 index = index.args[0]
@@ -91,6 +101,8 @@ def harmless_indices(outputs: Sequence[Node]) -> list[Node]:
     """Put zero for each index out of range, which on a GPU would end the process."""
 
     def replace(node: Node, args: list[Node]) -> Node | None:
+        if node.op is FAIL_IF:
+            return args[0]
         size = _limit(node)
         if size is None:
             return p.convert(args[0], dtype=p.INDEX) if node.op is p.position else None

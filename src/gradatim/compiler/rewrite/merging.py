@@ -17,6 +17,7 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.rewrite.constants import COMPUTED
 from gradatim.compiler.schedule import cost
+from gradatim.compiler.schedule.layers import layers_of, tangent_layers
 from gradatim.ir import Array, Node, Shape, rebuild, toposort
 from gradatim.ir.locks import cached_property
 
@@ -30,9 +31,14 @@ Labels: TypeAlias = tuple[int, ...]
 
 def merge_row_axes(outputs: Sequence[Node]) -> Sequence[Node]:
     """Return `outputs`, computed with one axis where a layer is applied along several."""
+    layers = layers_of(toposort(outputs))
+    # Merged, values and their tangents would be in different tiles, with a lookup at each layer.
+    together = {layers[node].lead for node in tangent_layers(layers)}
+    together |= {lead[:axis] + lead[axis + 1 :] for lead in together for axis in range(len(lead))}
     features: dict[Shape, int] = defaultdict(int)
-    for node in toposort(outputs):
-        if node.op is p.contract and (lead := _axes_of_a_layer(node)):
+    for node, (lead, _) in layers.items():
+        several = len(p.squeezed(lead)) > 1 and math.prod(lead) >= _FEWEST_MERGED_ROWS
+        if several and lead not in together:
             largest = max(value.type.size for value in (node, *node.args))
             features[lead] = max(features[lead], largest // p.squeezed(lead)[0])
     for lead in sorted(features, key=len, reverse=True):
@@ -40,16 +46,6 @@ def merge_row_axes(outputs: Sequence[Node]) -> Sequence[Node]:
         if cost.merges_axes(p.squeezed(lead)[0], features[lead], merger.adds_a_pass):
             outputs = merger.outputs
     return outputs
-
-
-def _axes_of_a_layer(node: Node) -> Shape | None:
-    """Return the sizes of the leading axes that share a matrix of weights, if there are several."""
-    for own, other in (p.contract.labels(node), p.contract.labels(node)[::-1]):
-        count = next((i for i, label in enumerate(own) if label != i or i in other), len(own))
-        lead = node.shape[:count]
-        if len(p.squeezed(lead)) > 1 and math.prod(lead) >= _FEWEST_MERGED_ROWS:
-            return lead
-    return None
 
 
 class _Merger:

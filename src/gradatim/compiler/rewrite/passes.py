@@ -4,22 +4,17 @@ from collections.abc import Callable, Sequence
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import COPY, MINUS_PRODUCT, PRODUCT_MINUS, PRODUCT_PLUS
-from gradatim.compiler.lowerings import LOWERINGS, Expansion
-from gradatim.compiler.rewrite.control import has_control_flow, in_bodies
+from gradatim.compiler.codegen.kernels.routines import Routine
+from gradatim.compiler.lowerings import expand
+from gradatim.compiler.rewrite.control import hoisted, in_bodies
 from gradatim.compiler.rewrite.merging import merge_row_axes
+from gradatim.compiler.rewrite.sparse_products import fuse_sparse_products
 from gradatim.compiler.rewrite.sums import join_pads, keep_digits_of_long_sums
+from gradatim.compiler.rewrite.updates import update_in_place
 from gradatim.compiler.views import VIEWS
+from gradatim.control.base import has_control_flow
 from gradatim.ir import Graph, Node, consumers, rebuild, toposort
-
-
-def expand(outputs: Sequence[Node]) -> list[Node]:
-    """Replace each primitive whose lowering is an `Expansion`."""
-
-    def replace(node: Node, args: list[Node]) -> Node | None:
-        lowering = LOWERINGS.get(node.op)
-        return lowering.expand(*args, **node.params) if isinstance(lowering, Expansion) else None
-
-    return rebuild(outputs, replace)
+from gradatim.ir.bodies import with_nested
 
 
 def copy_before_reshapes(outputs: Sequence[Node]) -> list[Node]:
@@ -62,7 +57,6 @@ def fuse_products(outputs: Sequence[Node]) -> list[Node]:
 
 
 _PASSES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
-    expand,
     join_pads,
     merge_row_axes,
     keep_digits_of_long_sums,
@@ -73,7 +67,11 @@ _PASSES: list[Callable[[Sequence[Node]], Sequence[Node]]] = [
 
 def rewritten(graph: Graph) -> Graph:
     """Return `graph` as the scheduler takes it. Every node must be free of obstacles."""
-    return Graph(graph.inputs, tuple(_rewritten(graph.outputs)))
+    graph = Graph(graph.inputs, tuple(expand(fuse_sparse_products(graph.outputs))))
+    if any(isinstance(node.op, Routine) for node in with_nested(toposort(graph.outputs))):
+        # A solve now shows its factorisation, which may be the same at every step of a loop.
+        graph = hoisted(graph)
+    return Graph(graph.inputs, tuple(_rewritten(update_in_place(graph.outputs))))
 
 
 def _rewritten(outputs: Sequence[Node]) -> Sequence[Node]:

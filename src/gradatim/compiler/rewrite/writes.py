@@ -230,8 +230,7 @@ class _Splitter:
         return first if isinstance(first, _Part) and first == second else _Halves(first, second)
 
     def _cut(self, part: _Part, start: int, stop: int) -> Node:
-        window = p.band(part.node.shape, self._axis, start - part.start, stop - start)
-        return p.slice_(part.node, window=window)
+        return p.narrow(part.node, self._axis, start - part.start, stop - start)
 
     def _runs(
         self, tree: _Tree, low: int, high: int, start: int, stop: int

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -17,14 +18,31 @@ import numpy as np
 from gradatim.compiler.codegen.builder import Builder
 from gradatim.compiler.codegen.calls import Kernel
 from gradatim.compiler.run import disk_cache
+from gradatim.compiler.run.cores import avoid_core, current_core
 from gradatim.compiler.target import Target
 
 _RECENT_MODULES = 64
+# Compiling takes time in proportion to the lines, and a function or a module counts as so many.
+_LINES_PER_FUNCTION, _LINES_PER_THREAD = 30, 600
 _CODE_OPTIONS = {"opt": 2, "jit": True}
 #: Where an array object keeps the address of its data. That is part of NumPy's ABI.
 _DATA_OFFSET = object.__basicsize__
 #: Where a tuple keeps its items.
 ITEMS_OFFSET = tuple.__basicsize__
+
+
+def immortal(value: Any) -> Any:
+    """Keep `value` through interpreter shutdown, when native code may still use it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def function_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def python_function(name: str, result: Any, *args: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *args)(function_address(getattr(ctypes.pythonapi, name)))
 
 
 @functools.cache
@@ -62,8 +80,51 @@ def object_code(text: str, target: Target) -> bytes:
         ) as module,
     ):
         module.verify()
-        code: bytes = _target_machine(target).emit_object(module)
-    return code
+        return _emit_object(_target_machine(target), module)
+
+
+def _emit_object(machine: Any, module: Any) -> bytes:
+    """Do what `machine.emit_object` does, but let other threads do so too.
+
+    llvmlite has one lock for all its calls. LLVM needs none where, as here, a thread has a context
+    and a target machine of its own.
+    """
+    ffi = _llvm().ffi
+    unlocked = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if unlocked is None:
+        return bytes(machine.emit_object(module))
+    with ffi.OutputString() as error:
+        if not (buffer := unlocked(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def _object_codes(texts: Sequence[str], target: Target) -> list[bytes]:
+    """Compile modules, each in a thread of its own."""
+    codes: dict[str, bytes] = {}
+
+    def compile(text: str, busy_core: int | None = None) -> None:
+        avoid_core(busy_core)
+        # The caller repeats whatever fails, and so raises its error.
+        with contextlib.suppress(Exception):
+            codes[text] = object_code(text, target)
+
+    core = current_core()
+    helpers = [threading.Thread(target=compile, args=[text, core]) for text in texts[1:]]
+    try:
+        # The system may refuse a thread, and so does an interpreter that is shutting down.
+        with contextlib.suppress(RuntimeError):
+            for helper in helpers:
+                helper.start()
+        compile(texts[0])
+    finally:
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+    return [codes.get(text) or object_code(text, target) for text in texts]
 
 
 class Source(NamedTuple):
@@ -73,7 +134,9 @@ class Source(NamedTuple):
     declarations: frozenset[str] = frozenset()
 
     @staticmethod
-    def of(kernel: Kernel) -> Source:
+    def of(kernel: Kernel | Source) -> Source:
+        if isinstance(kernel, Source):
+            return kernel
         builder = Builder(_DATA_OFFSET)
         kernel.emit(builder)
         return Source(builder.definition("SELF"), frozenset(builder.declarations))
@@ -103,22 +166,38 @@ class Module:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(target))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
-        self.kernels: dict[Kernel, int] = {}
+        self.kernels: dict[Kernel | Source, int] = {}
 
     def address(self, name: str) -> int:
         address: int = self._engine.get_function_address(name)
         return address
 
 
-def modules_for(sources: Mapping[str, Source], target: Target) -> dict[str, Module]:
+def _shares(sources: Mapping[str, Source], threads: int) -> list[dict[str, Source]]:
+    """Divide functions among modules that take about as long to compile."""
+    lines = {
+        name: source.definition.count("\n") + _LINES_PER_FUNCTION
+        for name, source in sources.items()
+    }
+    count = min(threads, len(sources), 1 + sum(lines.values()) // _LINES_PER_THREAD)
+    shares: list[dict[str, Source]] = [{} for _ in range(count)]
+    for name in sorted(sources, key=lines.__getitem__, reverse=True):
+        min(shares, key=lambda share: sum(map(lines.__getitem__, share)))[name] = sources[name]
+    return shares
+
+
+def modules_for(
+    sources: Mapping[str, Source], target: Target, threads: int = 1
+) -> dict[str, Module]:
     """Return a module that defines each named function, from the disk cache or newly generated."""
     codes = disk_cache.read(list(sources))
     missing = {name: source for name, source in sources.items() if name not in codes}
-    if missing:
-        code = object_code(module_text(missing), target)
-        Module.generated += 1
-        disk_cache.write(list(missing), code)
-        codes |= dict.fromkeys(missing, code)
+    if shares := _shares(missing, threads):
+        generated = _object_codes(list(map(module_text, shares)), target)
+        for share, code in zip(shares, generated, strict=True):
+            Module.generated += 1
+            disk_cache.write(list(share), code)
+            codes |= dict.fromkeys(share, code)
     modules = {code: Module(code, target) for code in set(codes.values())}
     return {name: modules[code] for name, code in codes.items()}
 
@@ -128,7 +207,7 @@ class Loaded(NamedTuple):
     address: int
 
 
-_modules: WeakValueDictionary[tuple[Kernel, Target], Module] = WeakValueDictionary()
+_modules: WeakValueDictionary[tuple[Kernel | Source, Target], Module] = WeakValueDictionary()
 _recent: deque[Module] = deque(maxlen=_RECENT_MODULES)
 _lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -137,13 +216,16 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def load(kernels: Iterable[Kernel], target: Target) -> dict[Kernel, Loaded]:
+def load(
+    kernels: Iterable[Kernel | Source], target: Target, threads: int = 1
+) -> dict[Kernel | Source, Loaded]:
     """Return the machine code of `kernels`, generating what no living program has."""
     with _lock:
         found = {kernel: _modules.get((kernel, target)) for kernel in dict.fromkeys(kernels)}
         sources = {kernel: Source.of(kernel) for kernel, module in found.items() if module is None}
         names = {kernel: source.name(target) for kernel, source in sources.items()}
-        modules = modules_for({names[k]: s for k, s in sources.items()}, target) if names else {}
+        named = {names[kernel]: source for kernel, source in sources.items()}
+        modules = modules_for(named, target, threads) if named else {}
         for kernel, name in names.items():
             modules[name].kernels[kernel] = modules[name].address(name)
             found[kernel] = _modules[kernel, target] = modules[name]

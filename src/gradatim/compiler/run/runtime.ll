@@ -3,10 +3,11 @@
 ; A step's four lists of calls each end at a null kernel.
 %Call = type { ptr, ptr }                                  ; kernel, args
 %Step = type { i64, i64, i64, ptr, ptr, ptr, ptr }         ; rows, tile, chunks, begin, body, ragged, end
-%Job = type { ptr, ptr, ptr, i64, [8 x i64], i64 }         ; step, arrays, scratch, its stride, padding, chunks taken
+%Job = type { ptr, ptr, ptr, i64, i64, [7 x i64], i64, [7 x i64] } ; step, arrays, scratch, its stride, helpers, padding, chunks taken, padding
 %Pool = type { i64, ptr, ptr, ptr, ptr }                   ; busy, workers, acquire, release, yield
-%Worker = type { i64, ptr, ptr, i64, ptr, [11 x i64] }     ; state, job, lock, index, pool, padding
-; A worker's state is 0 (awake and idle), 1 (offered a job), 2 (working) or 3 (asleep on its lock).
+%Worker = type { i64, ptr, ptr, i64, ptr, i64, [10 x i64] } ; state, job, lock, index, pool, asleep, padding
+; A worker's state is 0 (idle), 1 (offered a job) or 2 (working). Whoever clears `asleep` for it must release its lock.
+; The caller is thread 0, and worker i is thread i + 1.
 
 define internal void @run_calls(ptr %calls, ptr %arrays, ptr %scratch, i64 %first, i64 %count) #0 {
 entry:
@@ -37,7 +38,7 @@ entry:
   %base = load ptr, ptr %base.at
   %stride.at = getelementptr %Job, ptr %job.at, i64 0, i32 3
   %stride = load i64, ptr %stride.at
-  %counter = getelementptr %Job, ptr %job.at, i64 0, i32 5
+  %counter = getelementptr %Job, ptr %job.at, i64 0, i32 6
   %offset = mul i64 %stride, %thread
   %scratch = getelementptr i8, ptr %base, i64 %offset
   %step = load %Step, ptr %step.at
@@ -99,12 +100,48 @@ look:
   %same = icmp eq i64 %state, %old
   br i1 %same, label %again, label %done
 again:
+  ; PAUSE
   %looks.next = add i64 %looks, 1
   %patient = icmp slt i64 %looks.next, %most
   br i1 %patient, label %look, label %done
 done:
   %left = phi i1 [true, %look], [false, %again]
   ret i1 %left
+}
+
+; Wake the four threads that `thread` answers for. A system call for each of a hundred would take longer than a step.
+define internal void @wake_children(ptr %pool, i64 %thread, i64 %helpers) #0 {
+entry:
+  %workers.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
+  %workers = load ptr, ptr %workers.at
+  %first = mul i64 %thread, 4
+  %fifth = add i64 %first, 4
+  %fewer = icmp slt i64 %helpers, %fifth
+  %end = select i1 %fewer, i64 %helpers, i64 %fifth
+  br label %next
+next:
+  %i = phi i64 [%first, %entry], [%i.next, %look], [%i.next, %clear], [%i.next, %wake]
+  %i.next = add i64 %i, 1
+  %more = icmp slt i64 %i, %end
+  br i1 %more, label %look, label %done
+look:
+  %asleep.at = getelementptr %Worker, ptr %workers, i64 %i, i32 5
+  %seen = load atomic i64, ptr %asleep.at seq_cst, align 8
+  %asleep = icmp ne i64 %seen, 0
+  br i1 %asleep, label %clear, label %next
+clear:
+  %was = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %ours = icmp ne i64 %was, 0
+  br i1 %ours, label %wake, label %next
+wake:
+  %lock.at = getelementptr %Worker, ptr %workers, i64 %i, i32 2
+  %lock = load ptr, ptr %lock.at
+  %release.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
+  %release = load ptr, ptr %release.at
+  call void %release(ptr %lock)
+  br label %next
+done:
+  ret void
 }
 
 ; The life of a worker thread. After a short while with nothing to do, it sleeps.
@@ -124,16 +161,25 @@ idle:
   br i1 %claimed, label %work, label %wait
 work:
   %job = load ptr, ptr %job.at
+  %helpers.at = getelementptr %Job, ptr %job, i64 0, i32 4
+  %helpers = load i64, ptr %helpers.at
+  call void @wake_children(ptr %pool, i64 %index, i64 %helpers)
   call void @work(ptr %job, i64 %index)
   store atomic i64 0, ptr %worker seq_cst, align 8
   br label %idle
 wait:
-  %offered = call i1 @watch(ptr %worker, i64 0, i64 200000)
+  %offered = call i1 @watch(ptr %worker, i64 0, i64 12000)
   br i1 %offered, label %idle, label %tired
 tired:
-  %doze = cmpxchg ptr %worker, i64 0, i64 3 seq_cst seq_cst
-  %dozed = extractvalue { i64, i1 } %doze, 1
-  br i1 %dozed, label %sleep, label %idle
+  %asleep.at = getelementptr %Worker, ptr %worker, i64 0, i32 5
+  store atomic i64 1, ptr %asleep.at seq_cst, align 8
+  %state = load atomic i64, ptr %worker seq_cst, align 8
+  %nothing = icmp eq i64 %state, 0
+  br i1 %nothing, label %sleep, label %late
+late:
+  %was = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
+  %released = icmp eq i64 %was, 0
+  br i1 %released, label %sleep, label %idle
 sleep:
   %acquire.at = getelementptr %Pool, ptr %pool, i64 0, i32 2
   %acquire = load ptr, ptr %acquire.at
@@ -142,49 +188,52 @@ sleep:
 }
 
 ; Offer a job to `helpers` workers, work on it, and wait for those that took it up.
-define internal void @share(ptr %pool, ptr %job, i64 %helpers) #0 {
+define internal void @share(ptr %pool, ptr %job, i64 %helpers, ptr %poll, ptr %arrays) #0 {
 entry:
   %workers.at = getelementptr %Pool, ptr %pool, i64 0, i32 1
   %workers = load ptr, ptr %workers.at
+  %helpers.at = getelementptr %Job, ptr %job, i64 0, i32 4
+  store i64 %helpers, ptr %helpers.at
   br label %offer
 offer:
-  %i = phi i64 [0, %entry], [%i.next, %offered]
+  ; Children come before their parents. Plain stores overlap, where exchanges would each wait for a cache line.
+  %left = phi i64 [%helpers, %entry], [%i, %offer]
+  %i = sub i64 %left, 1
   %worker = getelementptr %Worker, ptr %workers, i64 %i
   %job.at = getelementptr %Worker, ptr %worker, i64 0, i32 1
   store ptr %job, ptr %job.at
-  %was = atomicrmw xchg ptr %worker, i64 1 seq_cst
-  %asleep = icmp eq i64 %was, 3
-  br i1 %asleep, label %wake, label %offered
-wake:
-  %lock.at = getelementptr %Worker, ptr %worker, i64 0, i32 2
-  %lock = load ptr, ptr %lock.at
-  %release.at = getelementptr %Pool, ptr %pool, i64 0, i32 3
-  %release = load ptr, ptr %release.at
-  call void %release(ptr %lock)
-  br label %offered
-offered:
-  %i.next = add i64 %i, 1
-  %more = icmp slt i64 %i.next, %helpers
+  store atomic i64 1, ptr %worker release, align 8
+  %more = icmp sgt i64 %i, 0
   br i1 %more, label %offer, label %work
 work:
+  fence seq_cst
+  call void @wake_children(ptr %pool, i64 0, i64 %helpers)
   call void @work(ptr %job, i64 0)
   br label %withdraw
 withdraw:
   ; An offer that is still open is taken back, so a slow waker holds nobody up.
-  %j = phi i64 [0, %work], [%j, %wait], [%j, %yield], [%j.next, %joined]
+  %j = phi i64 [0, %work], [%j, %wait], [%j, %yield], [%j, %signals], [%j.next, %joined]
   %helper = getelementptr %Worker, ptr %workers, i64 %j
+  %seen = load atomic i64, ptr %helper acquire, align 8
+  %idle = icmp eq i64 %seen, 0
+  br i1 %idle, label %joined, label %busy
+busy:
   %undo = cmpxchg ptr %helper, i64 1, i64 0 seq_cst seq_cst
   %state = extractvalue { i64, i1 } %undo, 0
   %working = icmp eq i64 %state, 2
   br i1 %working, label %wait, label %joined
 wait:
   ; On a busy machine, giving way costs a whole time slice, so it comes only after a long wait.
-  %finished = call i1 @watch(ptr %helper, i64 2, i64 2000000)
+  %finished = call i1 @watch(ptr %helper, i64 2, i64 30000)
   br i1 %finished, label %withdraw, label %yield
 yield:
   %yield.at = getelementptr %Pool, ptr %pool, i64 0, i32 4
   %yield.fn = load ptr, ptr %yield.at
   call i32 %yield.fn()
+  %bounded = icmp eq ptr %poll, null
+  br i1 %bounded, label %withdraw, label %signals
+signals:
+  call void %poll(ptr null, ptr %arrays, ptr null, i64 0, i64 0)
   br label %withdraw
 joined:
   %j.next = add i64 %j, 1
@@ -194,7 +243,8 @@ done:
   ret void
 }
 
-; Run a program. `plan` holds: the steps, their number, the scratch, its stride, the number of threads, the pool.
+; Run a program. `plan` holds: the steps, their number, the scratch, its stride, the number of threads, the pool,
+; and if it has loops, the kernel that looks for a signal.
 define void @SELF(ptr %plan.at, ptr %arrays) #0 {
 entry:
   %job = alloca %Job
@@ -205,13 +255,15 @@ entry:
   %stride = extractvalue { ptr, i64, ptr, i64, i64, ptr } %plan, 3
   %threads = extractvalue { ptr, i64, ptr, i64, i64, ptr } %plan, 4
   %pool = extractvalue { ptr, i64, ptr, i64, i64, ptr } %plan, 5
+  %poll.at = getelementptr ptr, ptr %plan.at, i64 6
+  %poll = load ptr, ptr %poll.at
   %arrays.at = getelementptr %Job, ptr %job, i64 0, i32 1
   store ptr %arrays, ptr %arrays.at
   %scratch.at = getelementptr %Job, ptr %job, i64 0, i32 2
   store ptr %scratch, ptr %scratch.at
   %stride.at = getelementptr %Job, ptr %job, i64 0, i32 3
   store i64 %stride, ptr %stride.at
-  %counter = getelementptr %Job, ptr %job, i64 0, i32 5
+  %counter = getelementptr %Job, ptr %job, i64 0, i32 6
   br label %next
 next:
   %index = phi i64 [0, %entry], [%index.next, %direct], [%index.next, %together], [%index.next, %alone]
@@ -254,7 +306,7 @@ claim:
   %claimed = extractvalue { i64, i1 } %attempt, 1
   br i1 %claimed, label %together, label %alone
 together:
-  call void @share(ptr %pool, ptr %job, i64 %helpers)
+  call void @share(ptr %pool, ptr %job, i64 %helpers, ptr %poll, ptr %arrays)
   store atomic i64 0, ptr %pool seq_cst, align 8
   br label %next
 alone:

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradatim.compiler.codegen.calls import Block, Call, Step
-from gradatim.compiler.codegen.kernels.control import PLAN_WORDS, Control
+from gradatim.compiler.codegen.calls import Block, Call, Kernel, KernelStep
+from gradatim.compiler.codegen.kernels.control import PLAN_WORDS, Control, Poll
 from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place, allocate, round_up
 from gradatim.compiler.run import machine
-from gradatim.compiler.run.threads import get_num_threads, pool
-from gradatim.compiler.target import Target
+from gradatim.compiler.run.threads import get_num_threads, pool, runtime_source
+from gradatim.compiler.target import Target, host
 from gradatim.ir import Array
 from gradatim.ir.size_guards import Values, evaluator
 from gradatim.ir.sizes import symbolic
@@ -25,6 +25,10 @@ _PAGE = 4096
 _HUGE_PAGE = 2 * 2**20
 # For each thread. More than this is given back after the call.
 _LARGEST_KEPT = 64 * 2**20
+
+
+class TapeFull(Exception):
+    """A loop had more states to keep than its tape holds."""
 
 
 class _Workspace:
@@ -45,19 +49,29 @@ class _Workspace:
         self._words = self.control.data
 
     def prepare(
-        self, steps: tuple[int, int], arena: int, scratch: int, threads: int, workers: int
+        self,
+        steps: tuple[int, int],
+        arena: int,
+        scratch: int,
+        threads: int,
+        workers: int,
+        poll: int,
     ) -> None:
         """Fill in the plan, with room for `arena` bytes and `scratch` more for each thread."""
         if (size := arena + threads * scratch) > self.memory.size:
             self.memory = aligned_bytes(size)
             self.address = self.memory.ctypes.data
-        _PLAN.pack_into(self._words, 0, *steps, self.address + arena, scratch, threads, workers)
-        self.planned = (steps, arena, scratch, threads, workers)
+        _PLAN.pack_into(
+            self._words, 0, *steps, self.address + arena, scratch, threads, workers, poll
+        )
+        self.planned = (steps, arena, scratch, threads, workers, poll)
 
     def raise_if_stopped(self) -> None:
-        """Raise what a signal's handler did, while a loop ran."""
+        """Raise what a signal's handler did while a loop ran, or else say why it stopped."""
         if self.control[Control.STOPPED]:
             parts = self.control[Control.EXCEPTION :][:3].tolist()
+            if not parts[0]:
+                raise TapeFull
             ctypes.pythonapi.PyErr_Restore(*map(ctypes.c_void_p, parts))
 
 
@@ -73,13 +87,15 @@ def aligned_bytes(size: int) -> Array:
     return raw[-raw.ctypes.data % alignment :][:size]
 
 
-def _in_arena(steps: Sequence[Step]) -> list[list[Buffer]]:
+def _in_arena(steps: Sequence[KernelStep]) -> list[list[Buffer]]:
     return [
         [b for call in step.calls() for b in call.buffers() if b.array == ARENA] for step in steps
     ]
 
 
-def _laid_out(prologue: Sequence[Step], steps: Sequence[Step]) -> tuple[int, list[Step]]:
+def _laid_out(
+    prologue: Sequence[KernelStep], steps: Sequence[KernelStep]
+) -> tuple[int, list[KernelStep]]:
     """Allocate the buffers of some steps. Return their arena's size, and all steps at any depth."""
     found = [*prologue, *steps]
     for block in [block for step in found for call in step.body for block in call.blocks()]:
@@ -92,7 +108,7 @@ def _laid_out(prologue: Sequence[Step], steps: Sequence[Step]) -> tuple[int, lis
 class Tables:
     """Steps in the form that runtime.ll reads, as one array of words. Some may be formulas."""
 
-    def __init__(self, steps: Sequence[Step], target: Target) -> None:
+    def __init__(self, steps: Sequence[KernelStep], target: Target) -> None:
         self._words: list[int] = []
         #: The words that point into the array. They hold offsets until it is bound.
         self._pointers: list[int] = []
@@ -103,8 +119,12 @@ class Tables:
             for step in nested
         ]
         calls = [call for step in nested for call in step.calls()]
-        self._code = machine.load((call.kernel for call in calls), target)
-        self._loops = any(getattr(call.kernel, "loops", False) for call in calls)
+        loops = any(getattr(call.kernel, "loops", False) for call in calls)
+        # The first program compiles the runtime side by side with its kernels.
+        extras: list[Kernel | machine.Source] = [runtime_source()] if target == host() else []
+        kernels = [*[call.kernel for call in calls], *[Poll()] * loops, *extras]
+        self._code = machine.load(kernels, target, get_num_threads())
+        self._poll = self._code[Poll()].address if loops else 0
         self._records(steps)
 
         words = self._words
@@ -121,7 +141,7 @@ class Tables:
         self._sizes = evaluator([arena, (0, *set(scratch)), (1, *chunks), *formulas])
         del self._words, self._pointers
 
-    def _records(self, steps: Sequence[Step]) -> int:
+    def _records(self, steps: Sequence[KernelStep]) -> int:
         """Add a `%Step` for each of `steps`, followed by their calls, and return their offset."""
         words, start = self._words, len(self._words)
         words += [0] * (_STEP_WORDS * len(steps))
@@ -164,7 +184,7 @@ class Tables:
         words[self._relocated] += address
         scratch = -(-max(scratch) // _PAGE) * _PAGE
         return BoundTables(
-            (address, self._count), arena, scratch, max(chunks), self._loops, (words, self._code)
+            (address, self._count), arena, scratch, max(chunks), self._poll, (words, self._code)
         )
 
 
@@ -177,14 +197,15 @@ class BoundTables:
         arena: int,
         scratch: int,
         most_chunks: int,
-        loops: bool,
+        poll: int,
         kept: object,
     ) -> None:
         self._steps = steps
         self._arena_bytes = arena
         self._scratch_bytes = scratch
         self._most_chunks = most_chunks
-        self._loops = loops
+        #: Zero if it has no loops.
+        self._poll = poll
         #: The memory and the machine code that the addresses point to.
         self._kept = kept
 
@@ -197,12 +218,19 @@ class BoundTables:
             space = _idle.pop()
         except IndexError:
             space = _Workspace()
-        wanted = (self._steps, self._arena_bytes, self._scratch_bytes, threads, workers.address)
+        wanted = (
+            self._steps,
+            self._arena_bytes,
+            self._scratch_bytes,
+            threads,
+            workers.address,
+            self._poll,
+        )
         if space.planned != wanted:
             space.prepare(*wanted)
         everything = (space.control, space.memory, *arrays)
         workers.run(space.plan, id(everything) + machine.ITEMS_OFFSET + 8)
-        if self._loops:
+        if self._poll:
             space.raise_if_stopped()
         if space.memory.size <= _LARGEST_KEPT * threads:
             _idle.append(space)

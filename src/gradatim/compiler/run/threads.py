@@ -15,11 +15,21 @@ from typing import Any
 import numpy as np
 
 from gradatim.compiler.run.cores import usable_cores
-from gradatim.compiler.run.machine import Source, modules_for
+from gradatim.compiler.run.machine import (
+    Source,
+    function_address,
+    immortal,
+    load,
+    python_function,
+)
 from gradatim.compiler.target import host
 
 _MOST_THREADS = 256
 _WORKER_WORDS = 16
+_PAUSES = {
+    "x86_64": ("@llvm.x86.sse2.pause()", "@llvm.x86.sse2.pause()"),
+    "aarch64": ("@llvm.aarch64.isb(i32 15)", "@llvm.aarch64.isb(i32)"),
+}
 
 _requested: int | None = None
 _sharing = 1
@@ -64,27 +74,24 @@ def share_cores(processes: int) -> None:
     _default_threads.cache_clear()
 
 
-def _immortal(value: Any) -> Any:
-    """Keep `value` through interpreter shutdown, when a worker may still be awake in it."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    return value
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
-def _python_function(name: str, result: Any, *args: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *args)(_address(getattr(ctypes.pythonapi, name)))
+@functools.cache
+def runtime_source() -> Source:
+    """Return the runtime. A thread that spins in it leaves its core to the core's other thread."""
+    text = Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8")
+    pause = _PAUSES.get(host().triple.partition("-")[0].replace("arm64", "aarch64"))
+    if not pause:
+        return Source(text)
+    return Source(
+        text.replace("; PAUSE", f"call void {pause[0]}"), frozenset([f"declare void {pause[1]}"])
+    )
 
 
 @functools.cache
 def _runtime() -> tuple[int, int]:
     """Return the addresses of the functions that run a program and a worker."""
-    source = Source(Path(__file__).with_name("runtime.ll").read_text(encoding="utf-8"))
-    name = source.name(host())
-    module = _immortal(modules_for({name: source}, host())[name])
-    return module.address(name), module.address(f"{name}_serve")
+    source = runtime_source()
+    module, entry = immortal(load([source], host())[source])
+    return entry, module.address(f"{source.name(host())}_serve")
 
 
 class Pool:
@@ -99,7 +106,9 @@ class Pool:
         else:
             give_way = ctypes.CDLL(None).sched_yield
         api = ctypes.pythonapi
-        functions = map(_address, (api.PyThread_acquire_lock, api.PyThread_release_lock, give_way))
+        functions = map(
+            function_address, (api.PyThread_acquire_lock, api.PyThread_release_lock, give_way)
+        )
         self._workers = np.zeros((_MOST_THREADS, _WORKER_WORDS), np.uint64)
         self._fields = np.array([0, self._workers.ctypes.data, *functions], np.uint64)
         self.address: int = self._fields.ctypes.data
@@ -113,13 +122,13 @@ class Pool:
         pointer = ctypes.c_void_p
         with self._starting:
             while self._started + 1 < wanted:
-                lock = _python_function("PyThread_allocate_lock", pointer)()
-                _python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(
+                lock = python_function("PyThread_allocate_lock", pointer)()
+                python_function("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(
                     lock, 1
                 )
                 worker = self._workers[self._started]
                 worker[2:5] = lock, self._started + 1, self.address
-                start = _python_function(
+                start = python_function(
                     "PyThread_start_new_thread", ctypes.c_long, pointer, pointer
                 )
                 if start(_runtime()[1], worker.ctypes.data) == -1:
@@ -131,7 +140,7 @@ class Pool:
 @functools.cache
 def pool() -> Pool:
     """Return this process's pool."""
-    created: Pool = _immortal(Pool())
+    created: Pool = immortal(Pool())
     return created
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gradatim.compiler.codegen.builder import Builder
-from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.calls import Call, KernelStep
 from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place
 from gradatim.compiler.run.threads import get_num_threads
 from gradatim.ir import Node
@@ -39,16 +39,22 @@ class Tick:
 class Stopwatch:
     """A copy of `steps` that counts the time of each call. It must outlive their tables' runs."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        library = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
-        self._clock = ctypes.cast(library.timespec_get, ctypes.c_void_p).value or 0
+    def __init__(self, steps: Sequence[KernelStep]) -> None:
+        # On Windows, `timespec_get` is only an inline function of the headers.
+        windows = sys.platform == "win32"
+        clock = (
+            ctypes.CDLL("ucrtbase")["_timespec64_get"]
+            if windows
+            else ctypes.CDLL(None).timespec_get
+        )
+        self._clock = ctypes.cast(clock, ctypes.c_void_p).value or 0
         count = sum(len(step.body) + len(step.calls()) for step in steps)
         # Each counter has a cache line. The first takes the time between lists of calls.
         self._counters = np.zeros((1 + count, CACHE_LINE // 8), _WORD)
         self._timed: list[tuple[Call, int]] = []
         self.steps = list(map(self._with_ticks, steps))
 
-    def _with_ticks(self, step: Step) -> Step:
+    def _with_ticks(self, step: KernelStep) -> KernelStep:
         # The steps of a loop's body use the scratch themselves.
         nests = any(call.blocks() for call in step.body)
         room = Place(Buffer(CACHE_LINE, ARENA if nests else None), _WORD, 0, ())
@@ -67,7 +73,7 @@ class Stopwatch:
 
         ragged = step.ragged and timed(step.ragged)
         lists = timed(step.body), ragged, timed(step.begin), timed(step.end)
-        return Step(step.rows, step.tile, step.chunks, *lists)
+        return KernelStep(step.rows, step.tile, step.chunks, *lists)
 
     def reset(self) -> None:
         self._counters[...] = 0

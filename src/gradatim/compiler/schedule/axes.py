@@ -12,7 +12,7 @@ from gradatim.compiler.views import VIEWS
 from gradatim.ir import Node
 
 # Each chunk has its own copy of a table that rows are added into, so it must be small.
-_FEWEST_ROWS_PER_LINE, _LARGEST_TABLE = 4, 2**20
+_FEWEST_ROWS_PER_LINE, _LARGEST_TABLE = 4, 2**23
 
 
 class Edge(NamedTuple):

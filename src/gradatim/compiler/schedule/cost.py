@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import is_costly
+from gradatim.compiler.codegen.kernels.routines import Routine
 from gradatim.compiler.lowerings import LOOKUPS
 from gradatim.compiler.schedule.axes import sizes_by_label
 from gradatim.compiler.target import Target
@@ -37,9 +38,17 @@ USUAL_VECTORS = 8
 # The work for one lane of a tile below which the calls of kernels take much of the time.
 _CALL = 512
 
-# A chunk must be worth handing to a thread, and clearing and folding each of its accumulators.
-_CHUNK, _ACCUMULATOR, _TABLE_ENTRY = 100_000, 2048, 512
-_MOST_CHUNKS = 64
+# For one entry: transposing it for a product, and adding up the lanes of a sum.
+_TRANSPOSITION, _FOLD = 16, 2
+# From this width, the transposed kernel's larger blocks save more loads than it spends.
+_WIDE = 32
+# Weights that stay in the cache are read in place. A copy pays once it serves this many rows.
+_LARGEST_UNPACKED, _PACK = 2**16, 512
+
+# A chunk must be worth handing to a thread, and clearing and adding up each of its accumulators.
+_CHUNK, _ACCUMULATOR, _TABLE_ENTRY = 100_000, 1024, 512
+# Enough for 256 threads to finish together, unless the chunks' sums would take too much memory.
+_MOST_CHUNKS, _MOST_PARTIAL_SUMS = 1024, 2**25
 # A loop over whole arrays is bound by memory, and its chunks have no sums to add up.
 _ENTRIES_PER_CHUNK, _MOST_LOOP_CHUNKS = 16384, 256
 
@@ -48,11 +57,15 @@ def per_entry(node: Node) -> int:
     """Return the cost of one entry of `node`, or of one term if it reduces."""
     if node.op is p.contract:
         return 1
+    if isinstance(node.op, Routine):
+        return COSTLY
     return LOOKUP if node.op in LOOKUPS else COSTLY if is_costly(node) else CHEAP
 
 
 def cost_of(node: Node) -> int:
     """Return the cost of computing `node` once."""
+    if isinstance(node.op, Routine):
+        return CHEAP * node.op.work(node)
     if node.op is p.scatter_add:
         return per_entry(node) * node.args[0].type.size
     return 0 if node.op in VIEWS else per_entry(node) * math.prod(sizes_by_label(node).values())
@@ -163,6 +176,25 @@ def merges_axes(rows: int, features: int, adds_a_pass: Callable[[], bool]) -> bo
     return 2 * features > MANY_FEATURES and not adds_a_pass()
 
 
+# Products
+
+
+def packs_weights(size: int, uses: int) -> bool:
+    """Whether to copy `size` bytes of weights into the order of their reads, for so many rows."""
+    return size > _LARGEST_UNPACKED and uses >= _PACK
+
+
+def transposes_for_sums(m: int, n: int, columns: int, lanes: int) -> bool:
+    """Whether an m by n matrix of sums, over `columns` vectors of rows, should have n in the lanes.
+
+    That transposes one operand, and may leave lanes idle. Otherwise each sum's lanes are added up.
+    """
+    idle = (n + lanes - 1) // lanes * lanes - n
+    if min(m, n) >= _WIDE and not idle:
+        return True
+    return columns * (m * idle + n * _TRANSPOSITION) <= m * n * _FOLD
+
+
 # Tiles and chunks
 
 
@@ -177,9 +209,11 @@ def vectors_in_tile(
     per_vector = (sum(written) + read) * lanes
     if per_vector > target.l2_bytes:
         return 1
-    vectors = USUAL_VECTORS
-    while vectors > 2 and vectors * per_vector > target.l2_bytes:
-        vectors //= 2
+    # With a quarter of the L2 for all layers, one layer tends to stay in the L1. But products lose
+    # speed below four vectors, so that takes more.
+    vectors = USUAL_VECTORS if 4 * USUAL_VECTORS * per_vector <= target.l2_bytes else 4
+    if vectors * per_vector > target.l2_bytes:
+        vectors = 2
     # With few features, a longer tile spreads the cost of the calls.
     per_row = total(nodes) // rows
     while USUAL_VECTORS <= vectors < 64 and vectors * per_row <= _CALL:
@@ -193,16 +227,20 @@ def _writes_product(node: Node, sums: Container[Node]) -> bool:
 
 def tile_chunks(work: int, rows: int, tile: int, accumulators: int, table_entries: int) -> int:
     """Return how many chunks the tiles of a region are grouped in."""
-    overhead = _ACCUMULATOR * accumulators + _TABLE_ENTRY * table_entries
-    chunks: int = derived(_tile_chunks, work, rows, tile, overhead)
+    chunks: int = derived(_tile_chunks, work, rows, tile, accumulators, table_entries)
     return chunks
 
 
-def _tile_chunks(work: int, rows: int, tile: int, overhead: int) -> int:
-    most = max(2, work // max(1, overhead))
-    chunks = max(1, min(work // _CHUNK, most, -(-rows // tile), _MOST_CHUNKS))
+def _tile_chunks(work: int, rows: int, tile: int, accumulators: int, table_entries: int) -> int:
+    overhead = _ACCUMULATOR * accumulators + _TABLE_ENTRY * table_entries
+    room = max(64, _MOST_PARTIAL_SUMS // max(1, accumulators + table_entries))
+    affordable = work // max(1, overhead)
+    # The sums' cost grows with the chunks, and the wait for the last chunk shrinks with them.
+    balanced = min(affordable, max(math.isqrt(32 * affordable), affordable // 8))
+    most = max(1, min(work // _CHUNK, max(2, balanced), room, _MOST_CHUNKS))
+    tiles = -(-rows // tile)
     # A power of two divides evenly among the usual numbers of cores.
-    return 1 << (chunks.bit_length() - 1)
+    return tiles if tiles <= most else 1 << (most.bit_length() - 1)
 
 
 def loop_chunks(entries: int, length: int, multiple: int = 1) -> tuple[int, int]:

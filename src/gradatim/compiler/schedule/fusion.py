@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
+from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS, is_costly
+from gradatim.compiler.codegen.kernels.tile_loops import BARE_FUNCTION
 from gradatim.compiler.disjoint_sets import Classes
 from gradatim.compiler.schedule import cost
 from gradatim.compiler.schedule.tree import Fused, Level
@@ -13,6 +15,8 @@ from gradatim.ir import Node, toposort
 
 # A longer chain is split, since code generation takes more than linear time.
 _LONGEST_CHAIN, _COSTLY_LENGTH = 120, 12
+# A product waits at most this many levels for its fellows, since its operands take room meanwhile.
+_MOST_DELAY = 4
 
 
 def levels_of(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Node]) -> list[Level]:
@@ -37,6 +41,32 @@ def levels_of(reads: Mapping[Node, Sequence[Node | None]], needed: Container[Nod
     return result
 
 
+def functions_first(fused: Fused) -> list[Fused]:
+    """Give the functions of an activation a kernel of their own, ahead of its derivatives.
+
+    y, s, dy = add, tanh, sech2, mul of z, b, dz  →  y, s = add, tanh, sech2 of z, b
+                                                     dy = mul of s, dz
+
+    A function is a long chain of dependent operations, so a kernel should run many side by side.
+    """
+    inputs, members, outputs = fused
+    head = toposort([node for node in members if is_costly(node)], set(inputs))
+    first = set(head)
+    tail = [node for node in members if node not in first]
+    if not head or not len(head) <= BARE_FUNCTION <= len(tail):
+        return [fused]
+    read = {*outputs, *[arg for node in tail for arg in node.args]}
+    # In a fixed order, so that all layers share the kernel.
+    head = toposort(sorted(head, key=lambda node: node.op.name), set(inputs))
+    return [_fused(head, read), _fused(tail, set(outputs))]
+
+
+def _fused(members: list[Node], stored: Container[Node]) -> Fused:
+    inside = set(members)
+    inputs = dict.fromkeys(arg for node in members for arg in node.args if arg not in inside)
+    return Fused(list(inputs), members, [node for node in members if node in stored])
+
+
 class _Placement:
     """The level of each node, and the nodes that are stored."""
 
@@ -49,8 +79,14 @@ class _Placement:
         self._fusable: dict[Node, list[Node]] = {}
         #: The cost of the longest run of operations that ends at each node, within one kernel.
         self._chain: dict[Node, int] = {}
-        for node, sources in reads.items():
-            self._place(node, sources)
+        for others, products in _by_depth(reads):
+            for node in (*others, *products):
+                self._place(node, reads[node])
+            # A layer's products share their calls, and what follows its kernel, only at one level.
+            found = {self.level[node] for node in products}
+            for node in products:
+                own = self.level[node]
+                self.level[node] = max(found.intersection(range(own, own + _MOST_DELAY + 1)))
         self._store_what_is_expensive()
 
     def _place(self, node: Node, sources: Sequence[Node | None]) -> None:
@@ -89,6 +125,19 @@ class _Placement:
                 wanted_at[source] |= {level[node]} if node in stored else wanted_at[node]
 
 
+def _by_depth(
+    reads: Mapping[Node, Sequence[Node | None]],
+) -> Iterable[tuple[list[Node], list[Node]]]:
+    """Return the other nodes and the products that follow no product, then one, and so on."""
+    after: dict[Node, int] = {}
+    groups: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for node, sources in reads.items():
+        depth = max([0, *[after[source] for source in sources if source]])
+        groups[depth][node.op is p.contract].append(node)
+        after[node] = depth + (node.op is p.contract)
+    return groups.values()
+
+
 class _Outside:
     def __init__(self, *inside: Container[Node]) -> None:
         self._inside = inside
@@ -112,11 +161,4 @@ def _kernels(
     groups: dict[Node, list[Node]] = defaultdict(list)
     for node in members:
         groups[classes.find(node)].append(node)
-    return [
-        Fused(
-            list(dict.fromkeys(arg for node in group for arg in node.args if arg not in inside)),
-            group,
-            [node for node in group if node in stored],
-        )
-        for group in groups.values()
-    ]
+    return [_fused(group, stored) for group in groups.values()]

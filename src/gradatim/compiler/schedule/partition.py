@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import JOINT_SUM, PRODUCT_PLUS
 from gradatim.compiler.rewrite.sums import SumTrees
 from gradatim.compiler.schedule.axes import Edge, edges_of
+from gradatim.compiler.schedule.layouts import row_major
 from gradatim.compiler.schedule.rows import Rows, choose_rows
+from gradatim.compiler.target import Target
 from gradatim.compiler.views import source_of
 from gradatim.ir import Node, rebuild, toposort
 
@@ -21,18 +23,20 @@ class Partition:
     sums or materialises is ready in the next phase.
     """
 
-    def __init__(self, outputs: Sequence[Node]) -> None:
+    def __init__(self, outputs: Sequence[Node], target: Target) -> None:
         self.outputs = outputs
         #: Its keys are the nodes, in topological order.
         self.edges = edges_of(toposort(outputs))
         self.rows = choose_rows(self.edges, outputs)
         self._find_crossings()
+        self.row_major = row_major(self.edges, self.rows, target)
+        self.row_major_groups = {self.rows[node].group for node in self.row_major}
         self._share_accumulators()
 
     def _find_crossings(self) -> None:
         #: The nodes that are needed as whole arrays.
         self.materialised = {source_of(output) for output in self.outputs}
-        earliest = self._earliest = defaultdict[Node, int](int)
+        earliest = self.earliest = defaultdict[Node, int](int)
         for node, edges in self.edges.items():
             for edge in edges:
                 crosses = edge.source in self.rows and not self.stays_in_tile(node, edge)
@@ -49,13 +53,13 @@ class Partition:
             own and other and own.group == other.group and edge.axes.get(own.label) == other.label
         )
 
-    def phases(self) -> dict[Node, int]:
-        """Return the first phase that needs each node. Regions run as early as they can."""
-        last = max(self._earliest.values(), default=0) + 1
-        phases: dict[Node, int] = {}
+    def phases(self, sooner: Mapping[Node, int] | None = None) -> dict[Node, int]:
+        """Return the first phase that needs each node, if not `sooner`. Regions run early."""
+        last = max(self.earliest.values(), default=0) + 1
+        phases = dict(sooner or {})
         for node, edges in reversed(self.edges.items()):
             early = node in self.rows and node in self.materialised
-            phases[node] = self._earliest[node] if early else phases.get(node, last)
+            phases[node] = self.earliest[node] if early else phases.get(node, last)
             for edge in edges:
                 phases[edge.source] = min(phases.get(edge.source, last), phases[node])
         return phases
@@ -65,9 +69,11 @@ class Partition:
 
         A weight's gradient has such a term for each derivative that is carried:
         contract(a, b) + contract(c, d) + e  →  joint_sum(contract(a, b), contract(c, d)) + e
+
+        Terms over edges all wait for the last of their passes, which has the layers at hand.
         """
         passes = {
-            node: (rows.group, self._earliest[node])
+            node: (rows.group, None if node in self.row_major else self.earliest[node])
             for node, rows in self.rows.items()
             if rows.label < 0 and node.op in (p.reduce_sum, p.contract)
         }
@@ -88,6 +94,8 @@ class Partition:
             for term, (first, *others) in zip(terms, groups.values(), strict=True):
                 if others:
                     rows[term] = rows[first]
+                if first in self.row_major:
+                    self.row_major.add(term)
             total = p.total(terms)
             assert total
             for a, b in found.products:
@@ -100,6 +108,8 @@ class Partition:
             copy = node if same else Node(node.op, tuple(args), node.params, node.type)
             if node in self.rows:
                 rows[copy] = self.rows[node]
+            if node in self.row_major:
+                self.row_major.add(copy)
             return joined(node) or copy
 
         outputs = rebuild(self.outputs, replace, copies)

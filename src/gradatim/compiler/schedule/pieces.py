@@ -1,6 +1,6 @@
 """Let fused kernels read a `pad` or a `concat` where its pieces lie: index-set splitting.
 
-A stencil's loop is cut in boxes, in each of which every neighbour comes from one piece.
+A stencil's lines are grouped in boxes, in each of which they pass through the same pieces.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from gradatim.compiler.views import source_of
 from gradatim.ir import Node
 from gradatim.ir.sizes import symbolic
 
-# Enough for the neighbours on both sides in three dimensions, or two deep in two.
-_MOST_BOXES = 27
-_SHORTEST_LINE = 32
+# Enough for the neighbours four deep on both sides, in three dimensions.
+_MOST_BOXES = 81
+_SHORTEST_LINE, _MOST_SPANS_OF_A_LINE = 16, 9
 
 
 def pieces_of(join: Node) -> list[tuple[Node, p.Window]]:
@@ -37,20 +37,21 @@ def _spans(joins: Sequence[Node]) -> list[list[tuple[int, int, int]]]:
 
 
 def boxes(joins: Sequence[Node]) -> Iterator[p.Window]:
-    """Yield windows that cover the joins' shape, and cross the edge of no piece."""
-    return itertools.product(*_spans(joins))
+    """Yield windows that cover all but the last axis, and cross the edge of no piece."""
+    return itertools.product(*_spans(joins)[:-1])
 
 
 def _suit(joins: Sequence[Node]) -> bool:
-    """Whether the boxes are few, and one holds most of each line, so that it stays in vectors."""
+    """Whether the boxes are few, and the lines fill vectors and have few edges."""
     if symbolic(joins[0].shape) or any(len(join.args) > _MOST_BOXES for join in joins):
         return False
     windows = tuple(window for join in joins for _, window in pieces_of(join))
     if symbolic(windows) or any(step != 1 for window in windows for _, _, step in window):
         return False
-    longest = max(count for _, count, _ in _spans(joins)[-1])
     few = next(itertools.islice(boxes(joins), _MOST_BOXES, None), None) is None
-    return few and longest >= _SHORTEST_LINE and 4 * longest >= 3 * joins[0].shape[-1]
+    spans = _spans(joins)[-1]
+    longest = max(count for _, count, _ in spans)
+    return few and longest >= _SHORTEST_LINE and len(spans) <= _MOST_SPANS_OF_A_LINE
 
 
 def without_copies(

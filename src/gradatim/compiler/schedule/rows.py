@@ -13,10 +13,12 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from gradatim import primitives as p
+from gradatim.compiler.codegen.kernels.routines import Routine
 from gradatim.compiler.disjoint_sets import Classes
 from gradatim.compiler.lowerings import COMBINERS, JOINS, LOOKUPS
 from gradatim.compiler.schedule import cost
 from gradatim.compiler.schedule.axes import Edge, labels_of, reduces, sizes_by_label
+from gradatim.compiler.schedule.layers import layers_of, tangent_layers
 from gradatim.compiler.views import source_of, views_of
 from gradatim.ir import Node
 from gradatim.ir.sizes import example, guards_in_force
@@ -39,14 +41,39 @@ def choose_rows(edges: Mapping[Node, Sequence[Edge]], outputs: Sequence[Node]) -
     return _Choice(edges, outputs).rows
 
 
+def axis_classes(edges: Mapping[Node, Sequence[Edge]]) -> list[_Class]:
+    """Return the classes of axes that run along one another, among the keys of `edges`."""
+    classes = Classes[tuple[Node, int]]()
+    for node, own in edges.items():
+        for source, axes in own:
+            if source.args:
+                for label, axis in axes.items():
+                    classes.join((node, label), (source, axis))
+    members: dict[Hashable, _Class] = defaultdict(dict)
+    for node in edges:
+        sizes = sizes_by_label(node)
+        # Joining or padding along an axis is not row-wise, so that axis has no label here.
+        kept = {i for own in labels_of(node) for i in own if i is not None and sizes[i] > 1}
+        found: dict[Hashable, list[int]] = defaultdict(list)
+        for label in sorted(kept, key=lambda label: (label < 0, abs(label))):
+            found[classes.find((node, label))].append(label)
+        for key, labels in found.items():
+            members[key][node] = _first(node, labels)
+    return list(members.values())
+
+
 class _Choice:
     def __init__(self, edges: Mapping[Node, Sequence[Edge]], outputs: Sequence[Node]) -> None:
         self.rows: dict[Node, Rows] = {}
         self._edges = edges
         self._sizes = {node: sizes_by_label(node) for node in edges}
         self._settled: set[Node] = set()
-        self._classes = self._axes_in_line()
+        self._classes = [
+            {node: label for node, label in members.items() if _fits(node, label)}
+            for members in axis_classes(edges)
+        ]
         self._gains: dict[Hashable, int] = {}
+        self._tangent_layers = tangent_layers(layers_of(edges))
         self._take_best_first()
         self._readers: dict[Node, list[Node | None]] = defaultdict(list)
         for output in outputs:
@@ -63,25 +90,6 @@ class _Choice:
             if self._gains_without_sums(self._free(index)):
                 self._assign(index)
 
-    def _axes_in_line(self) -> list[_Class]:
-        classes = Classes[tuple[Node, int]]()
-        for node, edges in self._edges.items():
-            for source, axes in edges:
-                if source.args:
-                    for label, axis in axes.items():
-                        classes.join((node, label), (source, axis))
-        members: dict[Hashable, _Class] = defaultdict(dict)
-        for node, sizes in self._sizes.items():
-            # Joining or padding along an axis is not row-wise, so that axis has no label here.
-            kept = {i for own in labels_of(node) for i in own if i is not None and sizes[i] > 1}
-            found: dict[Hashable, list[int]] = defaultdict(list)
-            for label in sorted(kept, key=lambda label: (label < 0, abs(label))):
-                found[classes.find((node, label))].append(label)
-            for key, labels in found.items():
-                if _fits(node, label := _first(node, labels)):
-                    members[key][node] = label
-        return list(members.values())
-
     def _free(self, index: int) -> _Class:
         members = self._classes[index].items()
         self._classes[index] = {n: label for n, label in members if n not in self._settled}
@@ -91,10 +99,14 @@ class _Choice:
         """Return what the free nodes of a class gain, or `None` if they have nothing to sum."""
         kinds: Counter[Hashable] = Counter()
         for node, label in self._free(index).items():
-            if node.op in COMBINERS:
+            if _needs_lanes(node):
                 kind = node.op, label, *[arg.type for arg in node.args], *node.params.values()
                 if kind not in self._gains:
-                    self._gains[kind] = cost.tile_gain(node, label)
+                    # Only these tiles have tangents beside their values. Strips keep them small.
+                    best = self._tangent_layers.get(node) == label
+                    self._gains[kind] = (
+                        4 * cost.cost_of(node) if best else cost.tile_gain(node, label)
+                    )
                 kinds[kind] += 1
         return sum(count * self._gains[kind] for kind, count in kinds.items()) if kinds else None
 
@@ -125,8 +137,8 @@ class _Choice:
         if cost.streams(nodes, self._sources(nodes)):
             self._settled.update(nodes)
             return
-        sums = [node for node in nodes if node.op in COMBINERS]
-        if all(node.op is not p.contract for node in sums):
+        sums = list(filter(_needs_lanes, nodes))
+        if all(isinstance(node.op, p.Reduction) for node in sums):
             # A sum over one line of a field is no reason to take the whole field in tiles.
             most = cost.FULL_LANES * max(node.args[0].type.size for node in sums)
             self._classes[index] = {n: label for n, label in nodes.items() if n.type.size <= most}
@@ -168,6 +180,11 @@ class _Choice:
         return False
 
 
+def _needs_lanes(node: Node) -> bool:
+    """Whether `node` gains from tiles by itself, as sums and matrix routines do."""
+    return node.op in COMBINERS or isinstance(node.op, Routine)
+
+
 def _first(node: Node, labels: Sequence[int]) -> int:
     """Where each row is paired with every other, the first of the two axes is the rows."""
     if len(labels) == 1 or not reduces(node):
@@ -182,4 +199,7 @@ def _fits(node: Node, label: int) -> bool:
         return True
     pairs = zip(node.args, p.primitive_of(node).labels(node), strict=True)
     tiled = [node, *[arg for arg, labels in pairs if label in labels]]
+    if node.args[-1] not in tiled and source_of(node.args[0]).args:
+        # It only rearranges, alike for all the rows, a value that is computed in the tile.
+        return True
     return all(value.type.size <= cost.MANY_FEATURES * node.shape[label] for value in tiled)

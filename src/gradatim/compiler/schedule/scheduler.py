@@ -6,17 +6,29 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from gradatim import primitives as p
-from gradatim.compiler.lowerings import runs_in_registers
+from gradatim.compiler.codegen.kernels.registers import fits_registers
 from gradatim.compiler.schedule import cost
+from gradatim.compiler.schedule.edge_passes import plan_passes
 from gradatim.compiler.schedule.fusion import levels_of
+from gradatim.compiler.schedule.layouts import with_row_major
 from gradatim.compiler.schedule.partition import Partition
 from gradatim.compiler.schedule.pieces import without_copies
 from gradatim.compiler.schedule.spills import spills
+from gradatim.compiler.schedule.strips import with_strips
 from gradatim.compiler.schedule.tiling import tiles_of
-from gradatim.compiler.schedule.tree import Branch, Fused, Iterate, Schedule, Single, Statement
+from gradatim.compiler.schedule.tree import (
+    Branch,
+    Fused,
+    Iterate,
+    Schedule,
+    Single,
+    Statement,
+    computed_by,
+)
 from gradatim.compiler.target import Target
 from gradatim.compiler.views import source_of
-from gradatim.control.loops import LOOP
+from gradatim.control.loops import LOOPS, MAPPED_LOOP
+from gradatim.control.passes import has_several_sweeps
 from gradatim.control.switches import SWITCH
 from gradatim.ir import Graph, Node
 from gradatim.ir.graph import PICK, result_types
@@ -24,9 +36,10 @@ from gradatim.ir.graph import PICK, result_types
 
 def schedule(graph: Graph, target: Target) -> Schedule:
     """Schedule a graph, none of whose outputs is empty."""
-    partition = Partition(graph.outputs)
-    phases = partition.phases()
-    stored = partition.materialised | _read_elsewhere(partition, phases) | spills(partition, phases)
+    partition = Partition(graph.outputs, target)
+    phases, spilled, _ = plan_passes(partition)
+    spilled |= spills(partition, phases)
+    stored = partition.materialised | _read_elsewhere(partition, phases) | spilled
 
     whole: dict[int, list[Node]] = defaultdict(list)
     regions: dict[int, dict[int, list[Node]]] = defaultdict(lambda: defaultdict(list))
@@ -42,13 +55,15 @@ def schedule(graph: Graph, target: Target) -> Schedule:
     position = {node: index for index, node in enumerate(partition.edges)}
     for phase in sorted(whole.keys() | regions.keys()):
         for statement in without_copies(list(_on_whole_arrays(whole[phase], stored)), stored):
-            if not isinstance(statement, Single) or statement.node.op not in (LOOP, SWITCH, PICK):
+            if not isinstance(statement, Single) or statement.node.op not in (*LOOPS, SWITCH, PICK):
                 body.append(statement)
             elif statement.node.op is not PICK:
                 body.append(_control_flow(statement.node, picks, target))
         for results in regions[phase].values():
             nodes = sorted(_within_tiles(results, partition, done), key=position.__getitem__)
-            body.append(tiles_of(nodes, set(results), partition, target))
+            tiles = tiles_of(nodes, set(results), partition, target)
+            tiles = with_row_major(tiles, partition.row_major.intersection(nodes))
+            body.append(with_strips(tiles, target))
             done.update(results)
     return Schedule(Graph(graph.inputs, tuple(partition.outputs)), body)
 
@@ -60,9 +75,10 @@ def _control_flow(
     if node.op is SWITCH:
         return Branch(node, results, [schedule(body, target) for body in node.params["branches"]])
     body = node.params["body"]
-    if runs_in_registers(node):
-        return Iterate(node, results, None, 0)
-    return Iterate(node, results, schedule(body, target), cost.of_step(body.nodes))
+    # Nothing else can run the first two kinds, so they are here only if they fit.
+    in_registers = node.op is MAPPED_LOOP or has_several_sweeps(node) or fits_registers(node)
+    inner = None if in_registers else schedule(Graph(body.inputs, tuple(computed_by(body))), target)
+    return Iterate(node, results, inner, cost.of_step(body.nodes))
 
 
 def _read_elsewhere(partition: Partition, phases: dict[Node, int]) -> set[Node]:

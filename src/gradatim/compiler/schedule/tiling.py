@@ -9,15 +9,11 @@ from gradatim.compiler.codegen.instructions import JOINT_SUM
 from gradatim.compiler.codegen.kernels.expressions import lanes_for
 from gradatim.compiler.codegen.kernels.tile_loops import RUN
 from gradatim.compiler.schedule import cost
-from gradatim.compiler.schedule.axes import Roles
 from gradatim.compiler.schedule.fusion import levels_of
 from gradatim.compiler.schedule.partition import Partition
 from gradatim.compiler.schedule.tree import Tiles
 from gradatim.compiler.target import Target
 from gradatim.ir import Node
-
-# From this width a matrix of sums holds scalars, not vectors: sooner if the cache is short of room.
-_LEAST_WIDE, _LEAST_WIDE_IF_CROWDED = 48, 16
 
 
 def tiles_of(
@@ -41,17 +37,12 @@ def tiles_of(
     totals = [node for node in region if labels[node] < 0 and node not in terms]
     in_tables = sum(node.type.size for node in totals if node.op is p.scatter_add)
     others = sum(node.type.size for node in totals) - in_tables
-    crowded = others * target.vector_bytes > target.l2_bytes // 2
-    accumulators = {
-        node: 1 if _in_scalars(node, crowded) else min(size, _lanes(node, target))
-        for node in totals
-    }
     chunks = cost.tile_chunks(cost.total(nodes), rows, filled, others, in_tables)
     leaving = frozenset(node for node in results if labels[node] >= 0)
     spilled = frozenset(n for n in leaving if n not in partition.materialised and n.type.inexact)
     levels = levels_of(reads, results)
     return Tiles(
-        rows, size, filled, chunks, levels, labels, reads, accumulators, leaving - spilled, spilled
+        rows, size, filled, chunks, levels, labels, reads, totals, leaving - spilled, spilled
     )
 
 
@@ -77,19 +68,3 @@ def _tile_size(
 def terms_of(total: Node) -> Sequence[Node]:
     """Return the nodes that add into the accumulator of `total`."""
     return total.args if total.op is JOINT_SUM else [total]
-
-
-def _in_scalars(total: Node, crowded: bool) -> bool:
-    least = _LEAST_WIDE_IF_CROWDED if crowded else _LEAST_WIDE
-    return total.op is p.scatter_add or all(_is_wide(term, least) for term in terms_of(total))
-
-
-def _is_wide(node: Node, least: int) -> bool:
-    """Whether `node` makes matrices, with sides of at least this length."""
-    if node.op is not p.contract or not node.type.inexact:
-        return False
-    sizes = dict(enumerate(node.shape))
-    left, right, _, _ = roles = Roles.of(sizes, *p.contract.labels(node))
-    last_two = [*left, *right] in ([node.ndim - 2, node.ndim - 1], [node.ndim - 1, node.ndim - 2])
-    plain = bool(left and right) and last_two and roles.few_matrices(sizes)
-    return plain and all(side >= least for side in node.shape[-2:])

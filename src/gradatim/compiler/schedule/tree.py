@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from gradatim.compiler.views import source_of
+from gradatim.control.update import UPDATE
 from gradatim.ir import CONSTANT, Graph, Node
 
 _Names: TypeAlias = Callable[[Sequence[Node]], str]
@@ -53,10 +54,41 @@ class Level(NamedTuple):
 
     fused: list[Fused]
     others: list[Node]
+    strips: Strips | None = None
 
     @property
     def stored(self) -> list[Node]:
-        return [*[node for fused in self.fused for node in fused.outputs], *self.others]
+        outputs = [node for fused in self.fused for node in fused.outputs]
+        return [*outputs, *self.others, *(self.strips.leaving if self.strips else ())]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        if self.strips:
+            yield from self.strips.lines(names)
+        items: list[Fused | Single] = [*self.fused, *map(Single, self.others)]
+        for item in items:
+            yield from item.lines(names)
+
+
+class Strips(NamedTuple):
+    """A loop inside a tile, along a second axis of this `length`."""
+
+    length: int
+    width: int
+    #: The label of that axis in each node. Below zero, the node sums over it.
+    labels: Mapping[Node, int]
+    #: Each node's copy for one strip. `reads` and `levels` are about those.
+    copies: Mapping[Node, Node]
+    reads: Mapping[Node, Sequence[Node | None]]
+    levels: list[Level]
+    #: The nodes that are needed whole.
+    leaving: list[Node]
+
+    def lines(self, names: _Names) -> Iterator[str]:
+        yield f"for each strip of {self.width} in {self.length}:"
+        for level in self.levels:
+            yield from (f"  {line}" for line in level.lines(names))
+        if self.leaving:
+            yield f"{names(self.leaving)} = all of {names([self.copies[n] for n in self.leaving])}"
 
 
 @dataclass(frozen=True)
@@ -74,23 +106,23 @@ class Tiles:
     labels: Mapping[Node, int]
     #: For each argument of each node computed here, the node here that holds its data, if any.
     reads: Mapping[Node, Sequence[Node | None]]
-    #: The sums over rows, each with the number of lanes of its accumulator.
-    accumulators: Mapping[Node, int]
+    #: The sums over rows, each of which has an accumulator.
+    accumulators: Sequence[Node]
     #: Of its row-wise values, those that become whole arrays, and those kept for a later pass.
     materialised: frozenset[Node]
     spilled: frozenset[Node]
+    #: The nodes that run with their features in the lanes. The others have their rows there.
+    row_major: frozenset[Node] = frozenset()
 
     def lines(self, names: _Names) -> Iterator[str]:
         yield f"for each tile of {self.filled} in {self.rows} rows, in {self.chunks} chunks:"
         for level in self.levels:
-            items: list[Fused | Single] = [*level.fused, *map(Single, level.others)]
-            for item in items:
-                yield from (f"  {line}" for line in item.lines(names))
+            yield from (f"  {line}" for line in level.lines(names))
             for verb, nodes in (("materialise", self.materialised), ("spill", self.spilled)):
                 if leaving := [node for node in level.stored if node in nodes]:
                     yield f"  {verb} {names(leaving)}"
         if self.accumulators:
-            yield f"add up the chunks of {names(list(self.accumulators))}"
+            yield f"add up the chunks of {names(self.accumulators)}"
 
 
 class Iterate(NamedTuple):
@@ -112,6 +144,12 @@ class Iterate(NamedTuple):
             yield f"  in registers: {operations(work)}"
         else:
             yield from (f"  {line}" for line in str(self.body).splitlines())
+
+
+def computed_by(body: Graph) -> list[Node]:
+    """Return the outputs of a loop's schedule: a step passes on its inputs without a copy."""
+    parts = [x for y in body.outputs for x in (y.args if y.op is UPDATE else [y])]
+    return [node for node in dict.fromkeys(parts) if node not in body.inputs]
 
 
 class Branch(NamedTuple):
@@ -164,6 +202,7 @@ class Schedule(NamedTuple):
                 lines.append(f"native: {size}, in tiles of {statement.filled}")
             elif isinstance(statement, Iterate):
                 where = "as kernel calls" if statement.body else "in registers"
+                where += ", with an example in each lane" * ("examples" in statement.node.params)
                 lines.append(f"native: a loop, {where}")
                 lines += (
                     [f"  {line}" for line in statement.body.summary()] if statement.body else []

@@ -10,6 +10,7 @@ from gradatim.nn.functional.dense import *
 from gradatim.nn.functional.losses import *
 from gradatim.nn.functional.normalization import *
 from gradatim.nn.functional.pooling import *
+from gradatim.nn.functional.resampling import *
 
 if not _typing.TYPE_CHECKING:
     __all__ = sorted(_exports.exported(globals()))

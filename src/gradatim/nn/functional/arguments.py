@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gradatim import primitives as p
 from gradatim.core.context import recorder
 from gradatim.core.conversion import as_tensor
 from gradatim.core.tensor import Tensor
 from gradatim.ir import Shape
 from gradatim.ir.sizes import may_equal
-from gradatim.ops.comparison import where
-from gradatim.ops.operands import Operand, cast
+from gradatim.ops.operands import Operand
 
 
 def setting(value: Any) -> Any:
@@ -49,9 +47,3 @@ def class_numbers(name: str, numbers: Any, count: int, ignored: int | None = Non
         if wrong.size:
             raise IndexError(f"{name}: the index {wrong[0]} is not between 0 and {count - 1}.")
     return tensor
-
-
-def unwrapped(index: Tensor) -> Tensor:
-    """Push negative indices out of range, so that they raise in compiled code too."""
-    index = cast(index, p.INDEX)
-    return where(index < 0, index + p.REFUSED, index)

@@ -12,7 +12,6 @@ from gradatim.nn.functional.arguments import (
     class_numbers,
     delivered,
     setting,
-    unwrapped,
 )
 from gradatim.ops.arguments import real_floats
 from gradatim.ops.axes import integer
@@ -20,7 +19,7 @@ from gradatim.ops.comparison import where
 from gradatim.ops.creation import arange
 from gradatim.ops.known_values import values_of
 from gradatim.ops.operands import Operand, cast
-from gradatim.ops.selection import positions, take
+from gradatim.ops.selection import positions, take, unwrapped
 from gradatim.random import uniform
 
 __all__ = ["dropout", "embedding", "linear", "one_hot"]

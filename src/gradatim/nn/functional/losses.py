@@ -15,7 +15,6 @@ from gradatim.nn.functional.arguments import (
     class_numbers,
     same_shape,
     setting,
-    unwrapped,
 )
 from gradatim.ops.arguments import aligned_floats, check_choice, real_floats
 from gradatim.ops.arithmetic import abs, square
@@ -24,7 +23,7 @@ from gradatim.ops.creation import ones
 from gradatim.ops.manipulation import moveaxis
 from gradatim.ops.operands import Operand, as_operands, cast, fitted
 from gradatim.ops.reduction import mean, sum
-from gradatim.ops.selection import take, take_along_axis
+from gradatim.ops.selection import take, take_along_axis, unwrapped
 
 __all__ = [
     "binary_cross_entropy_with_logits",

@@ -41,6 +41,10 @@ class Sliding(NamedTuple):
         """Return how many windows fit along an axis of `length`."""
         return (length + self.before + self.after - self.reach) // self.stride + 1
 
+    def length(self, places: int) -> int:
+        """Return the length of the shortest axis along which so many windows fit."""
+        return (places - 1) * self.stride + self.reach - self.before - self.after
+
     def overhanging(self, length: int) -> "Sliding":
         """Return this with padding for a last window that only starts inside the axis."""
         missing = -(length + self.before + self.after - self.reach) % self.stride
@@ -61,6 +65,17 @@ class Sliding(NamedTuple):
         places = self.places(length)
         step = 1 if places == 1 else self.stride
         return [part(source, axis, k * self.dilation, places, step) for k in range(self.size)]
+
+    def overlapped(self, taps: Sequence[Tensor], axis: int, length: int) -> Tensor:
+        """Return the transpose of `taps`: add each to where it lies on an axis of `length`."""
+        places, axis = taps[0].shape[axis], axis % taps[0].ndim
+        shape = p.resized(taps[0].shape, axis, length + self.before + self.after)
+        step = 1 if places == 1 else self.stride
+        first, *others = (
+            emit(p.pad, x, window=p.band(shape, axis, k * self.dilation, places, step), shape=shape)
+            for k, x in enumerate(taps)
+        )
+        return part(sum(others, first), axis, self.before, length)
 
 
 def check_images(name: str, x: Tensor, slidings: Sequence[Sliding]) -> None:

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from gradatim.ir import Array, Node, array_type, constant
+from gradatim.ir import Array, DType, Node, array_type, constant
 from gradatim.primitives.complex_parts import conj, imag, real, to_complex
 from gradatim.primitives.contraction import contract_as
 from gradatim.primitives.elementwise import add, mul, scale
 from gradatim.primitives.logic import where
 from gradatim.primitives.piecewise import abs_
-from gradatim.primitives.structural import broadcast, full, permute, reshape
+from gradatim.primitives.reductions import reduce_max
+from gradatim.primitives.structural import broadcast, full, permute, reshape, unbroadcast
 from gradatim.primitives.trigonometric import hypot
 
 
@@ -46,7 +47,7 @@ def trace_of_product(a: Node, b: Node) -> Node:
 def in_each_row(vector: Node, like: Node) -> Node:
     """Return a matrix like `like` that has `vector[j]` in all of column j."""
     row = reshape(vector, shape=(*vector.shape[:-1], 1, vector.shape[-1]))
-    return broadcast(to_complex(row) if like.dtype.kind == "c" else row, shape=like.shape)
+    return broadcast(in_dtype(row, like.dtype), shape=like.shape)
 
 
 def in_each_matrix(entries: Array, like: Node) -> Node:
@@ -70,6 +71,22 @@ def upper_half(a: Node) -> Node:
 
 def magnitude(x: Node) -> Node:
     return hypot(real(x), imag(x)) if x.dtype.kind == "c" else abs_(x)
+
+
+def largest_magnitude(values: Node) -> Node:
+    """Return the largest magnitude along the last axis."""
+    return reduce_max(magnitude(values), axes=(values.ndim - 1,))
+
+
+def in_dtype(x: Node, dtype: DType) -> Node:
+    """Return `x` as a complex number if `dtype` is complex."""
+    return to_complex(x) if dtype.kind == "c" else x
+
+
+def distinct(a: Node) -> Node:
+    """Return the smallest stack that broadcasts to `a`."""
+    small = unbroadcast(a)
+    return broadcast(small, shape=(*small.shape[:-2], *a.shape[-2:]))
 
 
 def resolution(x: Node) -> float:

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from gradatim.ir import Array, Node, Type
+from gradatim.ir import Array, Node, Type, constant
 from gradatim.ir.sizes import unguarded
 from gradatim.primitives.base import LinearInRest, Tangents
-from gradatim.primitives.elementwise import total
-from gradatim.primitives.linalg.algebra import trace_of_product, transposed
+from gradatim.primitives.elementwise import mul, sub, total
+from gradatim.primitives.gathering import INDEX, gather
+from gradatim.primitives.linalg.algebra import in_each_matrix, trace_of_product, transposed
 from gradatim.primitives.linalg.base import MatrixFunction, OnMatrices, spelled_adjoint
-from gradatim.primitives.structural import full
+from gradatim.primitives.structural import full, reshape
 
 # For a norm up to one, the terms of the exponential beyond this degree are below rounding.
 _DEGREE = 18
@@ -245,11 +246,32 @@ class Exponential(Derivatives):
         return _balanced(xp, xp.linalg.expm, a, directions)
 
 
+def _cofactors(a: Node) -> Node:
+    """Return the transposed adjugate of a matrix up to 3 × 3, as a polynomial in its entries."""
+    n = int(a.shape[-1])
+    flat, rows = reshape(a, shape=(*a.shape[:-2], n * n)), np.arange(n)[:, None]
+
+    def shifted(down: int, right: int) -> Node:
+        places = (rows + down) % n * n + (rows.T + right) % n
+        index = constant(places.astype(INDEX).reshape(*[1] * (a.ndim - 2), -1))
+        return reshape(gather(flat, index, axis=a.ndim - 2), shape=a.shape)
+
+    if n == 3:
+        return sub(mul(shifted(1, 1), shifted(2, 2)), mul(shifted(1, 2), shifted(2, 1)))
+    signs = in_each_matrix(((-1) ** (rows + rows.T)).astype(a.dtype), a)
+    return mul(signs, shifted(1, 1)) if n == 2 else signs
+
+
+def _det_rule(a: Node, y: Node, da: Node) -> Node:
+    small = not unguarded(a.shape[-1]) and 0 < a.shape[-1] <= 3
+    return trace_of_product(transposed(_cofactors(a)) if small else adjugate(a), da)
+
+
 adjugate = Adjugate("adjugate")
 expm = Exponential("expm")
 det = MatrixFunction(
     "det",
     lambda xp, a: xp.linalg.det(a),
     lambda m, n: (),
-    lambda a, y, da: trace_of_product(adjugate(a), da),
+    _det_rule,
 )

@@ -18,6 +18,7 @@ from gradatim.primitives.linalg.algebra import (
     hermitian,
     identity,
     in_each_row,
+    largest_magnitude,
     magnitude,
     off_diagonal,
     resolution,
@@ -34,14 +35,13 @@ from gradatim.primitives.linalg.base import (
 from gradatim.primitives.linalg.systems import inverse
 from gradatim.primitives.logic import less, less_equal, logical_and
 from gradatim.primitives.piecewise import minimum
-from gradatim.primitives.reductions import reduce_max
 from gradatim.primitives.structural import broadcast, full, reduce_sum, reshape
 from gradatim.primitives.tuples import results
 
 
 def _least_gap(values: Node, like: Node) -> Node:
     """Return the least difference of `values` that means something, for each entry of `like`."""
-    largest = reduce_max(magnitude(values), axes=(values.ndim - 1,))
+    largest = largest_magnitude(values)
     least = reshape(scale(largest, resolution(values)), shape=(*largest.shape, 1, 1))
     return broadcast(least, shape=like.shape)
 
@@ -73,11 +73,11 @@ def _eigvecsh_rule(a: Node, v: Node, da: Node) -> Node:
 
 def _conditions(v: Node) -> Node:
     """Return about how much each eigenvalue magnifies an error in the matrix."""
-    return reduce_max(magnitude(inverse(v)), axes=(v.ndim - 1,))
+    return largest_magnitude(inverse(v))
 
 
 def _least_gap_of_general(a: Node, v: Node) -> Node:
-    least = _least_gap(reduce_max(magnitude(a), axes=(a.ndim - 1,)), v)
+    least = _least_gap(largest_magnitude(a), v)
     conditions = in_each_row(_conditions(v), least)
     return mul(least, minimum(conditions, transposed(conditions)))
 

@@ -80,7 +80,7 @@ class ArrayLoop:
 
             whole = sizes[-1] & -self.lanes
             # The last vector may overlap the one before, which is quicker than single entries.
-            overlaps = self.lanes > 1 and not self.expression.combine
+            overlaps = self.lanes > 1 and (self.outputs[0].repeats or not self.expression.combine)
             if overlaps:
                 whole = whole.compare("sgt", 0).select(sizes[-1], 0)
             with f.when(whole.compare("sgt", 0)):
@@ -100,18 +100,24 @@ class ArrayLoop:
     def _along_line(
         self, f: Builder, length: Value, read: Callable[[Value, int, int], Value]
     ) -> Value:
-        """Combine the expression's values over whole vectors of the innermost axis."""
+        """Combine the expression's values along the innermost axis, which fills a vector."""
         assert self.expression.combine
         combine, dtype = INSTRUCTIONS[self.expression.combine].emit, self.outputs[0].dtype
         first = neutral(self.expression.combine, dtype).item()
         start = f.constant(first, element_type(dtype), self.lanes)
-        with f.loop(length, self.lanes, [start]) as loop:
+        whole, last = length & -self.lanes, length - self.lanes
 
-            def take(_: int, term: Value) -> None:
-                loop.values = [combine(loop.values[0], term)]
+        def term(index: Value) -> Value:
+            return self.expression.value(len(self.inputs), partial(read, index, self.lanes))
 
-            self.expression.evaluate(len(self.inputs), partial(read, loop.index, self.lanes), take)
-        return narrowed(loop.values[0], combine)
+        with f.loop(whole, self.lanes, [start]) as loop:
+            loop.values = [combine(loop.values[0], term(loop.index))]
+        with f.when(whole < length, loop.values) as totals:
+            done = f.lane_numbers(self.lanes).cast("trunc", "i32") < (whole - last).cast(
+                "trunc", "i32"
+            ).splat(self.lanes)
+            totals[0] = combine(totals[0], done.select(start, term(last)))
+        return narrowed(totals[0], combine)
 
 
 def array_loop(

@@ -14,7 +14,7 @@ from gradatim.compiler.codegen.layout import Place
 from gradatim.ir import Array, DType, Node, Op
 
 
-class Formula(NamedTuple):
+class SizedScalar(NamedTuple):
     """A scalar that depends on the sizes."""
 
     dtype: DType
@@ -22,7 +22,7 @@ class Formula(NamedTuple):
 
 
 #: Where an operand comes from. A constant travels in the call, so no kernel depends on its value.
-Source: TypeAlias = Place | Array | Formula
+Source: TypeAlias = Place | Array | SizedScalar
 
 # A short expression with a long chain of dependent operations runs two vectors side by side.
 _LONGEST_INTERLEAVED = 48
@@ -62,6 +62,12 @@ class Expression(NamedTuple):
             value = INSTRUCTIONS[self.combine].emit(old, value)
         f.store(value, target)
 
+    def value(self, count: int, read: Callable[[int], Value]) -> Value:
+        """Return its only output."""
+        values: list[Value] = []
+        self.evaluate(count, read, lambda _, value: values.append(value))
+        return values[0]
+
     def evaluate(
         self, count: int, read: Callable[[int], Value], give: Callable[[int, Value], None]
     ) -> None:
@@ -93,9 +99,9 @@ IDENTITY = Expression((), (0,))
 PRODUCT = Expression(((p.mul, (0, 1), ()),), (2,))
 
 
-def bits_of(constant: Array | Formula) -> int:
+def bits_of(constant: Array | SizedScalar) -> int:
     """Return a scalar as an argument of a call."""
-    if isinstance(constant, Formula):
+    if isinstance(constant, SizedScalar):
         return constant.bits
     return int(np.frombuffer(constant.tobytes().ljust(8, b"\0"), np.int64)[0])
 

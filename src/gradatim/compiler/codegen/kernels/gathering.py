@@ -17,7 +17,9 @@ from gradatim.compiler.codegen.kernels.expressions import lanes_for
 from gradatim.compiler.codegen.layout import Place, collapse, without
 from gradatim.ir import DType, Op, Shape
 
-_WRITES = (p.scatter_add, p.last_write)
+#: The lookups that combine their first argument with a table, and the operation that does it.
+SCATTERS = {p.scatter_add: p.add, p.scatter_max: p.maximum}
+WRITES = (*SCATTERS, p.last_write)
 
 
 class Access(NamedTuple):
@@ -47,7 +49,7 @@ def lookup_call(
 ) -> Call:
     places, dtype = (work.table, work.keys, work.entries), work.table.dtype
     runs = [own[-1] for own in strides] == [dtype.itemsize, 0, work.entries.dtype.itemsize]
-    lanes = lanes_for([dtype], vector_bytes) if runs and work.op in (p.gather, *_WRITES) else 1
+    lanes = lanes_for([dtype], vector_bytes) if runs and work.op in (p.gather, *WRITES) else 1
     args: list[int | Place] = [work.size, work.pitch, *sizes]
     for x, own in zip(places, strides, strict=True):
         args += [x, *own]
@@ -107,10 +109,12 @@ class LookupLoop:
     def _move(self, f: Builder, place: Value, entry: Value, lanes: int) -> None:
         source, target = (place, entry) if self.op is p.gather else (entry, place)
         value = f.load(source, element_type(self.entry_dtype), lanes)
-        if self.op is p.scatter_add:
+        if self.op in SCATTERS:
             if self.dtype != self.entry_dtype:
                 value = INSTRUCTIONS[p.convert].emit(value, dtype=self.dtype)
-            value = INSTRUCTIONS[p.add].emit(f.load(target, value.element, lanes), value)
+            value = INSTRUCTIONS[SCATTERS[self.op]].emit(
+                f.load(target, value.element, lanes), value
+            )
         f.store(value, target)
 
     def _move_run(self, f: Builder, place: Value, entry: Value, count: Value) -> None:
@@ -127,7 +131,11 @@ class LookupLoop:
 
         def passes(index: Value) -> Value:
             entry = f.load(table.at(index * pitch), value.element)
-            return _before(entry, value) if self.op is p.search_left else ~_before(value, entry)
+            return (
+                sorts_before(entry, value)
+                if self.op is p.search_left
+                else ~sorts_before(value, entry)
+            )
 
         # A float's exponent is the number of halvings, or one more, which does no harm.
         halvings = (size.cast("sitofp", "double").as_integer() >> 52) - 1022
@@ -146,6 +154,6 @@ def in_range(index: Value, size: Value) -> Value:
     return (index < 0).select(index + size, index).intrinsic("umin", size - 1)
 
 
-def _before(a: Value, b: Value) -> Value:
+def sorts_before(a: Value, b: Value) -> Value:
     """Whether `a` sorts before `b`. NaN comes last."""
     return (a < b) | (b.compare("uno", b) & a.compare("ord", a)) if a.is_float else a < b

@@ -6,11 +6,12 @@ rows of one operand: a value and all its derivatives are just more columns of on
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradatim.compiler.codegen.builder import Builder, element_type
-from gradatim.compiler.codegen.kernels.shuffles import transposed
+from gradatim.compiler.codegen.builder import Builder, Value, element_type
+from gradatim.compiler.codegen.kernels.shuffles import folded, transposed
 from gradatim.ir import DType
 
 
@@ -36,9 +37,9 @@ def even_blocks(features: int, largest: int) -> list[Blocks]:
 class Product:
     """out[n] = Σ over k of weights[k, n] · in[k], in blocks of features by `width` columns.
 
-    Arguments: for each of `heights`, the weights, packed as [block][k][height], and the number of
-    blocks; the number of k; the strides of in and of out; the number of columns; an (in, out) pair
-    for each column.
+    Arguments: for each of `heights`, the weights, their strides along k and from block to block,
+    and the number of blocks; their stride along n; how far ahead to prefetch them; the number of
+    k; the strides of in and of out; the number of columns; an (in, out) pair for each column.
     """
 
     dtype: DType
@@ -47,67 +48,62 @@ class Product:
     width: int
 
     def emit(self, f: Builder) -> None:
-        element, itemsize = element_type(self.dtype), self.dtype.itemsize
-        panels = [(height, f.pointer(in_scratch=False), f.word()) for height in self.heights]
-        depth, in_stride, out_stride, columns = (f.word() for _ in range(4))
+        element = element_type(self.dtype)
+        panels = [(h, f.pointer(False), f.word(), f.word(), f.word()) for h in self.heights]
+        across, ahead, depth, in_stride, out_stride, columns = (f.word() for _ in range(6))
         table, zero = f.remaining_words(), f.constant(0, element, self.lanes)
         with f.loop(columns, self.width) as column:
             entry = table.at(column.index * 16)
             ins = [f.scratch.at(f.load(entry.at(16 * j))) for j in range(self.width)]
             done = f.constant(0)
-            for height, weights, blocks in panels:
+            for height, weights, down, pitch, blocks in panels:
                 with f.loop(blocks, carried=[weights, done]) as block:
                     starts = [block.values[0], f.constant(0), *[zero] * (height * self.width)]
                     with f.loop(depth, carried=starts) as k:
                         panel, offset, *sums = k.values
+                        f.prefetch(panel.at(ahead))
                         xs = [f.load(start.at(offset), element, self.lanes) for start in ins]
                         for i in range(height):
-                            weight = f.load(panel.at(i * itemsize), element).splat(self.lanes)
+                            weight = f.load(panel.at(across * i), element).splat(self.lanes)
                             for j, x in enumerate(xs):
                                 sums[i * self.width + j] += weight * x
-                        k.values = [panel.at(height * itemsize), offset + in_stride, *sums]
+                        k.values = [panel.at(down), offset + in_stride, *sums]
                     for j in range(self.width):
                         out = f.scratch.at(f.load(entry.at(16 * j + 8))).at(block.values[1])
                         for i in range(height):
                             f.store(k.values[2 + i * self.width + j], out)
                             out = out.at(out_stride)
-                    block.values = [k.values[0], block.values[1] + out_stride * height]
+                    block.values = [
+                        block.values[0].at(pitch),
+                        block.values[1] + out_stride * height,
+                    ]
                 done = block.values[1]
 
 
 @dataclass(frozen=True)
 class Pack:
-    """Copy the blocks from `first` on, of a matrix of weights, as [block][k][height].
+    """Copy the blocks from `first` on, of weights that are adjacent along n, as [block][k][height].
 
-    Arguments: the matrix, its strides along k and n, the number of k, the target.
+    Arguments: the matrix, its stride along k, the number of k, the target.
     """
 
     dtype: DType
     height: int
-    #: Whether the stride along n is one entry.
-    adjacent: bool
 
     def emit(self, f: Builder) -> None:
-        element, itemsize = element_type(self.dtype), self.dtype.itemsize
-        matrix, down, across, depth, target = (
-            f.pointer(False),
-            *(f.word() for _ in range(3)),
-            f.pointer(False),
-        )
-        lanes, line = self.height if self.adjacent else 1, self.height * itemsize
+        matrix, down, depth, target = f.pointer(False), f.word(), f.word(), f.pointer(False)
+        line = self.height * self.dtype.itemsize
         with f.loop(f.count) as block, f.loop(depth) as k:
             number = f.first + block.index
-            source = matrix.at(number * self.height * across).at(k.index * down)
-            home = target.at((number * depth + k.index) * line)
-            for i in range(0, self.height, lanes):
-                f.store(f.load(source.at(across * i), element, lanes), home.at(i * itemsize))
+            source = matrix.at(number * line).at(k.index * down)
+            entries = f.load(source, element_type(self.dtype), self.height)
+            f.store(entries, target.at((number * depth + k.index) * line))
 
 
 @dataclass(frozen=True)
 class RowProduct:
-    """sums[m, n] += Σ over columns of a[m] · b[n], in blocks of `height` by `width`.
+    """sums[m, n] += Σ over rows of a[m] · b[n], in blocks of `height` by `width`.
 
-    Each sum is a vector, whose lanes are added up at the end of the chunk.
     Arguments: the sums and their stride along m (along n they are adjacent); the number of blocks
     along m and n; the strides of a and b; the number of runs; an (a, b) pair for each run of
     `run` adjacent columns.
@@ -120,22 +116,18 @@ class RowProduct:
     run: int
 
     def emit(self, f: Builder) -> None:
-        element, vector = element_type(self.dtype), self.lanes * self.dtype.itemsize
-        sums = f.pointer(in_scratch=True)
+        element, itemsize = element_type(self.dtype), self.dtype.itemsize
+        sums, vector = f.pointer(in_scratch=True), self.lanes * itemsize
         sum_stride, tall, wide, a_stride, b_stride, runs = (f.word() for _ in range(6))
         table = f.remaining_words()
-        cells = [(i, j) for i in range(self.height) for j in range(self.width)]
+        zeros = [f.constant(0, element, self.lanes)] * (self.height * self.width)
         with f.loop(tall) as m:
             first_row = m.index * self.height
             a_rows = [f.scratch.at((first_row + i) * a_stride) for i in range(self.height)]
             with f.loop(wide) as n:
                 first = n.index * self.width
                 b_rows = [f.scratch.at((first + j) * b_stride) for j in range(self.width)]
-                corner = sums.at(first_row * sum_stride).at(first * vector)
-                lines = [corner.at(sum_stride * i) for i in range(self.height)]
-                homes = [lines[i].at(j * vector) for i, j in cells]
-                starts = [f.load(home, element, self.lanes) for home in homes]
-                with f.loop(runs, carried=starts) as run:
+                with f.loop(runs, carried=zeros) as run:
                     a_at, b_at = (f.load(table.at(run.index * 16).at(side)) for side in (0, 8))
                     for step in range(0, self.run * vector, vector):
                         xs = [f.load(row.at(a_at).at(step), element, self.lanes) for row in a_rows]
@@ -143,8 +135,19 @@ class RowProduct:
                             y = f.load(row.at(b_at).at(step), element, self.lanes)
                             for i, x in enumerate(xs):
                                 run.values[i * self.width + j] += x * y
-                for total, home in zip(run.values, homes, strict=True):
-                    f.store(total, home)
+                line = sums.at(first_row * sum_stride).at(first * itemsize)
+                for totals in self._lines(run.values):
+                    f.store(f.load(line, element, self.width) + totals, line)
+                    line = line.at(sum_stride)
+
+    def _lines(self, block: Sequence[Value]) -> Iterator[Value]:
+        """Add up the lanes of each vector of a block. Yield the totals, a line at a time."""
+        group = self.lanes // self.width * self.width
+        for start in range(0, len(block), group):
+            vectors = block[start : start + group]
+            totals = folded(vectors, Value.__add__)
+            for lane in range(0, len(vectors), self.width):
+                yield totals.shuffle(range(lane, lane + self.width))
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,7 @@ class FeaturesToLanes:
 
 @dataclass(frozen=True)
 class WideRowProduct:
-    """As `RowProduct`, with features in the lanes: each sum is a scalar, and takes less cache.
+    """As `RowProduct`, with features in the lanes, so that no lanes need adding up.
 
     A block is `height` by `width` vectors, the last of which has `last` features.
     Arguments: the sums and their stride along m; b, from `FeaturesToLanes`, and its stride along
@@ -200,6 +203,15 @@ class WideRowProduct:
         zeros = [f.constant(0, element, self.lanes)] * (self.height * self.width)
         with f.loop(wide) as n, f.loop(tall) as m:
             first_row, first = m.index * self.height, n.index * self.width
+            corner = sums.at(first_row * sum_stride).at(first * vector)
+            homes = [
+                corner.at(sum_stride * i).at(j * vector)
+                for i in range(self.height)
+                for j in range(self.width)
+            ]
+            # A large matrix of sums is far from the cache, and its lines are far apart.
+            for home in homes:
+                f.prefetch(home)
             with f.loop(operands, carried=[b.at(first * group_stride), *zeros]) as operand:
                 a = f.scratch.at(f.load(table.at(operand.index * 8))).at(first_row * a_stride)
                 with f.loop(rows, carried=[a, *operand.values]) as row:
@@ -214,9 +226,7 @@ class WideRowProduct:
                             totals[i * self.width + j] += x * y
                     row.values = [a.at(itemsize), panel.at(vector), *totals]
                 operand.values = row.values[1:]
-            for cell, total in enumerate(operand.values[1:]):
-                i, j = divmod(cell, self.width)
-                if j == self.width - 1 and self.last < self.lanes:
+            for cell, (total, home) in enumerate(zip(operand.values[1:], homes, strict=True)):
+                if cell % self.width == self.width - 1 and self.last < self.lanes:
                     total = total.shuffle(range(self.last))
-                line = sums.at((first_row + i) * sum_stride).at(first * vector).at(j * vector)
-                f.store(f.load(line, element, total.lanes) + total, line)
+                f.store(f.load(home, element, total.lanes) + total, home)

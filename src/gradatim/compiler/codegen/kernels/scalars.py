@@ -1,4 +1,4 @@
-"""Write a graph of small arrays as scalar code, with each entry in a register of its own.
+"""Write a graph of small arrays as straight code, with each entry in a register of its own.
 
 An array here is a NumPy array of `Value`s. So views and joins emit nothing at all.
 """
@@ -15,58 +15,46 @@ import numpy as np
 from gradatim import primitives as p
 from gradatim.compiler.codegen.builder import Builder, Value, element_type
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS
-from gradatim.compiler.codegen.kernels import elimination
-from gradatim.compiler.codegen.kernels.gathering import in_range
-from gradatim.ir import CONSTANT, Array, Graph, Node, Op, Type, toposort
+from gradatim.compiler.codegen.kernels.gathering import in_range, sorts_before
+from gradatim.compiler.codegen.kernels.routines import Routine
+from gradatim.compiler.codegen.kernels.stacks import InMemory, Tape, entries
+from gradatim.ir import CONSTANT, Array, Graph, Node, Op, toposort
 from gradatim.ir.graph import PICK
 
 
-class InMemory(NamedTuple):
-    """A dense array that is too large for registers. Only `gather` reads one."""
+class Scope(NamedTuple):
+    """Where code is being written."""
 
-    address: Value
-    type: Type
+    builder: Builder
+    lanes: int
+    #: The lanes whose results count, if some may not.
+    active: Value | None
+    tape: Tape
 
-
-def entries(shape: Sequence[int], entry: Callable[..., Value]) -> Array:
-    """Return the array that has `entry(*index)` at each index."""
-    array = np.empty(shape, object)
-    for index in np.ndindex(*shape):
-        array[index] = entry(*index)
-    return array
-
-
-def listed(values: Sequence[Value], shape: Sequence[int]) -> Array:
-    rest = iter(values)
-    return entries(shape, lambda *_: next(rest))
-
-
-def load(f: Builder, address: Value, type: Type) -> Array:
-    size, element = type.dtype.itemsize, element_type(type.dtype)
-    return listed([f.load(address.at(i * size), element) for i in range(type.size)], type.shape)
-
-
-def store(f: Builder, array: Array, address: Value, type: Type) -> None:
-    for index, value in enumerate(array.flat):
-        f.store(value, address.at(index * type.dtype.itemsize))
+    def constant(self, number: float, element: str = "i64") -> Value:
+        return self.builder.constant(number, element, self.lanes)
 
 
 class _Padding(Value):
     """One of a pad's zeros, which adds nothing."""
 
 
-def evaluate(f: Builder, graph: Graph, args: Sequence[Any], rules: dict[Op, Rule]) -> list[Array]:
+def evaluate(scope: Scope, graph: Graph, args: Sequence[Any], rules: dict[Op, Rule]) -> list[Array]:
     """Emit `graph`, with `rules` for the primitives that aren't elementwise."""
     values: dict[Node, Any] = dict(zip(graph.inputs, args, strict=True))
     for node in toposort(graph.outputs, set(values)):
+        operands = [values[arg] for arg in node.args]
+        if isinstance(node.op, Routine):
+            values[node] = node.op.unrolled(*operands)
+            continue
         rule = _elementwise if node.op in INSTRUCTIONS else rules[node.op]
-        values[node] = rule(f, node, *[values[arg] for arg in node.args])
+        values[node] = rule(scope, node, *operands)
     return [values[node] for node in graph.outputs]
 
 
-def _constant(f: Builder, node: Node) -> Array:
+def _constant(scope: Scope, node: Node) -> Array:
     value, element = node.params["value"], element_type(node.dtype)
-    return entries(node.shape, lambda *index: f.constant(value[index].item(), element))
+    return entries(node.shape, lambda *index: scope.constant(value[index].item(), element))
 
 
 def _apply(op: Op, *operands: Value, **params: Any) -> Value:
@@ -76,18 +64,24 @@ def _apply(op: Op, *operands: Value, **params: Any) -> Value:
     return INSTRUCTIONS[op].emit(*operands, **params).rounded()
 
 
-def _elementwise(f: Builder, node: Node, *args: Array) -> Array:
+def _elementwise(scope: Scope, node: Node, *args: Array) -> Array:
     return entries(node.shape, lambda *at: _apply(node.op, *[x[at] for x in args], **node.params))
 
 
-def _moved(f: Builder, node: Node, *args: Array) -> Array:
+def _moved(scope: Scope, node: Node, *args: Array) -> Array:
     types = [arg.type for arg in node.args]
     return p.primitive_of(node).evaluator(*types, **node.params)(*args)
 
 
-def _padded(f: Builder, node: Node, x: Array) -> Array:
-    zero = f.constant(0, element_type(node.dtype))
-    result = entries(node.shape, lambda *_: _Padding(f, zero.name, zero.element))
+def _reshaped(scope: Scope, node: Node, x: Array | InMemory) -> Array | InMemory:
+    return x._replace(type=node.type) if isinstance(x, InMemory) else x.reshape(node.shape)
+
+
+def _padded(scope: Scope, node: Node, x: Array) -> Array:
+    zero = scope.constant(0, element_type(node.dtype))
+    result = entries(
+        node.shape, lambda *_: _Padding(scope.builder, zero.name, zero.element, scope.lanes)
+    )
     p.slice_.evaluator(node.type, window=node.params["window"])(result)[...] = x
     return result
 
@@ -99,13 +93,13 @@ def _pairwise(op: Op, terms: list[Value]) -> Value:
     return terms[0]
 
 
-def _reduced(op: Op, f: Builder, node: Node, x: Array) -> Array:
+def _reduced(op: Op, scope: Scope, node: Node, x: Array) -> Array:
     axes = node.params["axes"]
     lines = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(*node.shape, -1)
     return entries(node.shape, lambda *at: _pairwise(op, list(lines[at])))
 
 
-def _contracted(f: Builder, node: Node, a: Array, b: Array) -> Array:
+def _contracted(scope: Scope, node: Node, a: Array, b: Array) -> Array:
     left, right = node.params["left"], node.params["right"]
     summed = {label: size for label, size in zip(left, a.shape, strict=True) if label < 0}
 
@@ -124,27 +118,45 @@ def _line(array: Any, at: Sequence[int], axis: int) -> list[Value]:
     return list(array[(*at[:axis], slice(None), *at[axis + 1 :])])
 
 
-def _gathered(f: Builder, node: Node, table: Array | InMemory, index: Array) -> Array:
-    axis, shape = node.params["axis"], node.args[0].shape
-    keys = np.broadcast_to(index, node.shape)
+def _looked_up(table: Array | InMemory, at: Sequence[int], axis: int, key: Value) -> Value:
+    """Return the entry at `at`, with `key` in its place along `axis`."""
+    if isinstance(table, InMemory):
+        shape = table.type.shape
+        first = int(np.ravel_multi_index((*at[:axis], 0, *at[axis + 1 :]), shape))
+        return table.entry((key * math.prod(shape[axis + 1 :]) + first) * table.type.dtype.itemsize)
+    found, *others = _line(table, at, axis)
+    for position, other in enumerate(others, 1):
+        found = key.compare("eq", position).select(other, found)
+    return found
+
+
+def _gathered(scope: Scope, node: Node, table: Array | InMemory, index: Array) -> Array:
+    axis, keys = node.params["axis"], np.broadcast_to(index, node.shape)
+    size = scope.constant(node.args[0].shape[axis])
+    return entries(node.shape, lambda *at: _looked_up(table, at, axis, in_range(keys[at], size)))
+
+
+def _searched(scope: Scope, node: Node, table: Array | InMemory, values: Array) -> Array:
+    """Count the entries that come before each value, by halving."""
+    *lead, size = node.args[0].shape
 
     def entry(*at: int) -> Value:
-        key = in_range(keys[at], f.constant(shape[axis]))
-        if isinstance(table, InMemory):
-            first = int(np.ravel_multi_index((*at[:axis], 0, *at[axis + 1 :]), shape))
-            offset = (key * math.prod(shape[axis + 1 :]) + first) * node.dtype.itemsize
-            return f.load(table.address.at(offset), element_type(node.dtype))
-        found, *others = _line(table, at, axis)
-        for position, other in enumerate(others, 1):
-            found = key.compare("eq", position).select(other, found)
-        return found
+        def passes(key: Value) -> Value:
+            found = _looked_up(table, (*at[: len(lead)], 0), len(lead), key)
+            left = node.op is p.search_left
+            return sorts_before(found, values[at]) if left else ~sorts_before(values[at], found)
+
+        low, rest = scope.constant(0), size
+        while half := rest // 2:
+            low, rest = passes(low + half).select(low + half, low), rest - half
+        return low + passes(low).cast("zext", "i64")
 
     return entries(node.shape, entry)
 
 
-def _scattered(f: Builder, node: Node, x: Array, index: Array) -> Array:
+def _scattered(scope: Scope, node: Node, x: Array, index: Array) -> Array:
     axis = node.params["axis"]
-    keys, size = np.broadcast_to(index, x.shape), f.constant(node.shape[axis])
+    keys, size = np.broadcast_to(index, x.shape), scope.constant(node.shape[axis])
 
     def entry(*at: int) -> Value:
         pairs = zip(_line(keys, at, axis), _line(x, at, axis), strict=True)
@@ -154,46 +166,33 @@ def _scattered(f: Builder, node: Node, x: Array, index: Array) -> Array:
     return entries(node.shape, entry)
 
 
-def _last_written(f: Builder, node: Node, index: Array) -> Array:
+def _last_written(scope: Scope, node: Node, index: Array) -> Array:
     def entry(*at: int) -> Value:
-        last = f.constant(-1)
-        for turn, key in enumerate(index[at[:-1]]):
-            named = in_range(key, f.constant(node.shape[-1])).compare("eq", at[-1])
-            last = named.select(f.constant(turn), last)
+        last = scope.constant(-1)
+        for ordinal, key in enumerate(index[at[:-1]]):
+            named = in_range(key, scope.constant(node.shape[-1])).compare("eq", at[-1])
+            last = named.select(scope.constant(ordinal), last)
         return last
 
     return entries(node.shape, entry)
 
 
-def _solved(f: Builder, node: Node, a: Array, b: Array) -> Array:
-    columns = b.reshape(*a.shape[:-1], -1)
-    result = np.empty(columns.shape, object)
-    for at in np.ndindex(a.shape[:-2]):
-        result[at] = elimination.solve(a[at].tolist(), columns[at].tolist())
-    return result.reshape(b.shape)
-
-
-def _log_determinants(f: Builder, node: Node, a: Array) -> list[Array]:
-    found = {at: elimination.slogdet(a[at].tolist()) for at in np.ndindex(a.shape[:-2])}
-    return [listed(part, a.shape[:-2]) for part in zip(*found.values(), strict=True)]
-
-
-#: Takes the builder, a node, and the values of its arguments.
+#: Takes the scope, a node, and the values of its arguments.
 Rule = Callable[..., Any]
 
 RULES: dict[Op, Rule] = {
     CONSTANT: _constant,
-    PICK: lambda f, node, results: results[node.params["index"]],
-    **dict.fromkeys([p.reshape, p.permute, p.slice_, p.concat], _moved),
-    p.broadcast: lambda f, node, x: np.broadcast_to(x, node.shape),
+    PICK: lambda scope, node, results: results[node.params["index"]],
+    p.reshape: _reshaped,
+    **dict.fromkeys([p.permute, p.slice_, p.concat], _moved),
+    p.broadcast: lambda scope, node, x: np.broadcast_to(x, node.shape),
     p.pad: _padded,
     p.reduce_sum: functools.partial(_reduced, p.add),
     p.reduce_max: functools.partial(_reduced, p.maximum),
     p.reduce_min: functools.partial(_reduced, p.minimum),
     p.contract: _contracted,
     p.gather: _gathered,
+    **dict.fromkeys([p.search_left, p.search_right], _searched),
     p.scatter_add: _scattered,
     p.last_write: _last_written,
-    p.solve: _solved,
-    p.slogdet: _log_determinants,
 }

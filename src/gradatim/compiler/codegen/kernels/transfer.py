@@ -20,19 +20,19 @@ def square_side(features: int, dtype: DType, vector_bytes: int) -> int:
     return next(side for side in (lanes, _SMALL_SIDE, 1) if side <= features)
 
 
-def transfer(shape: Shape, row: int, source: Place, target: Place, vector_bytes: int) -> Call:
-    """Return the call that copies between two places, one of which is in the scratch."""
-    sizes, strides = collapse(without(shape, row), [source.strides, target.strides])
-    source, target = (
-        x.with_strides([*s, x.dtype.itemsize if x.in_scratch else x.strides[row]])
-        for x, s in zip((source, target), strides, strict=True)
-    )
-    array, tile = (target, source) if source.in_scratch else (source, target)
+def transfer(
+    shape: Shape, row: int, array: Place, tile: Place, outward: bool, vector_bytes: int
+) -> Call:
+    """Return the call that copies to or from `tile`, which has its rows in the lanes."""
+    sizes, strides = collapse(without(shape, row), [array.strides, tile.strides])
+    array = array.with_strides([*strides[0], array.strides[row]])
+    tile = tile.with_strides([*strides[1], tile.dtype.itemsize])
     adjacent = len(sizes) == 1 and array.strides[0] == array.dtype.itemsize
     if adjacent and sizes[0] >= _SMALL_SIDE and array.dtype.kind == "f":
         args: list[int | Place] = [array, array.strides[1], tile, tile.strides[0], sizes[0]]
         side = square_side(sizes[0], array.dtype, vector_bytes)
-        return Call(Transpose(array.dtype, side, source.in_scratch), args)
+        return Call(Transpose(array.dtype, side, outward, array.in_scratch), args)
+    source, target = (tile, array) if outward else (array, tile)
     return array_loop(IDENTITY, [*sizes, 0], [source], [target], vector_bytes, len(sizes))
 
 
@@ -47,15 +47,18 @@ class Transpose:
     dtype: DType
     side: int
     outward: bool
+    #: Whether the array is a row-major value in the scratch, and so holds this tile alone.
+    in_scratch: bool
 
     def emit(self, f: Builder) -> None:
         element, itemsize = element_type(self.dtype), self.dtype.itemsize
         side = self.side
-        array, row_stride = f.pointer(in_scratch=False), f.word()
+        array, row_stride = f.pointer(self.in_scratch), f.word()
+        array = array if self.in_scratch else array.at(f.first * row_stride)
         tile, feature_stride, features = f.pointer(in_scratch=True), f.word(), f.word()
         with f.loop(f.count, side) as rows:
             indices = [(rows.index + i).intrinsic("smin", f.count - 1) for i in range(side)]
-            starts = [array.at((f.first + index) * row_stride) for index in indices]
+            starts = [array.at(index * row_stride) for index in indices]
             lanes = tile.at(rows.index * itemsize)
             with f.loop(features, side) as block:
                 feature = block.index.intrinsic("smin", features - side)

@@ -12,7 +12,10 @@ from gradatim.compiler.codegen.maths.vector_math import (
     hyperbolic_parts,
     log,
     nearest,
+    polynomial,
     power_of_two,
+    sech2,
+    tanh,
     times_power_of_two,
 )
 
@@ -94,22 +97,25 @@ def cbrt(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    four_e, _, reciprocal = hyperbolic_parts(x, 1)
-    return (x < 0).select(four_e * 0.25, 1) * reciprocal
+    four_e, _, e = hyperbolic_parts(x, 1)
+    return (x < 0).select(four_e * 0.25, 1) / (e + 1)
 
 
 def logistic_slope(x: Value) -> Value:
-    four_e, _, reciprocal = hyperbolic_parts(x, 1)
-    return four_e * 0.25 * reciprocal * reciprocal
+    return sech2(x, 1) * 0.25
 
 
 def tanh_half(x: Value) -> Value:
-    _, numerator, reciprocal = hyperbolic_parts(x, 1)
-    return (numerator * reciprocal).intrinsic("copysign", x)
+    return tanh(x, 1)
 
 
 def _softplus_tail(x: Value) -> Value:
-    return log1p(hyperbolic_parts(x, 1)[0] * 0.25)
+    """Return log(1 + e) for e = exp(-|x|). It is 2 atanh(s), where 2s = e - s e and s ≤ 1 / 3."""
+    e = (hyperbolic_parts(x, 1)[0] * 0.25).rounded()
+    s = e / (e + 2)
+    # Each term is at most a ninth of the one before.
+    series = [2 / (2 * n + 1) for n in range(1, FORMATS[x.element].mantissa // 3 + 1)]
+    return s * (s * s * polynomial(s * s, series) - e) + e
 
 
 def softplus(x: Value) -> Value:

@@ -97,7 +97,8 @@ def _ndtr(x: Value) -> Value:
 
 def _silu(x: Value, order: int) -> Value:
     # One exponential serves all the orders.
-    four_e, difference, reciprocal = hyperbolic_parts(x, 1)
+    four_e, difference, e = hyperbolic_parts(x, 1)
+    reciprocal = 1 / (e + 1)
     smaller, reach = four_e * 0.25 * reciprocal, closed_forms.LOGISTIC_REACH
     logistic = (x < 0).select(smaller, reciprocal)
     if order == 0:

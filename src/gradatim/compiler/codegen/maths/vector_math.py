@@ -3,6 +3,7 @@
 Each polynomial is a Chebyshev fit (mpmath's `chebyfit`) of the expression named beside it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -64,13 +65,13 @@ _HEADROOM = 64
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Evaluate by Estrin's scheme, whose chains of dependent operations are short."""
+    """Evaluate by Estrin's scheme, whose chains are short, and the last few terms by Horner's."""
     terms = [x.like(coefficient) for coefficient in coefficients]
-    while len(terms) > 1:
+    while len(terms) > 4:
         pairs = [high * x + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms = pairs + terms[2 * len(pairs) :]
         x = x * x
-    return terms[0]
+    return functools.reduce(lambda high, low: x * high + low, reversed(terms))
 
 
 def nearest(x: Value, factor: float) -> tuple[Value, Value]:
@@ -129,24 +130,26 @@ def exp(x: Value) -> Value:
 
 
 def hyperbolic_parts(x: Value, rate: float = 2) -> tuple[Value, Value, Value]:
-    """With e = exp(-rate · |x|), return 4e, 1 - e and 1 / (1 + e), none of which cancels."""
-    low = FORMATS[x.element].exp_range[0]
-    exponent = abs(x) * -rate
-    k, q = exp_parts(exponent.compare("olt", low).select(x.like(low), exponent))
+    """With e = exp(-rate · |x|), return 4e (even where e is subnormal), 1 - e and e."""
+    most = -FORMATS[x.element].exp_range[0]
+    # Doubling is an addition, which leaves the multipliers free.
+    decay = (abs(x) * rate).rounded()
+    k, q = exp_parts(-(decay > most).select(x.like(most), decay))
     raised = power_of_two(k, x.element, _HEADROOM)
     scale = (raised * 2.0**-_HEADROOM).rounded()
     four_e = (q * raised + raised) * 2.0 ** (2 - _HEADROOM)
-    return four_e, (x.like(1) - scale) - q * scale, x.like(1) / (four_e * 0.25 + 1)
+    return four_e, (1 - scale) - q * scale, q * scale + scale
 
 
-def tanh(x: Value) -> Value:
-    _, numerator, reciprocal = hyperbolic_parts(x)
-    return (numerator * reciprocal).intrinsic("copysign", x)
+def tanh(x: Value, rate: float = 2) -> Value:
+    _, numerator, e = hyperbolic_parts(x, rate)
+    return (numerator / (e + 1)).intrinsic("copysign", x)
 
 
-def sech2(x: Value) -> Value:
-    four_e, _, reciprocal = hyperbolic_parts(x)
-    return four_e * reciprocal * reciprocal
+def sech2(x: Value, rate: float = 2) -> Value:
+    # Squaring a reciprocal would spare tanh's division, but doubles two rounding errors.
+    four_e, _, e = hyperbolic_parts(x, rate)
+    return four_e / ((e + 2) * e + 1)
 
 
 def log_parts(x: Value) -> tuple[Value, Value]:
