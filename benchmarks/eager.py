@@ -1,11 +1,11 @@
-"""Eager mode: overhead beside PyTorch, the gain from pruning, and memory over a long run."""
+"""Eager mode: small and large arrays beside PyTorch, the gain from pruning, and memory."""
 
 import gc
 import tracemalloc
 
 import numpy as np
 import torch
-from timing import best_times
+from timing import best_times, seconds
 
 import gradatim as gd
 
@@ -29,6 +29,14 @@ OPERATIONS = {
     "slice": lambda xp, x, w: x[:, 0:4],
     "sum, add": lambda xp, x, w: xp.sum(x, axis=0) + w,
     "concat, slice": lambda xp, x, w: xp.concat([x, w])[2:6],
+}
+ON_LARGE_ARRAYS = {
+    "multiply": lambda xp, x, w: x * x,
+    "add a row": lambda xp, x, w: x + w[0],
+    "x @ w.T": lambda xp, x, w: xp.tanh(x @ w.T),
+    "x.T * x.T": lambda xp, x, w: xp.tanh(x.T * x.T),
+    "less, where": lambda xp, x, w: xp.where(x < 0, x * x, x),
+    "differences": lambda xp, x, w: (x[:, 1:] - x[:, :-1]) ** 2,
 }
 
 
@@ -55,6 +63,22 @@ def tiny_tensors(length):
             rounds=max(30, 300 // length),
         )
         a, b = 1e6 * a / length, 1e6 * b / length
+        print(f"  {name:14} gradatim {a:5.1f}   PyTorch {b:5.1f}   {a / b:.2f}×")
+
+
+def large_tensors():
+    rng = np.random.default_rng(0)
+    values = [rng.normal(size=(rows, 512)).astype("f4") for rows in (2048, 512)]
+    ours = [gd.variable(value) for value in values]
+    theirs = [torch.tensor(value, requires_grad=True) for value in values]
+
+    def time(xp, grad, operation, leaves):
+        return seconds(lambda: grad(operation(xp, *leaves).sum(), leaves, allow_unused=True), 0.1)
+
+    print("On 2048 × 512 entries: ms for the sum of the result, and its gradient")
+    for name, operation in ON_LARGE_ARRAYS.items():
+        a = 1e3 * time(gd, gd.grad, operation, ours)
+        b = 1e3 * time(torch, torch.autograd.grad, operation, theirs)
         print(f"  {name:14} gradatim {a:5.1f}   PyTorch {b:5.1f}   {a / b:.2f}×")
 
 
@@ -90,5 +114,6 @@ def memory():
 if __name__ == "__main__":
     tiny_tensors(100)
     tiny_tensors(1)
+    large_tensors()
     last_layer()
     memory()

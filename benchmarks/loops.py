@@ -3,6 +3,7 @@
 import statistics
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 from timing import restart_with_generous_malloc, seconds
@@ -12,15 +13,15 @@ import gradatim as gd
 RNG = np.random.default_rng(4)
 
 
-def pendulum(xp, scan, state, damping):
+def pendulum(xp, flow, state, damping):
     def step(y, _):
         speed = y[1] - 0.01 * (xp.sin(y[0]) + damping * y[1])
         return xp.stack([y[0] + 0.01 * speed, speed]), y[0]
 
-    return xp.mean(scan(step, state, None, 20_000)[1] ** 2)
+    return xp.mean(flow.scan(step, state, None, 20_000)[1] ** 2)
 
 
-def molecular_dynamics(xp, scan, x, softness):
+def molecular_dynamics(xp, flow, x, softness):
     def step(state, _):
         x, v = state
         offsets = x[:, None] - x[None]
@@ -28,22 +29,54 @@ def molecular_dynamics(xp, scan, x, softness):
         v = v + 0.01 * xp.sum(weights * offsets, axis=1)
         return (x + 0.01 * v, v), None
 
-    return xp.sum(scan(step, (x, xp.zeros_like(x)), None, 200)[0][0] ** 2)
+    return xp.sum(flow.scan(step, (x, xp.zeros_like(x)), None, 200)[0][0] ** 2)
 
 
-def recurrent_network(xp, scan, w, inputs):
+def recurrent_network(xp, flow, w, inputs):
     def step(h, x):
         return xp.tanh(h @ w + x), None
 
-    return xp.mean(scan(step, xp.zeros_like(inputs[0]), inputs, len(inputs))[0] ** 2)
+    return xp.mean(flow.scan(step, xp.zeros_like(inputs[0]), inputs, len(inputs))[0] ** 2)
 
 
-def heat_in_three_dimensions(xp, scan, u, rate):
+def heat_in_three_dimensions(xp, flow, u, rate):
     def step(u, _):
         around = sum(xp.roll(u, shift, axis) for shift in (-1, 1) for axis in range(3))
         return u + rate * (around - 6 * u), None
 
-    return xp.mean(scan(step, u, None, 100)[0] ** 2)
+    return xp.mean(flow.scan(step, u, None, 100)[0] ** 2)
+
+
+def hamiltonian_monte_carlo(xp, flow, scale, noise):
+    def force(x):
+        bend = x[1] - scale * x[0] ** 2
+        return xp.stack([2 * scale * x[0] * bend - x[0], -bend])
+
+    def energy(x, v):
+        return (x[0] ** 2 + (x[1] - scale * x[0] ** 2) ** 2 + xp.sum(v * v)) / 2
+
+    def leapfrog(state, _):
+        x, v = state
+        v = v + 0.05 * force(x)
+        x = x + 0.1 * v
+        return (x, v + 0.05 * force(x)), None
+
+    def propose(x, draws):
+        (new, v), _ = flow.scan(leapfrog, (x, draws[:2]), None, 10)
+        x = xp.where(energy(new, v) - energy(x, draws[:2]) < draws[2] ** 2, new, x)
+        return x, x[1]
+
+    def chain(draws):
+        return flow.scan(propose, draws[0, :2], draws, len(draws))[1]
+
+    return xp.mean(flow.vmap(chain)(noise))
+
+
+def stochastic_paths(xp, flow, volatility, noise):
+    def step(x, kick):
+        return x + 0.01 * (1 - x) + 0.1 * volatility * xp.sqrt(1 + x * x) * kick, None
+
+    return xp.mean(flow.scan(step, xp.ones_like(noise[0]), noise, len(noise))[0] ** 2)
 
 
 CASES = {
@@ -51,6 +84,8 @@ CASES = {
     molecular_dynamics: (RNG.normal(size=(64, 3)), np.array(2.0)),
     recurrent_network: (RNG.normal(size=(64, 64)) / 8, RNG.normal(size=(200, 32, 64))),
     heat_in_three_dimensions: (RNG.normal(size=(40, 40, 40)), np.array(0.1)),
+    hamiltonian_monte_carlo: (np.array(0.3), RNG.normal(size=(256, 100, 3))),
+    stochastic_paths: (np.array(0.5), RNG.normal(size=(200, 5000))),
 }
 
 
@@ -65,11 +100,13 @@ def main():
 
     ratios = []
     for loss, args in CASES.items():
-        ours = partial(gd.jit(gd.func.grad(partial(loss, gd, gd.func.scan))), *args)
+        ours = partial(gd.jit(gd.func.grad(partial(loss, gd, gd.func))), *args)
         own, times = seconds(ours), []
         for scan in (jax.lax.scan, with_checkpoints):
+            flow = SimpleNamespace(scan=scan, vmap=jax.vmap)
             theirs = partial(
-                jax.jit(jax.grad(partial(loss, jax.numpy, scan))), *jax.device_put(args)
+                jax.jit(jax.grad(partial(loss, jax.numpy, flow))),
+                *jax.device_put(args),
             )
             times.append(seconds(lambda theirs=theirs: theirs().block_until_ready()))
             if not np.allclose(ours().numpy(), theirs(), rtol=1e-7, atol=1e-12):

@@ -8,7 +8,7 @@ from timing import best_times
 
 import gradatim as gd
 from gradatim.compiler.codegen.builder import element_type
-from gradatim.compiler.codegen.calls import Call, Step
+from gradatim.compiler.codegen.calls import Call, KernelStep
 from gradatim.compiler.codegen.layout import ARENA, Buffer, Place
 from gradatim.compiler.run.tables import Tables
 from gradatim.compiler.target import host
@@ -43,7 +43,7 @@ def peak(dtype):
     kernel = Chains(np.dtype(dtype), host().vector_bytes // np.dtype(dtype).itemsize)
     threads = gd.get_num_threads()
     call = Call(kernel, [Place(Buffer(0, ARENA + 1), kernel.dtype, 0, ())])
-    tables = Tables([Step(threads, 1, threads, [call])], host()).bind({})
+    tables = Tables([KernelStep(threads, 1, threads, [call])], host()).bind({})
     zeros = np.zeros((threads, BYTES_PER_THREAD), np.uint8)
     (best,) = best_times(lambda: tables.run([zeros]), rounds=20)
     return threads * ROUNDS * CHAINS * kernel.lanes / best

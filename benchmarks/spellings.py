@@ -11,18 +11,18 @@ def nested_grad(xp, leaf, grad, problem):
 
     def step(weights, points):
         weights, points = [leaf(w) for w in weights], leaf(points)
-        values = network(xp, weights, points)
-
-        @functools.cache
-        def gradient(axes, out):
-            return grad(u(*axes, out=out).sum(), [points], create_graph=True)[0]
+        values, gradients = network(xp, weights, points), {}
 
         def u(*axes, out=0):
-            return gradient(axes[:-1], out)[:, axes[-1]] if axes else values[:, out]
+            if not axes:
+                return values[:, out]
+            if (key := (*axes[:-1], out)) not in gradients:
+                gradients[key] = grad(u(*axes[:-1], out=out).sum(), [points], create_graph=True)[0]
+            return gradients[key][:, axes[-1]]
 
         loss = (problem.residual(xp, u) ** 2).mean()
-        # The two closures refer to each other, and would keep the graph until a collection.
-        gradient.cache_clear()
+        # The closure refers to itself, and would keep the graph until a collection.
+        gradients.clear()
         return loss.detach(), grad(loss, weights, allow_unused=True)
 
     return step
@@ -45,14 +45,6 @@ def torch_step(problem, options):
 
     return nested_grad(
         torch, lambda a: torch.tensor(a, requires_grad=True), torch.autograd.grad, problem
-    )
-
-
-def paddle_step(problem, options):
-    import paddle
-
-    return nested_grad(
-        paddle, lambda a: paddle.to_tensor(a, stop_gradient=False), paddle.grad, problem
     )
 
 
@@ -91,4 +83,4 @@ def jax_step(problem, options):
     return lambda weights, points: jax.block_until_ready(compiled(weights, points))
 
 
-LIBRARIES = {"gradatim": gradatim_step, "jax": jax_step, "paddle": paddle_step, "torch": torch_step}
+LIBRARIES = {"gradatim": gradatim_step, "jax": jax_step, "torch": torch_step}

@@ -1,7 +1,6 @@
 """Time a training step beside the fastest spelling in JAX or PyTorch, and compare the results.
 
-Needs jax, folx and torch; with --eager, torch and paddlepaddle. Each spelling runs in a process
-of its own.
+Needs jax, folx and torch; with --eager, only torch. Each spelling runs in a process of its own.
 """
 
 import argparse
@@ -52,7 +51,7 @@ def measure(spelling, name, dtype, eager):
 
 def measure_peers(name, dtype, eager):
     if eager:
-        return {peer: measure(peer, name, dtype, eager) for peer in ("torch", "paddle")}
+        return {"torch": measure("torch", name, dtype, eager)}
     problem = PROBLEMS[name]
     spellings = (
         ["jax-reverse"]
