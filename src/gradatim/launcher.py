@@ -53,7 +53,7 @@ def running_mpi() -> Any:
     return mpi if mpi and mpi.Is_initialized() and not mpi.Is_finalized() else None
 
 
-class Failure:
+class ExceptHook:
     """Reports an uncaught exception, and then ends every rank if this one is using MPI."""
 
     def __init__(self, report: Callable[..., Any]) -> None:
@@ -83,8 +83,8 @@ def _end_the_job() -> None:
 
 
 def end_the_job_on_failure() -> None:
-    if not isinstance(sys.excepthook, Failure):
-        sys.excepthook = Failure(sys.excepthook)
+    if not isinstance(sys.excepthook, ExceptHook):
+        sys.excepthook = ExceptHook(sys.excepthook)
 
 
 def announce_departure(process: int) -> None:

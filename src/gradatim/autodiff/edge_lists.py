@@ -43,10 +43,6 @@ def _gathers_rows(node: Node) -> bool:
     return node.type.inexact and math.prod(node.args[1].shape[1:]) == 1
 
 
-def _band_of(node: Node, axis: int, band: _Band) -> Node:
-    return p.slice_(node, window=p.band(node.shape, axis, *band))
-
-
 def _is_layer(node: Node) -> bool:
     """Whether `node` is rows @ matrix, the matrix being either way round."""
     if node.op is not p.contract or node.ndim < 2:
@@ -68,7 +64,7 @@ def _layer_on_tables(node: Node, args: list[Node]) -> Node | None:
     axis, start, terms = node.params["right"].index(node.params["left"][-1]), 0, []
     for gathered, run in itertools.groupby(pieces, _repeats_lines):
         for piece in run if gathered else [p.concat(*run, axis=x.ndim - 1)]:
-            part = _band_of(weights, axis, (start, piece.shape[-1]))
+            part = p.narrow(weights, axis, start, piece.shape[-1])
             start += piece.shape[-1]
             product = reapply(node, [piece.args[0] if gathered else piece, part])
             terms.append(reapply(piece, [product, piece.args[1]]) if gathered else product)
@@ -109,7 +105,7 @@ def _in_bands(outputs: Sequence[Node]) -> Sequence[Node]:
     pieces: dict[tuple[Node, _Band], Node] = {}
 
     def piece(old: Node, new: Node, axis: int, band: _Band) -> Node:
-        return pieces.get((old, band)) or _band_of(new, axis, band)
+        return pieces.get((old, band)) or p.narrow(new, axis, *band)
 
     def replace(node: Node, args: list[Node]) -> Node | None:
         for band in split.get(node, ()):

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.autodiff.batching import by_rule
 from gradatim.autodiff.linearize import linearize
 from gradatim.autodiff.selecting import SHORT_AXIS, by_mask, rows_of, shifted
 from gradatim.autodiff.transpose import Cotangent, transpose
@@ -153,13 +154,11 @@ def _gradients(entry: Node, tangents: Sequence[Node], index: Node, entries: Node
     single = [c.dense() if c else p.full(t.type, 0) for c, t in zip(found, tangents, strict=True)]
 
     def batched(node: Node, args: list[Node]) -> Node | None:
-        if all(new.type is old.type for new, old in zip(args, node.args, strict=True)):
-            return None
-        if node.op is p.gather and args[0] is node.args[0]:
+        if node.op is p.gather and args[0] is node.args[0] and args[1].ndim > node.ndim:
             axis = node.params["axis"]
             if node.args[1].type.size == node.shape[axis]:
                 return _lookup(args[0], axis, args[1], node)
-        return p.primitive_of(node).batch(node, args, count)
+        return by_rule(node, args, count)
 
     results = rebuild(single, batched, {index: p.reshape(entries, shape=(count, 1))})
     pairs = zip(results, tangents, strict=True)

@@ -54,11 +54,11 @@ def folded(mask: Node) -> Mask:
     return None if value.all() else p.broadcast(constant(without_repeats(value)), shape=mask.shape)
 
 
-def without_repeats(value: Array) -> Array:
-    """Return `value` with a size of one along each axis on which it doesn't depend."""
-    for axis in range(value.ndim):
+def without_repeats(value: Array, start: int = 0) -> Array:
+    """Return `value` with a size of one along each axis from `start` on which it doesn't depend."""
+    for axis in range(start, value.ndim):
         first = value.take([0], axis)
-        value = first if (value == first).all() else value
+        value = first if value.shape[axis] > 1 and (value == first).all() else value
     return value
 
 

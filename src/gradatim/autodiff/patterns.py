@@ -12,26 +12,23 @@ from typing import Any
 
 import numpy as np
 
+from gradatim.autodiff.masks import without_repeats
 from gradatim.ir import Array
 
 EMPTY = 2**31 - 1
 
 
-def compact(table: Array) -> Array:
-    """Return `table` with a size of one along each axis after the first that only repeats it."""
-    for axis in range(1, table.ndim):
-        first = table.take([0], axis)
-        table = first if table.shape[axis] > 1 and (table == first).all() else table
-    return table
+def _compact(table: Array) -> Array:
+    return without_repeats(table, start=1)
 
 
 def of(directions: Array) -> Array:
     """Return the pattern of `directions`, whose slots may repeat them and be in any order."""
-    ordered = np.sort(compact(directions), axis=0)
+    ordered = np.sort(_compact(directions), axis=0)
     ordered[1:][ordered[1:] == ordered[:-1]] = EMPTY
     ordered.sort(axis=0)
     used = (ordered != EMPTY).any(axis=tuple(range(1, ordered.ndim)))
-    return compact(ordered[used])
+    return _compact(ordered[used])
 
 
 def _widened(patterns: Sequence[Array]) -> list[Array]:
@@ -58,7 +55,7 @@ def slots(directions: Array, pattern: Array) -> Array:
     )
     places = np.minimum(np.searchsorted(keys, wanted), keys.size - 1)
     found = (keys[places] == wanted) & (directions != EMPTY)
-    return compact(np.where(found, places - entries * len(pattern), len(pattern)))
+    return _compact(np.where(found, places - entries * len(pattern), len(pattern)))
 
 
 def into_slots(pattern: Array, axes: Iterable[int]) -> Array:

@@ -73,8 +73,7 @@ def _rows_of(goal: Node, span: _Span, known: dict[tuple[Node, int, _Span], Node]
             args = [arg if at is None else known[arg, at, span] for arg, at in pairs]
             known[node, axis, span] = on_behalf_of(node, _shortened, node, args, axis, span[1])
         else:
-            window = _replaced(p.whole(node.shape), axis, span)
-            known[node, axis, span] = p.slice_(node, window=window)
+            known[node, axis, span] = p.narrow(node, axis, *span)
     return known[goal, 0, span]
 
 
@@ -90,10 +89,5 @@ def _axes_read(node: Node, axis: int) -> list[int | None]:
 
 
 def _shortened(node: Node, args: list[Node], axis: int, count: int) -> Node:
-    entries = {"shape": count, "window": (0, count, 1)}
-    sized = {k: _replaced(node.params[k], axis, v) for k, v in entries.items() if k in node.params}
-    return p.primitive_of(node)(*args, **sized) if sized else reapply(node, args)
-
-
-def _replaced(entries: tuple[object, ...], axis: int, entry: object) -> tuple[object, ...]:
-    return (*entries[:axis], entry, *entries[axis + 1 :])
+    params = p.resized_params(node, axis, count)
+    return reapply(node, args) if params == node.params else p.primitive_of(node)(*args, **params)

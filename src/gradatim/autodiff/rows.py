@@ -50,16 +50,16 @@ def _closes(node: Node, on_path: set[Node]) -> bool:
     return node.type.size == 1 and (scales or node.op in (p.add, p.sub, p.neg, p.reshape))
 
 
-class Rows(NamedTuple):
+class RowAxes(NamedTuple):
     #: The axes of x whose entries never meet, and where each node has them.
     apart: dict[int, dict[Node, int]]
     #: The other axes, each with the first node that moves or joins its entries.
     mixed: dict[int, Node]
 
 
-def row_axes(x: Node, path: Sequence[Node]) -> Rows:
+def row_axes(x: Node, path: Sequence[Node]) -> RowAxes:
     """Follow each axis of `x` along `path`."""
-    rows = Rows({axis: {x: axis} for axis, size in enumerate(x.shape) if size > 1}, {})
+    rows = RowAxes({axis: {x: axis} for axis, size in enumerate(x.shape) if size > 1}, {})
     for node in path:
         if node is x or not (operands := p.labelled_operands(node)):
             continue

@@ -104,14 +104,6 @@ def _rule(node: Node, axis: int, index: Node) -> _Rule | None:
     return _of_reshaped(node, axis, index) if op is p.reshape else None
 
 
-def _resized_params(node: Node, axis: int, count: int) -> dict[str, object]:
-    entries = {"shape": count, "window": (0, count, 1)}
-    return {
-        key: (*value[:axis], entries[key], *value[axis + 1 :]) if key in entries else value
-        for key, value in node.params.items()
-    }
-
-
 def _same_rows(node: Node, axis: int, index: Node, axes: Sequence[int | None]) -> _Rule:
     pairs = list(zip(node.args, axes, strict=True))
 
@@ -119,7 +111,7 @@ def _same_rows(node: Node, axis: int, index: Node, axes: Sequence[int | None]) -
         found = iter(rows)
         args = [arg if at is None else next(found) for arg, at in pairs]
         try:
-            return p.primitive_of(node)(*args, **_resized_params(node, axis, index.type.size))
+            return p.primitive_of(node)(*args, **p.resized_params(node, axis, index.type.size))
         except (TypeError, ValueError):
             # Its other parameters fix its shapes.
             return _gathered(node, axis, index)[1]()
@@ -130,7 +122,7 @@ def _same_rows(node: Node, axis: int, index: Node, axes: Sequence[int | None]) -
 def _of_slice(node: Node, axis: int, index: Node) -> _Rule:
     start, _, step = node.params["window"][axis]
     source = shifted(shifted(index, p.mul, step), p.add, start)
-    params = _resized_params(node, axis, index.type.size)
+    params = p.resized_params(node, axis, index.type.size)
     return [(node.args[0], axis, source)], lambda rows: p.slice_(rows, **params)
 
 
@@ -144,7 +136,7 @@ def _of_padded(node: Node, axis: int, index: Node) -> _Rule:
     filled = p.equal(shifted(shifted(source, p.mul, step), p.add, start), index)
 
     def make(rows: Node) -> Node:
-        padded = p.pad(rows, **_resized_params(node, axis, index.type.size))
+        padded = p.pad(rows, **p.resized_params(node, axis, index.type.size))
         return _where(_along(filled, padded.shape, axis), padded)
 
     return [(node.args[0], axis, source)], make

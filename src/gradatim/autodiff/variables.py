@@ -11,8 +11,8 @@ from gradatim.ir.graph import PICK
 
 _tags = itertools.count()
 
-#: The names of the operators that give one value by two ways, their first two arguments. The first
-#: way skips the other arguments. That of a partial detour still gives them their own gradients.
+#: The names of the operators whose first two arguments are one value, computed along two paths. The
+#: first path skips the other arguments. In a partial detour, they still get their own gradients.
 DETOUR, PARTIAL_DETOUR = "gradatim.detour", "gradatim.partial_detour"
 
 

@@ -25,9 +25,8 @@ from gradatim.compiler.rewrite.writes import split_written_arrays
 from gradatim.compiler.run.permission import may_run_generated_code
 from gradatim.compiler.run.tables import TapeFull
 from gradatim.compiler.schedule.segments import Segment, cut_in_segments
-from gradatim.control.passes import has_several_sweeps, optimise
+from gradatim.control.passes import optimise, reverses
 from gradatim.ir import Array, Graph, Node, toposort
-from gradatim.ir.bodies import with_nested
 from gradatim.ir.graph import PICK
 from gradatim.ir.size_guards import Values
 
@@ -84,7 +83,7 @@ class SegmentedProgram:
         ]
         self._without_tapes = [
             Schedules(functools.partial(native_program, tapes=False), segment.graph)
-            if not segment.on_host and _reverses(toposort(segment.graph.outputs))
+            if not segment.on_host and reverses(toposort(segment.graph.outputs))
             else None
             for segment in self.segments
         ]
@@ -134,10 +133,6 @@ class SegmentedProgram:
         return "\n".join(lines)
 
 
-def _reverses(nodes: Sequence[Node]) -> bool:
-    return any(map(has_several_sweeps, with_nested(nodes)))
-
-
 def _until_full(run: Runner, without_tapes: Schedules[Any], values: Values) -> Runner:
     """Try the tape at every call, so that the bits don't depend on the calls before."""
 
@@ -150,7 +145,7 @@ def _until_full(run: Runner, without_tapes: Schedules[Any], values: Values) -> R
 
 
 def _obstacle(node: Node, tapes: bool) -> str | None:
-    if not tapes and _reverses([node]):
+    if not tapes and reverses([node]):
         return "its states are kept in checkpoints"
     why = obstacle(node)
     return "its complex values are cheaper to keep whole" if why and has_real_form(node) else why

@@ -37,7 +37,7 @@ class Verdict(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-class _Place(NamedTuple):
+class _RowAxis(NamedTuple):
     """Entry i along `axis` belongs to the row (i // run) % rows, as it does after a reshape."""
 
     axis: int
@@ -45,7 +45,7 @@ class _Place(NamedTuple):
 
 
 #: Where a value has the rows. `None` is a value that doesn't depend on them.
-_State: TypeAlias = _Place | Verdict | None
+_State: TypeAlias = _RowAxis | Verdict | None
 _States: TypeAlias = tuple[_State, ...]
 
 _through: WeakKeyDictionary[Function, dict[tuple[_States, int], _States]] = WeakKeyDictionary()
@@ -77,17 +77,17 @@ def _follow(outputs: Sequence[Node], known: dict[Node, _State], rows: int) -> _S
 
 
 def _moved(state: _State, node: Node, labels: p.Labels, rows: int) -> _State:
-    if not isinstance(state, _Place):
+    if not isinstance(state, _RowAxis):
         return state
     label = labels[state.axis]
     if label is not None and label >= 0:
-        return _Place(label, state.run)
+        return _RowAxis(label, state.run)
     if node.op is p.reshape and node.type.size:
         stride = state.run * math.prod(node.args[0].shape[state.axis + 1 :])
         for axis, size in enumerate(node.shape):
             run, rest = divmod(stride, math.prod(node.shape[axis + 1 :]))
             if not rest and size % (run * rows) == 0:
-                return _Place(axis, run)
+                return _RowAxis(axis, run)
     # Rows that are moved may yet be put back, as in `u[inside] = f(x[inside])`.
     return Verdict.UNKNOWN if label is None else Verdict.MIXED
 
@@ -107,9 +107,9 @@ def _apart_in_the_graph(u: Tensor, xs: Sequence[Tensor], axes: Sequence[int]) ->
 def _apart_once_lowered(nodes: Sequence[Node], axes: Sequence[int]) -> bool:
     (seed, *gradients), _ = lower(example_of(nodes))
     return all(
-        state in (None, _Place(axis))
+        state in (None, _RowAxis(axis))
         for axis in axes
-        for state in _follow(gradients, {seed: _Place(axis)}, seed.shape[axis])
+        for state in _follow(gradients, {seed: _RowAxis(axis)}, seed.shape[axis])
     )
 
 
@@ -157,8 +157,8 @@ def _on_the_tape(u: Tensor, xs: Sequence[Tensor], axis: int) -> _State:
             found = given[:1]
         else:
             found = (Verdict.MIXED if Verdict.MIXED in given else Verdict.UNKNOWN,)
-        results[step] = (_joined([_Place(axis), *found]),) if step in walk.targets else found
-    return _joined([_Place(axis), results[u._step][0]])
+        results[step] = (_joined([_RowAxis(axis), *found]),) if step in walk.targets else found
+    return _joined([_RowAxis(axis), results[u._step][0]])
 
 
 def _through_operator(function: Function, given: _States, rows: int) -> _States:

@@ -40,8 +40,8 @@ _FEWEST_TAPED = 128
 MOST_MATRICES = 256
 
 
-class View(NamedTuple):
-    """Addressing alone."""
+class Addressing(NamedTuple):
+    """A view, which has no kernel."""
 
 
 class Join(NamedTuple):
@@ -66,7 +66,7 @@ class Lookup(NamedTuple):
         return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
 
 
-class ControlFlow(NamedTuple):
+class WithBodies(NamedTuple):
     """Its bodies are scheduled in turn, and one kernel call runs them."""
 
 
@@ -105,9 +105,11 @@ def _long_running_sum(node: Node) -> str | None:
     return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries" if long else None
 
 
-LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | ControlFlow | Expansion] = {
+Lowering: TypeAlias = Instruction | Addressing | Join | Combiner | Lookup | WithBodies | Expansion
+
+LOWERINGS: dict[Op, Lowering] = {
     **INSTRUCTIONS,
-    **dict.fromkeys(VIEWS, View()),
+    **dict.fromkeys(VIEWS, Addressing()),
     p.concat: Join(),
     p.pad: Join(),
     p.reduce_sum: Combiner(p.add),
@@ -120,8 +122,8 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | ControlFlow 
     p.last_write: Lookup(start=-1),
     p.search_left: Lookup(),
     p.search_right: Lookup(),
-    **dict.fromkeys(LOOPS, ControlFlow()),
-    SWITCH: ControlFlow(),
+    **dict.fromkeys(LOOPS, WithBodies()),
+    SWITCH: WithBodies(),
     p.size: Expansion(size_as_number),
     p.hyp0f1_at_zero: Expansion(lambda z, order: p.full(z.type, 1)),
     p.iota: Expansion(lambda like: counting(like.shape)),
@@ -145,7 +147,7 @@ LOWERINGS: dict[Op, Instruction | View | Join | Combiner | Lookup | ControlFlow 
 COMBINERS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Combiner)}
 LOOKUPS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Lookup)}
 JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
-CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, ControlFlow)}
+CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, WithBodies)}
 
 
 def expand(outputs: Sequence[Node]) -> list[Node]:
@@ -175,9 +177,7 @@ def tape_capacity(loop: Node) -> int:
     parts = Loop.of(loop)
     if not parts.counts_first():
         return 0
-    read = {x for sweep in parts.sweeps() for x in sweep.reads}
-    states = sum(x.type.size * x.dtype.itemsize for x, *_ in parts.carries if x in read)
-    return TAPE_BYTES // max(1, states)
+    return TAPE_BYTES // max(1, sum(x.type.nbytes for x in parts.states_read(parts.sweeps())))
 
 
 def _in_bodies(node: Node) -> str | None:

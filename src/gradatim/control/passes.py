@@ -12,7 +12,7 @@ to the following, if the states fit in the budget:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from gradatim import primitives as p
 from gradatim.autodiff.custom import without_markers
@@ -26,7 +26,7 @@ from gradatim.ir.graph import PICK
 from gradatim.ir.origins import on_behalf_of
 from gradatim.ir.sizes import unguarded
 
-#: The stacked states that the loops of one graph may keep between them.
+#: The stacked states that one call of `optimise` may give the loops of one graph.
 BUDGET_BYTES = 128 * 2**20
 
 
@@ -85,6 +85,11 @@ def has_several_sweeps(node: Node) -> bool:
     return node.op in LOOPS and len(set(node.params["reverse"])) > 1
 
 
+def reverses(nodes: Iterable[Node]) -> bool:
+    """Whether a loop among `nodes`, or in their bodies, has several sweeps."""
+    return any(map(has_several_sweeps, with_nested(nodes)))
+
+
 def _pruned(outputs: Sequence[Node]) -> list[Node]:
     """Drop the results that nothing reads, and the carries and operands that only they need."""
     outputs = _without_dead_results(outputs)
@@ -129,10 +134,9 @@ def _split(outputs: Sequence[Node], budget: int) -> list[Node]:
         plain = loop.sweeps()
         lean = list(map(loop.with_lookups_stored, plain))
         sweeps = [loop.looking_back(sweep) for sweep, _ in lean]
-        read = {x for sweep in sweeps for x in sweep.reads}
-        stored = {carry.input: carry.input for carry in loop.carries if carry.input in read}
+        stored = {x: x for x in loop.states_read(sweeps)}
         stored |= {x: lookup for _, lookups in lean for x, lookup in lookups.items()}
-        size = node.params["length"] * sum(x.type.size * x.dtype.itemsize for x in stored)
+        size = node.params["length"] * sum(x.type.nbytes for x in stored)
         if unguarded(size) or size > budget:
             return None
         budget -= size

@@ -85,7 +85,7 @@ class _Run:
         self._reverse, self._width = sweep.reverse, len(sweep.carries)
         self._step, self._consts, self._xs, self._earlier = step, consts, xs, earlier
         self._keeps = keeps
-        size = sum(c.input.type.size * c.input.dtype.itemsize for c in sweep.carries)
+        size = sum(c.input.type.nbytes for c in sweep.carries)
         self._capacity = BUDGET_BYTES // max(1, size + _BYTES_PER_ARRAY * self._width)
         self._stride = 1
         self._checkpoints: dict[int, _State] = {}

@@ -164,6 +164,11 @@ class Loop:
             found.append(self._sweep(number % 2 == 1, carries, ys, {}))
         return found
 
+    def states_read(self, sweeps: Iterable[Sweep]) -> list[Node]:
+        """Return the inputs of the carries that some of `sweeps` need from an earlier one."""
+        read = {x for sweep in sweeps for x in sweep.reads}
+        return [carry.input for carry in self.carries if carry.input in read]
+
     def _sweep(
         self, reverse: bool, carries: list[Carry], ys: list[Node], resumes: Mapping[Node, Node]
     ) -> Sweep:
@@ -178,7 +183,7 @@ class Loop:
         """
         ends, levels = [*[c.output for c in sweep.carries], *sweep.ys], self.levels()
         own = max((levels[c.input] for c in sweep.carries), default=0)
-        states = {c.input for c in self.carries if c.input in sweep.reads}
+        states = set(self.states_read([sweep]))
         known = {
             node: placeholder(node.type)
             for node in toposort(ends)

@@ -33,7 +33,7 @@ def _messages(vector: Array) -> Iterator[Array]:
 
 def _give_up(message: str) -> None:
     # An exchange can't be withdrawn, so there is no going on from here.
-    launcher.Failure(sys.__excepthook__)(RuntimeError, RuntimeError(message), None)
+    launcher.ExceptHook(sys.__excepthook__)(RuntimeError, RuntimeError(message), None)
 
 
 class World:

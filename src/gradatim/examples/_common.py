@@ -108,6 +108,23 @@ def compare(axes: Any, x: Floats, found: Floats, truth: Floats, **labels: str) -
     axes.legend()
 
 
+def report_energy(
+    folder: Path, name: str, history: Sequence[Floats], final: int, exact: float
+) -> None:
+    """Print and plot the mean of the walkers' local energies over the `final` draws."""
+    # A walker's draws are not independent of one another, but the walkers are.
+    by_walker = np.mean(history[-final:], axis=0)
+    energy, uncertainty = by_walker.mean(), by_walker.std() / np.sqrt(len(by_walker))
+    print(f"The energy is {energy:.6f} ± {uncertainty:.6f}, against {exact:.6f}.")
+    print(f"Relative error: {abs(energy / exact - 1):.2e}")
+    figure, (progress, counts) = panels(2)
+    progress.semilogy(np.abs(np.mean(history, axis=1) / exact - 1), "o-")
+    progress.set(xlabel="draw", title="relative error of the energy")
+    counts.hist(np.ravel(history[-final:]) - exact, bins=80, log=True)
+    counts.set(title="local energy − exact")
+    finish(folder, name, figure, energy=energy, uncertainty=uncertainty)
+
+
 def finish(folder: Path, name: str, figure: Any, **values: Any) -> None:
     """Write the plot and the values."""
     figure.savefig(folder / f"{name}.png", dpi=110)

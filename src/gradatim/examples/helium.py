@@ -6,8 +6,6 @@ The functions take one walker: the positions of two electrons. The loss is the v
 local energy (Hψ) / ψ, which is zero for an eigenstate.
 """
 
-import numpy as np
-
 import gradatim as gd
 from gradatim.examples import _common as common
 
@@ -82,18 +80,7 @@ def main() -> None:
     common.fit(model, spread, draw, args.iterations)
     for _ in range(FINAL_DRAWS):
         draw()
-
-    # A walker's draws are not independent of one another, but the walkers are.
-    by_walker = np.mean(history[-FINAL_DRAWS:], axis=0)
-    energy, uncertainty = by_walker.mean(), by_walker.std() / np.sqrt(WALKERS)
-    print(f"The energy is {energy:.6f} ± {uncertainty:.6f} Ha, against {EXACT}.")
-    print(f"Relative error: {abs(energy / EXACT - 1):.2e}")
-    figure, (progress, counts) = common.panels(2)
-    progress.semilogy(np.abs(np.mean(history, axis=1) - EXACT), "o-")
-    progress.set(xlabel="draw", title="error of the energy, in Ha")
-    counts.hist(np.ravel(history[-FINAL_DRAWS:]) - EXACT, bins=80, log=True)
-    counts.set(title="local energy − exact")
-    common.finish(args.out, "helium", figure, energy=energy, uncertainty=uncertainty)
+    common.report_energy(args.out, "helium", history, FINAL_DRAWS, EXACT)
 
 
 if __name__ == "__main__":

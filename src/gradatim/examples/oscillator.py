@@ -69,18 +69,7 @@ def main() -> None:
     common.fit(model, spread, draw, args.iterations)
     for _ in range(FINAL_DRAWS):
         draw()
-
-    # A walker's draws are not independent of one another, but the walkers are.
-    by_walker = np.mean(history[-FINAL_DRAWS:], axis=0)
-    energy, uncertainty = by_walker.mean(), by_walker.std() / np.sqrt(WALKERS)
-    print(f"The energy is {energy:.6f} ± {uncertainty:.6f}, against {exact():.6f}.")
-    print(f"Relative error: {abs(energy / exact() - 1):.2e}")
-    figure, (progress, counts) = common.panels(2)
-    progress.semilogy(np.abs(np.mean(history, axis=1) / exact() - 1), "o-")
-    progress.set(xlabel="draw", title="relative error of the energy")
-    counts.hist(np.ravel(history[-FINAL_DRAWS:]) - exact(), bins=80, log=True)
-    counts.set(title="local energy − exact")
-    common.finish(args.out, "oscillator", figure, energy=energy, uncertainty=uncertainty)
+    common.report_energy(args.out, "oscillator", history, FINAL_DRAWS, exact())
 
 
 if __name__ == "__main__":

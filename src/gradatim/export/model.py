@@ -16,7 +16,7 @@ from gradatim.control.passes import optimise
 from gradatim.export.control import control_flow
 from gradatim.export.formulas import FORMULAS
 from gradatim.export.kernels import rule_for
-from gradatim.export.recording import Recorded
+from gradatim.export.recording import NamedGraph
 from gradatim.export.requirements import checked, requirements
 from gradatim.export.writer import Writer, element_type
 from gradatim.ir import (
@@ -40,7 +40,7 @@ _IR_VERSION = 9
 _REMEDY = "Compute that part outside the function, and pass its result as an argument."
 
 
-def model_of(recorded: Recorded) -> Any:
+def model_of(recorded: NamedGraph) -> Any:
     """Return the `ModelProto` of a graph."""
     writer = Writer(recorded.inputs, recorded.outputs)
     names = {node: name for name, node in recorded.inputs.items()}

@@ -26,7 +26,7 @@ from gradatim.tracing.trees import flatten
 _NUMBERS = (Tensor, np.ndarray, np.floating, float)
 
 
-class Recorded(NamedTuple):
+class NamedGraph(NamedTuple):
     """A graph's inputs and outputs, by name. All else that it reads is constant."""
 
     inputs: dict[str, Node]
@@ -35,7 +35,7 @@ class Recorded(NamedTuple):
     written: list[Node]
 
 
-def record(fn: Callable[..., Any], args: Sequence[Any], fixed: Collection[int]) -> Recorded:
+def record(fn: Callable[..., Any], args: Sequence[Any], fixed: Collection[int]) -> NamedGraph:
     """Record `fn`. Axis 0 of each array has any size, but in the arguments at `fixed`."""
     try:
         return _record(fn, args, fixed, tied=False)
@@ -46,7 +46,7 @@ def record(fn: Callable[..., Any], args: Sequence[Any], fixed: Collection[int]) 
 
 def _record(
     fn: Callable[..., Any], args: Sequence[Any], fixed: Collection[int], tied: bool
-) -> Recorded:
+) -> NamedGraph:
     """If `tied`, examples with as many rows share a size, and a lone row among more broadcasts."""
     leaves, structure = flatten(tuple(args))
     paths = structure.paths()
@@ -82,7 +82,7 @@ def _record(
     # The sizes were symbols, so nothing has yet checked that the examples fit together.
     Sizing(sizes)(list(results.values()))
     written = list(results.values())
-    return Recorded(feeds, dict(zip(results, _closed(recording, written), strict=True)), written)
+    return NamedGraph(feeds, dict(zip(results, _closed(recording, written), strict=True)), written)
 
 
 def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:

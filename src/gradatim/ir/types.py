@@ -28,6 +28,10 @@ class Type:
         self.size = math.prod(shape)
         self.inexact = dtype.kind in "fc"
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def __repr__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 

@@ -24,7 +24,17 @@ from gradatim.primitives.structural import (
     unbroadcast,
 )
 
-__all__ = ["Window", "band", "concat", "counts", "narrow", "pad", "slice_", "whole"]
+__all__ = [
+    "Window",
+    "band",
+    "concat",
+    "counts",
+    "narrow",
+    "pad",
+    "resized_params",
+    "slice_",
+    "whole",
+]
 
 #: The entries taken along each axis, as (start, count, step).
 Window: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -43,6 +53,15 @@ def band(shape: Shape, axis: int, start: int, count: int, step: int = 1) -> Wind
 def narrow(x: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
     """Return `count` entries of `x` along one axis."""
     return slice_(x, window=band(x.shape, axis, start, count, step))
+
+
+def resized_params(node: Node, axis: int, count: int) -> dict[str, Any]:
+    """Return the params with which `node` works on `count` entries of an axis that it keeps."""
+    entries = {"shape": count, "window": (0, count, 1)}
+    return {
+        key: (*value[:axis], entries[key], *value[axis + 1 :]) if key in entries else value
+        for key, value in node.params.items()
+    }
 
 
 def counts(window: Window) -> Shape:

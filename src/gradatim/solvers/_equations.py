@@ -157,7 +157,7 @@ def has_converged(g: Map, solve: Map, x: Tensor, step: Tensor, tolerance: Tolera
     return verdict
 
 
-class Search(NamedTuple):
+class Iteration(NamedTuple):
     """The state of an iteration."""
 
     #: The point, or a nest that holds it.
@@ -170,18 +170,18 @@ class Search(NamedTuple):
 
 def iterated(
     advance: Callable[[Any], tuple[Any, Tensor, Tensor]], x0: Any, limit: Tensor
-) -> Search:
+) -> Iteration:
     """Repeat `advance`, which gives the next point, and whether it has converged or is stuck."""
 
-    def step(search: Search) -> Search:
+    def step(search: Iteration) -> Iteration:
         x, converged, stuck = advance(search.x)
-        return Search(x, search.steps + 1, converged, stuck)
+        return Iteration(x, search.steps + 1, converged, stuck)
 
     no = gd.asarray(False)
-    last: Search = func.while_loop(
+    last: Iteration = func.while_loop(
         lambda s: ~s.converged & ~s.stuck & (s.steps < limit),
         step,
-        Search(x0, gd.asarray(0), no, no),
+        Iteration(x0, gd.asarray(0), no, no),
     )
     return last
 
@@ -197,7 +197,7 @@ def backtracked(accepts: Callable[[Tensor], Tensor], like: Tensor, skip: Tensor)
     return gd.where(accepted, fraction, 0)
 
 
-def required(name: str, search: Search, what: str, residual: Tensor, causes: str) -> Tensor:
+def required(name: str, search: Iteration, what: str, residual: Tensor, causes: str) -> Tensor:
     """Return the solution, or raise with the size of `what` is left."""
     failed, numbers = ~search.converged, (search.steps, largest(residual))
     reached = f"after {{}} steps, where the {what} is {{}}"

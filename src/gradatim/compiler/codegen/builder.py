@@ -216,7 +216,7 @@ class Value:
 
 
 @dataclass
-class Loop:
+class LoopHeader:
     index: Value
     #: The carried values. The body replaces them, and they hold the last ones after the loop.
     values: list[Value]
@@ -337,10 +337,10 @@ class Builder:
     @contextmanager
     def loop(
         self, stop: Value | int, step: int = 1, carried: Sequence[Value] = ()
-    ) -> Iterator[Loop]:
+    ) -> Iterator[LoopHeader]:
         """Emit `for index in range(0, stop, step)`, which must run at least once."""
         if isinstance(stop, int) and stop <= step:
-            yield Loop(self.constant(0), list(carried))
+            yield LoopHeader(self.constant(0), list(carried))
             return
         before, body, after = self._block, self._name("loop"), self._name("after")
         known = dict(self._known)
@@ -348,7 +348,7 @@ class Builder:
         self._enter(body)
         starts, top = [self.constant(0), *carried], len(self.lines)
         phis = [self.emit("phi", start.element, start.lanes) for start in starts]
-        loop = Loop(phis[0], phis[1:])
+        loop = LoopHeader(phis[0], phis[1:])
         yield loop
         following = loop.index + step
         for line, (start, end) in enumerate(

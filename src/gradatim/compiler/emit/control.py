@@ -47,12 +47,13 @@ def emit_loop(loop: Iterate, arrays: Arrays, emit: Emitter) -> None:
     body, graph = params["body"], loop.body.graph
     args: list[int | Place] = []
     for start, result, x in zip(starts, results, body.outputs, strict=False):
-        args += [start, result, _bytes(x)]
+        args += [start, result, x.type.nbytes]
     slices = (*body.inputs[first + count :], *body.outputs[count:])
     for stack, x in zip((*read, *results[count:]), slices, strict=True):
         stride = stack.strides[0]
         last = stack.with_strides((), (length - 1) * stride)
-        args += [last, -stride, _bytes(x)] if any(params["reverse"]) else [stack, stride, _bytes(x)]
+        args += [last, -stride] if any(params["reverse"]) else [stack, stride]
+        args.append(x.type.nbytes)
     nodes = [*body.inputs, *computed_by(body)]
     outputs = tuple(nodes.index(y.args[0] if y.op is UPDATE else y) for y in body.outputs)
     computed = [_computed(i, outputs, first, count) for i in range(len(body.inputs), len(nodes))]
@@ -69,10 +70,6 @@ def emit_loop(loop: Iterate, arrays: Arrays, emit: Emitter) -> None:
     kernel = Repeat(*sizes, tuple(computed), outputs, tuple(updated), params["conditional"])
     call = Call(kernel, [*block, _length(node), loop.work, *fixed, *constants, *args])
     arrays.add(KernelStep(1, 1, 1, [call]), [node])
-
-
-def _bytes(node: Node) -> int:
-    return node.type.size * node.dtype.itemsize
 
 
 def _computed(array: int, outputs: Sequence[int], first: int, carries: int) -> Computed:

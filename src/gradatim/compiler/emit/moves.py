@@ -42,8 +42,8 @@ def access(
     axis = node.params.get("axis", node.args[0].ndim - 1)
     keys, key_shape = args[-1], node.args[-1].shape
     if node.op is p.last_write:
-        turns = counting(key_shape)
-        table, entries, shape, size = result, place(turns), key_shape, node.shape[axis]
+        order = counting(key_shape)
+        table, entries, shape, size = result, place(order), key_shape, node.shape[axis]
     elif node.op in SCATTERS:
         table, entries, shape, size = result, args[0], node.args[0].shape, node.shape[axis]
     else:

@@ -29,7 +29,7 @@ from gradatim.ir import Node
 _TALLEST_BLOCK = 6
 
 
-class Operand(NamedTuple):
+class Factor(NamedTuple):
     place: Place
     labels: p.Labels
 
@@ -42,26 +42,26 @@ class _Axis(NamedTuple):
     second_stride: int
 
 
-def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Operand) -> _Axis | None:
+def _as_one(labels: Sequence[int], sizes: dict[int, int], *operands: Factor) -> _Axis | None:
     known = [dict(zip(own, place.strides, strict=True)) for place, own in operands]
     strides = [[each.get(label, 0) for label in labels] for each in known]
     merged, (first, second) = collapse(tuple(sizes[label] for label in labels), strides)
     return _Axis(math.prod(merged), sum(first), sum(second)) if len(merged) <= 1 else None
 
 
-def _starts(labels: Sequence[int], sizes: dict[int, int], operand: Operand) -> list[Place]:
+def _starts(labels: Sequence[int], sizes: dict[int, int], operand: Factor) -> list[Place]:
     """Return where `operand` starts at each position along `labels`."""
     strides = operand.place.spread(operand.labels, labels).strides
     return operand.place.starts([sizes[label] for label in labels], strides)
 
 
 def _each_matrix(
-    batch: Sequence[int], sizes: dict[int, int], *operands: Operand
-) -> Iterator[list[Operand]]:
+    batch: Sequence[int], sizes: dict[int, int], *operands: Factor
+) -> Iterator[list[Factor]]:
     """Yield the operands at each position along `batch`."""
     for places in zip(*[_starts(batch, sizes, operand) for operand in operands], strict=True):
         pairs = zip(places, operands, strict=True)
-        yield [Operand(at.with_strides(place.strides), labels) for at, (place, labels) in pairs]
+        yield [Factor(at.with_strides(place.strides), labels) for at, (place, labels) in pairs]
 
 
 class _Stack(NamedTuple):
@@ -87,7 +87,7 @@ class Products:
         self._nodes: dict[_Stack, list[Node]] = defaultdict(list)
 
     def stack(
-        self, node: Node, sizes: dict[int, int], x: Operand, weights: Operand, out: Operand
+        self, node: Node, sizes: dict[int, int], x: Factor, weights: Factor, out: Factor
     ) -> bool:
         """Take a product of rows with weights. `sizes` has every label but that of the rows."""
         if weights.place.in_scratch:
@@ -112,15 +112,15 @@ class Products:
         return True
 
     def _reordered(
-        self, node: Node, weights: Operand, labels: list[int], sizes: dict[int, int]
-    ) -> Operand:
+        self, node: Node, weights: Factor, labels: list[int], sizes: dict[int, int]
+    ) -> Factor:
         """Return a copy of `weights`, made before the region runs, with its axes in this order."""
         source = weights.place.spread(weights.labels, labels)
         shape = tuple(sizes[label] for label in labels)
-        return Operand(self._arrays.dense_copy(source, shape, [node]), tuple(labels))
+        return Factor(self._arrays.dense_copy(source, shape, [node]), tuple(labels))
 
     def stack_over_rows(
-        self, node: Node, sizes: dict[int, int], a: Operand, b: Operand, sums: Operand
+        self, node: Node, sizes: dict[int, int], a: Factor, b: Factor, sums: Factor
     ) -> bool:
         """Take a product that sums over the rows, as a weight's gradient does."""
         left, right, batch, summed = roles = Roles.of(sizes, a.labels, b.labels)
@@ -239,9 +239,9 @@ class Products:
         groups, columns = (across.size + lanes - 1) // lanes, [b for _, b in self._columns(pairs)]
         # The extra line keeps the groups out of each other's cache sets.
         pitch = len(columns) * lanes * vector + CACHE_LINE
-        turned = Place(Buffer(groups * pitch), sums.dtype, 0, ())
+        transposed = Place(Buffer(groups * pitch), sums.dtype, 0, ())
         sizes = [pitch, across.size, across.second_stride, len(columns)]
-        yield Call(FeaturesToLanes(sums.dtype, lanes), [turned, *sizes, *columns])
+        yield Call(FeaturesToLanes(sums.dtype, lanes), [transposed, *sizes, *columns])
         spans = [(blocks, lanes) for blocks in even_blocks(groups, self._widest)]
         if ragged := int(across.size % lanes):
             (start, size, repeats), _ = spans.pop()
@@ -249,7 +249,7 @@ class Products:
             spans.append((Blocks(groups - size, size, 1), ragged))
         for (n, last), m in itertools.product(spans, even_blocks(down.size, _TALLEST_BLOCK)):
             corner = sums.with_strides((), m.start * down.first_stride + n.start * vector)
-            panel = turned.with_strides((), n.start * pitch)
+            panel = transposed.with_strides((), n.start * pitch)
             sizes = [m.repeats, n.repeats, down.second_stride, self._filled, len(pairs)]
             table = [a.with_strides((), m.start * down.second_stride) for a, _ in pairs]
             kernel = WideRowProduct(sums.dtype, lanes, m.size, n.size, last)

@@ -15,7 +15,7 @@ from gradatim.compiler.codegen.kernels.routines import Routine, matrix_call, sta
 from gradatim.compiler.codegen.layout import Place, round_up, without
 from gradatim.compiler.emit import moves
 from gradatim.compiler.emit.arrays import Arrays
-from gradatim.compiler.emit.products import Operand, Products
+from gradatim.compiler.emit.products import Factor, Products
 from gradatim.compiler.emit.sums import RowSums
 from gradatim.compiler.emit.tile import Tile
 from gradatim.compiler.lowerings import COMBINERS, LOOKUPS
@@ -202,13 +202,13 @@ class Region:
         # A product adds in the order of memory, so each pass must find its operands laid out alike.
         dense = node.op is p.contract and row >= 0 and len(summed) > 1
         read = self._dense_operand if dense else self._tile_operand
-        operands = [Operand(read(node, i), own) for i, own in enumerate(labels)]
+        operands = [Factor(read(node, i), own) for i, own in enumerate(labels)]
         combine = COMBINERS[node.op].op
         start = neutral(combine, node.dtype)
         if row < 0:
             for arg, (place, own) in zip(node.args, operands, strict=True):
                 self._tile.clear_padding(without(arg.shape, own.index(row)), place, start)
-        operands.append(Operand(self._destination(node), tuple(range(node.ndim))))
+        operands.append(Factor(self._destination(node), tuple(range(node.ndim))))
         del sizes[row]
         if node.op is p.contract and node.type.inexact:
             stack = self._products.stack_over_rows if row < 0 else self._products.stack

@@ -46,7 +46,7 @@ class RowSums:
                 strides = dense_strides(tuple(node.shape[axis] for axis in order), dtype.itemsize)
                 place = Place(buffer, dtype, buffer.size, strides).spread(order, range(node.ndim))
                 self._places |= dict.fromkeys([node, *terms_of(node)], place)
-                buffer.size += node.type.size * dtype.itemsize
+                buffer.size += node.type.nbytes
 
     def accumulator(self, node: Node) -> Place:
         return self._places[node]

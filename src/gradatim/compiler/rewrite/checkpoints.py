@@ -19,10 +19,9 @@ from dataclasses import replace
 from gradatim import primitives as p
 from gradatim.compiler.schedule import cost
 from gradatim.control.loops import LOOP
-from gradatim.control.passes import has_several_sweeps, optimise
+from gradatim.control.passes import has_several_sweeps, optimise, reverses
 from gradatim.control.structure import Carry, Loop
 from gradatim.ir import Graph, Node, array_type, placeholder, rebuild, toposort
-from gradatim.ir.bodies import with_nested
 from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import derived
 
@@ -35,11 +34,11 @@ _BYTE_IN_MEMORY = 8
 def with_stored_states(graph: Graph, in_registers: Callable[[Node], bool]) -> Graph:
     """Optimise `graph`, with checkpoints where they are quicker than a stack or it is too large."""
     graph = optimise(graph, in_registers, _IN_CACHE)
-    for chosen in (_is_cheap, lambda loop: True):
-        if not any(map(has_several_sweeps, with_nested(toposort(graph.outputs)))):
-            break
-        graph = optimise(_checkpointed(graph, chosen), in_registers)
-    return graph
+    if not reverses(toposort(graph.outputs)):
+        return graph
+    graph = optimise(_checkpointed(graph, _is_cheap), in_registers)
+    nested = _checkpointed(graph, lambda loop: True)
+    return graph if nested.outputs == graph.outputs else optimise(nested, in_registers)
 
 
 def _checkpointed(graph: Graph, chosen: Callable[[Loop], bool]) -> Graph:
@@ -64,10 +63,8 @@ def _is_cheap(loop: Loop) -> bool:
     if any(isinstance(node.op, p.HigherOrder) for node in nodes):
         return False
     work = cost.total(node for node in nodes if node.args and node.op is not PICK)
-    states = {carry.input for carry in forward.carries}.intersection(
-        loop.looking_back(backward).reads
-    )
-    return work < _BYTE_IN_MEMORY * sum(x.type.size * x.dtype.itemsize for x in states)
+    states = loop.states_read([loop.looking_back(backward)])
+    return work < _BYTE_IN_MEMORY * sum(x.type.nbytes for x in states)
 
 
 def _stretch(loop: Loop, length: int, states: Mapping[Node, Node], xs: Mapping[Node, Node]) -> Loop:

@@ -18,7 +18,7 @@ _LONG, _LONG_BESIDE_PRODUCTS = 2**16, 2**19
 _THIN = 32
 
 
-class Sum(NamedTuple):
+class SumTree(NamedTuple):
     terms: list[Node]
     #: The two factors of each further term that is fused with its addition.
     products: list[Sequence[Node]]
@@ -34,11 +34,11 @@ class SumTrees:
         readers = self._readers[node]
         return node not in self._results and len(readers) == 1 and node in _addends(readers[0])
 
-    def at(self, node: Node) -> Sum | None:
+    def at(self, node: Node) -> SumTree | None:
         """Return the sum whose root is `node`, if it is one."""
         if not _addends(node) or self.is_only_added(node) or not node.type.inexact:
             return None
-        pending, found = [node], Sum([], [])
+        pending, found = [node], SumTree([], [])
         while pending:
             term = pending.pop()
             if term is node or (_addends(term) and self.is_only_added(term)):

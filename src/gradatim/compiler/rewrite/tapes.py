@@ -18,10 +18,9 @@ from gradatim import primitives as p
 from gradatim.compiler.lowerings import runs_in_registers, tape_capacity
 from gradatim.control.base import Structured
 from gradatim.control.loops import LOOP, MAPPED_LOOP, TAPING_LOOP
-from gradatim.control.passes import has_several_sweeps
+from gradatim.control.passes import has_several_sweeps, reverses
 from gradatim.control.structure import Carry, Loop, Sweep
 from gradatim.ir import BOOL, Graph, Node, array_type, placeholder, rebuild, toposort
-from gradatim.ir.bodies import with_nested
 
 _COUNT = array_type((), p.INDEX)
 
@@ -30,7 +29,7 @@ def with_tapes(graph: Graph) -> Graph:
     """Leave several sweeps only to loops in registers. No node may have an obstacle."""
 
     def replace(node: Node, args: list[Node]) -> Node | None:
-        if not any(map(has_several_sweeps, with_nested([node]))):
+        if not reverses([node]):
             return None
         assert isinstance(node.op, Structured)
         if node.op is MAPPED_LOOP or (node.op is LOOP and runs_in_registers(node)):
@@ -38,7 +37,7 @@ def with_tapes(graph: Graph) -> Graph:
         call = node.op.mapped(node, args, lambda body: with_tapes(body).outputs)
         return _taped(Loop.of(call), tape_capacity(node)) if has_several_sweeps(call) else call
 
-    if not any(map(has_several_sweeps, with_nested(toposort(graph.outputs)))):
+    if not reverses(toposort(graph.outputs)):
         return graph
     return Graph(graph.inputs, tuple(rebuild(graph.outputs, replace)))
 
@@ -46,10 +45,11 @@ def with_tapes(graph: Graph) -> Graph:
 def _taped(loop: Loop, capacity: int) -> Node:
     plain = loop.sweeps()
     sweeps = list(map(loop.looking_back, plain))
-    read = {x for sweep in sweeps for x in sweep.reads}
+    read = set(loop.states_read(sweeps))
     step, steps = placeholder(_COUNT), placeholder(_COUNT)
     counter = Carry(step, p.full(_COUNT, 0), p.add(step, p.full(_COUNT, 1)), False)
     consts, finals = dict(loop.consts), dict[Node, Node]()
+    room = min(capacity, loop.length or capacity)
     #: For each state on a stack, the input that stands for the stack, and its sweep's direction.
     stacks: dict[Node, tuple[Node, bool]] = {}
     for before, sweep in zip(plain, sweeps, strict=True):
@@ -59,12 +59,8 @@ def _taped(loop: Loop, capacity: int) -> Node:
         if steps in consts:
             start, more = p.less(counter.init, consts[steps]), p.less(counter.output, steps)
             carries.insert(0, Carry(placeholder(array_type((), BOOL)), start, more, False))
-        part = Loop(
-            TAPING_LOOP, min(capacity, loop.length or capacity), True, dict(consts), carries
-        )
-        ends, made = (part if kept else Loop(LOOP, None, True, dict(consts), carries)).build(
-            [*own, step], kept
-        )
+        primitive, most = (TAPING_LOOP, room) if kept else (LOOP, None)
+        ends, made = Loop(primitive, most, True, dict(consts), carries).build([*own, step], kept)
         finals |= ends
         consts.setdefault(steps, ends[step])
         for x in kept:

@@ -44,8 +44,7 @@ class _Workspace:
         self.control[Control.RUN] = pool().entry
         for word in Control:
             if word.name.startswith("Py"):
-                function = getattr(ctypes.pythonapi, word.name)
-                self.control[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
+                self.control[word] = machine.function_address(getattr(ctypes.pythonapi, word.name))
         self._words = self.control.data
 
     def prepare(

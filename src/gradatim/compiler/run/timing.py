@@ -12,6 +12,7 @@ import numpy as np
 from gradatim.compiler.codegen.builder import Builder
 from gradatim.compiler.codegen.calls import Call, KernelStep
 from gradatim.compiler.codegen.layout import ARENA, CACHE_LINE, Buffer, Place
+from gradatim.compiler.run.machine import function_address
 from gradatim.compiler.run.threads import get_num_threads
 from gradatim.ir import Node
 
@@ -47,7 +48,7 @@ class Stopwatch:
             if windows
             else ctypes.CDLL(None).timespec_get
         )
-        self._clock = ctypes.cast(clock, ctypes.c_void_p).value or 0
+        self._clock = function_address(clock)
         count = sum(len(step.body) + len(step.calls()) for step in steps)
         # Each counter has a cache line. The first takes the time between lists of calls.
         self._counters = np.zeros((1 + count, CACHE_LINE // 8), _WORD)

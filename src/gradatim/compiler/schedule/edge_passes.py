@@ -45,7 +45,7 @@ class PassPlan(NamedTuple):
 def plan_passes(partition: Partition) -> PassPlan:
     """Return each node's phase, and the spills of the groups of rows that have row-major nodes."""
     plan = _plan(partition, _NEAR)
-    size = sum(node.type.size * node.dtype.itemsize for node in plan.spilled)
+    size = sum(node.type.nbytes for node in plan.spilled)
     return plan if size <= _MOST_BYTES else _plan(partition, _FAR)
 
 

@@ -46,7 +46,7 @@ def spills(partition: Partition, phases: Mapping[Node, int]) -> set[Node]:
         *earlier, _ = phases_of_group = sorted(passes[group])
         repeated = sum(cost.total(passes[group][phase]) for phase in earlier)
         pays = cost.worth_storing(nodes, cost.IN_MEMORY, repeated) and (
-            sum(node.type.size * node.dtype.itemsize for node in nodes) <= _MOST_BYTES
+            sum(node.type.nbytes for node in nodes) <= _MOST_BYTES
         )
         for node in nodes:
             few = node.type.size <= _FEW_VALUES * rows[node].size

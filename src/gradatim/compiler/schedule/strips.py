@@ -100,21 +100,21 @@ class _Miner:
     ) -> list[tuple[list[Node], _Group]]:
         """Return the groups of one class of axes, each after the plain work that it waits for."""
         members = {node: label for node, label in axes.items() if self._can_go(node, label)}
-        turns: dict[Node | None, int] = {}
+        stages: dict[Node | None, int] = {}
         steps: list[tuple[list[Node], _Group]] = []
         for node in nodes:
-            turn = 0
+            stage = 0
             for index, source in enumerate(self._tiles.reads[node]):
-                if source in turns:
+                if source in stages:
                     waits = source in members and not self._reads_strip(node, index, members)
-                    turn = max(turn, turns[source] + waits)
-            turns[node] = turn
-            if turn == len(steps):
+                    stage = max(stage, stages[source] + waits)
+            stages[node] = stage
+            if stage == len(steps):
                 steps.append(([], {}))
             if node in members:
-                steps[turn][1][node] = members[node]
+                steps[stage][1][node] = members[node]
             else:
-                steps[turn][0].append(node)
+                steps[stage][0].append(node)
         return steps
 
     def _reads_strip(self, node: Node, index: int, members: _Group) -> bool:
@@ -200,13 +200,5 @@ def _narrowed(node: Node, args: Sequence[Node], label: int, width: int) -> Node:
     """Return the copy of `node` for one strip. It isn't simplified, so its labels still hold."""
     if label < 0:
         return Node(node.op, tuple(args), node.params, node.type)
-    params, shape = dict(node.params), p.resized(node.shape, label, width)
-    if "shape" in params:
-        params["shape"] = shape
-    if "window" in params:
-        params["window"] = (
-            *params["window"][:label],
-            (0, width, 1),
-            *params["window"][label + 1 :],
-        )
-    return Node(node.op, tuple(args), params, array_type(shape, node.dtype))
+    type = array_type(p.resized(node.shape, label, width), node.dtype)
+    return Node(node.op, tuple(args), p.resized_params(node, label, width), type)

@@ -160,8 +160,8 @@ def _inside(place: Tensor, length: int, padding_mode: str, align_corners: bool) 
         return place
     low, span = (0, length - 1) if align_corners else (-0.5, length)
     if padding_mode == "reflection" and span > 0:
-        turned = remainder(place - low, 2 * span)
-        place = where(turned < span, turned, 2 * span - turned) + low
+        phase = remainder(place - low, 2 * span)
+        place = where(phase < span, phase, 2 * span - phase) + low
     return where(place <= 0, 0, where(place >= length - 1, length - 1, place))
 
 

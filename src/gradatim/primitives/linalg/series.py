@@ -155,8 +155,8 @@ class Adjugate(Derivatives):
             a, directions = (a / units[-1]).mT, tuple((e / units[-1]).mT for e in directions)
         u, values, vh = xp.linalg.svd(a, full_matrices=False)
         uh, v = spelled_adjoint(xp, u), spelled_adjoint(xp, vh)
-        turned = [uh @ direction @ v for direction in directions]
-        inner = _adjugate_at_singular_values(xp, values[..., None], turned, log_factor)
+        rotated = [uh @ direction @ v for direction in directions]
+        inner = _adjugate_at_singular_values(xp, values[..., None], rotated, log_factor)
         balanced = xp.linalg.det(u @ vh)[..., None, None] * (v @ xp.astype(inner, a.dtype) @ uh)
         return balanced / units[1] / units[0].mT
 

@@ -98,9 +98,9 @@ class PseudoInverse(OnMatrices):
         if da is None:
             return None
         # The products are ordered so that a tall matrix makes nothing square of its height.
-        turned = adjoint(da)
-        outside_range = sub(turned, times(times(turned, a), node))
-        in_null_space = sub(turned, times(times(node, a), turned))
+        da_h = adjoint(da)
+        outside_range = sub(da_h, times(times(da_h, a), node))
+        in_null_space = sub(da_h, times(times(node, a), da_h))
         factor = sub(times(in_null_space, adjoint(node)), times(node, da))
         return total([times(factor, node), times(times(node, adjoint(node)), outside_range)])
 

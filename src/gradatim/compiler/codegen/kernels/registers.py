@@ -17,7 +17,7 @@ from gradatim.compiler.codegen.kernels import scalars
 from gradatim.compiler.codegen.kernels.control import ENDLESS, iterations, stop
 from gradatim.compiler.codegen.kernels.routines import Routine
 from gradatim.compiler.codegen.kernels.scalars import Scope
-from gradatim.compiler.codegen.kernels.stacks import InMemory, InPlace, Stack, Tape, listed
+from gradatim.compiler.codegen.kernels.stacks import InMemory, InPlace, PerStep, Tape, listed
 from gradatim.compiler.views import VIEWS
 from gradatim.control.loops import LOOP
 from gradatim.control.mapped import MOST_ENTRIES, is_small, tables_of
@@ -112,7 +112,7 @@ class RegisterLoop:
             address, apart, stride = f.pointer(in_scratch=False), f.word(), f.word()
             offsets = examples * apart.splat(lanes) if examples and mapped else None
             first = InMemory(address.at(f.first * apart), node.type, lanes, offsets)
-            places.append(Stack(first, stride))
+            places.append(PerStep(first, stride))
         tables = tables_of(body, slice(self.consts))
         given: dict[Node, Any] = {
             x: stack if x in loop.xs else stack.first if x in tables else stack.first.load()
@@ -125,12 +125,12 @@ class RegisterLoop:
         )
         for carry in [carry for carry in loop.carries if carry.output.op is UPDATE]:
             # It is a table in the place of its result, which each step then writes to.
-            x, size = carry.input, carry.input.type.size * carry.input.dtype.itemsize
-            f.move(given[x].address, ends[x].address, f.constant(size))
+            x = carry.input
+            f.move(given[x].address, ends[x].address, f.constant(x.type.nbytes))
             loop.carries.remove(carry)
             loop.consts[x], given[x] = x, ends[x]
             loop.ys.append(carry.output)
-            ys.append(Stack(InPlace(ends[x]), f.constant(0)))
+            ys.append(PerStep(InPlace(ends[x]), f.constant(0)))
         finals = _run(Scope(f, lanes, None, tape), loop, length, given, ys)
         for carry, final in zip(loop.carries, finals, strict=True):
             ends[carry.input].store(final)
@@ -146,13 +146,13 @@ def _shaped(values: Sequence[Value], like: Sequence[Array]) -> list[Array]:
 
 
 def _run(
-    scope: Scope, loop: Loop, length: Value, given: Mapping[Node, Any], ys: Sequence[Stack]
+    scope: Scope, loop: Loop, length: Value, given: Mapping[Node, Any], ys: Sequence[PerStep]
 ) -> list[Array]:
-    """Emit all the sweeps of `loop`, and return its last carries. Each of its xs is a `Stack`."""
+    """Emit all the sweeps of `loop`, and return its last carries. Each of its xs is a `PerStep`."""
     plain = loop.sweeps()
     sweeps = list(map(loop.looking_back, plain))
     flag = loop.carries[0].input if loop.conditional else None
-    read = {x for sweep in sweeps for x in sweep.reads}
+    read = set(loop.states_read(sweeps))
     if flag and scope.lanes > 1 and len(sweeps) > 1:
         read.add(flag)
     operands = {x: given[x] for x in (*loop.consts, *loop.xs)}
@@ -177,7 +177,7 @@ class _Sweep:
         sweep: Sweep,
         flag: Node | None,
         operands: Mapping[Node, Any],
-        writes: Sequence[tuple[Node, Stack]],
+        writes: Sequence[tuple[Node, PerStep]],
         kept: Sequence[Node],
     ) -> None:
         self._sweep, self._flag, self._operands = sweep, flag, operands
@@ -185,7 +185,7 @@ class _Sweep:
         self._own = [carry.input for carry in sweep.carries]
         self._ends = [*[carry.output for carry in sweep.carries], *[y for y, _ in writes]]
         self.finals: dict[Node, Array] = {}
-        self.stacks: dict[Node, Stack] = {}
+        self.stacks: dict[Node, PerStep] = {}
 
     def emit(self, scope: Scope, length: Value, starts: list[Array]) -> tuple[Scope, Value]:
         """Return the scope with what is left of the tape, and the number of steps."""
@@ -219,7 +219,7 @@ class _Sweep:
         masked = self._flag is not None and scope.lanes > 1
         for x, operand in self._operands.items():
             if x in self._sweep.reads or (masked and x is self._flag):
-                values[x] = operand.at(index).load() if isinstance(operand, Stack) else operand
+                values[x] = operand.at(index).load() if isinstance(operand, PerStep) else operand
         if masked:
             assert self._flag
             scope = scope._replace(active=values[self._flag].item())
@@ -240,7 +240,7 @@ def _inner_loop(scope: Scope, node: Node, *args: Any) -> list[Array]:
     loop = Loop.called(LOOP, node.params["body"].inputs, node.params)
     given = dict(zip(node.params["body"].inputs, args, strict=True))
     length = f.constant(ENDLESS if steps is None else steps)
-    stacks: list[Stack] = []
+    stacks: list[PerStep] = []
     if types := [x.type for x in (*loop.xs, *loop.ys)]:
         # Registers can't be indexed by the step.
         tape = scope.tape.holding(types, length)

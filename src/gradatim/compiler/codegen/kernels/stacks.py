@@ -136,7 +136,7 @@ class InPlace(NamedTuple):
         return self
 
 
-class Stack(NamedTuple):
+class PerStep(NamedTuple):
     """An array for each step of a loop. The `first` is in memory, on the tape or in place."""
 
     first: Any
@@ -163,13 +163,13 @@ class Tape(NamedTuple):
         """Return for how many steps these arrays still fit."""
         return (TAPE_BYTES - self.used).binary("udiv", self.record_bytes(types))
 
-    def stacks(self, types: Sequence[Type]) -> list[Stack]:
+    def stacks(self, types: Sequence[Type]) -> list[PerStep]:
         """Return a stack for each type, with the arrays of one step together."""
         stride, offset = self.used.like(self.record_bytes(types)), 0
-        found: dict[int, Stack] = {}
+        found: dict[int, PerStep] = {}
         for index, type in sorted(enumerate(types), key=lambda pair: -pair[1].dtype.itemsize):
             first = OnTape(self.start.at(self.used).at(offset), type, self.lanes)
-            found[index] = Stack(first, stride)
+            found[index] = PerStep(first, stride)
             offset += self.lanes * type.dtype.itemsize * type.size
         return [found[index] for index in range(len(types))]
 

@@ -98,7 +98,7 @@ class Spill:
 class KeyedRows:
     """For each row, read the line of a table that its key names, or add to that line.
 
-    It turns squares of `side` rows by features. The last square overlaps, to stay inside.
+    It transposes squares of `side` rows by features. The last square overlaps, to stay inside.
     Arguments: the table, its number of lines and their pitch; the keys; the tile; the number of
     features and their stride there.
     """
