@@ -66,7 +66,7 @@ class Lookup(NamedTuple):
         return "its axis is empty" if 0 in (node.type.size, node.args[0].type.size) else None
 
 
-class WithBodies(NamedTuple):
+class Nested(NamedTuple):
     """Its bodies are scheduled in turn, and one kernel call runs them."""
 
 
@@ -105,7 +105,7 @@ def _long_running_sum(node: Node) -> str | None:
     return f"native running sums have at most {_LONGEST_RUNNING_SUM} entries" if long else None
 
 
-Lowering: TypeAlias = Instruction | Addressing | Join | Combiner | Lookup | WithBodies | Expansion
+Lowering: TypeAlias = Instruction | Addressing | Join | Combiner | Lookup | Nested | Expansion
 
 LOWERINGS: dict[Op, Lowering] = {
     **INSTRUCTIONS,
@@ -122,8 +122,8 @@ LOWERINGS: dict[Op, Lowering] = {
     p.last_write: Lookup(start=-1),
     p.search_left: Lookup(),
     p.search_right: Lookup(),
-    **dict.fromkeys(LOOPS, WithBodies()),
-    SWITCH: WithBodies(),
+    **dict.fromkeys(LOOPS, Nested()),
+    SWITCH: Nested(),
     p.size: Expansion(size_as_number),
     p.hyp0f1_at_zero: Expansion(lambda z, order: p.full(z.type, 1)),
     p.iota: Expansion(lambda like: counting(like.shape)),
@@ -147,7 +147,7 @@ LOWERINGS: dict[Op, Lowering] = {
 COMBINERS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Combiner)}
 LOOKUPS = {op: kind for op, kind in LOWERINGS.items() if isinstance(kind, Lookup)}
 JOINS = {op for op, kind in LOWERINGS.items() if isinstance(kind, Join)}
-CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, WithBodies)}
+CONTROL_FLOW = {op for op, kind in LOWERINGS.items() if isinstance(kind, Nested)}
 
 
 def expand(outputs: Sequence[Node]) -> list[Node]:
