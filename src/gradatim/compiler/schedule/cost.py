@@ -38,8 +38,10 @@ USUAL_VECTORS = 8
 # The work for one lane of a tile below which the calls of kernels take much of the time.
 _CALL = 512
 
-# For one entry: transposing it for a product, and adding up the lanes of a sum.
-_TRANSPOSITION, _FOLD = 16, 2
+#: Moving one entry between rows in the lanes and features in the lanes.
+TRANSPOSITION = 16
+# Adding up the lanes of a sum, for one entry.
+_FOLD = 2
 # From this width, the transposed kernel's larger blocks save more loads than it spends.
 _WIDE = 32
 # Weights that stay in the cache are read in place. A copy pays once it serves this many rows.
@@ -140,13 +142,19 @@ def _tile_gain(sizes: Sequence[int], axis: int, leading: int | None, values: Seq
     return work if features <= MANY_FEATURES else int(work * math.sqrt(MANY_FEATURES / features))
 
 
-def streams(nodes: Collection[Node], sources: Iterable[Node]) -> bool:
-    """Whether sums should read their `sources` in place: moving them would be most of the work."""
-    # The lines must fill the vectors and the threads. Longer sums than these lose digits.
+def streams(nodes: Mapping[Node, int], sources: Iterable[Node]) -> bool:
+    """Whether sums should read their `sources` in place: moving them would be most of the work.
+
+    Each of `nodes` comes with the label of the axis that tiles would go along.
+    """
+    # A tile keeps a short line in the cache between its own sum and what reads that, as in softmax.
+    per_line = any(isinstance(n.op, p.Reduction) and label >= 0 for n, label in nodes.items())
+    # The lines must fill the vectors of a sum. Longer sums than these lose digits.
+    shortest = 512 if per_line else 64
     lines = [
         x.type.size
         for x in sources
-        if x.ndim > 1 and 512 <= x.shape[-1] < 2**15 and 64 <= math.prod(x.shape[:-1]) < 2**15
+        if x.ndim > 1 and shortest <= x.shape[-1] < 2**15 and 2 <= math.prod(x.shape[:-1]) < 2**15
     ]
     if not lines:
         return False
@@ -192,7 +200,7 @@ def transposes_for_sums(m: int, n: int, columns: int, lanes: int) -> bool:
     idle = (n + lanes - 1) // lanes * lanes - n
     if min(m, n) >= _WIDE and not idle:
         return True
-    return columns * (m * idle + n * _TRANSPOSITION) <= m * n * _FOLD
+    return columns * (m * idle + n * TRANSPOSITION) <= m * n * _FOLD
 
 
 # Tiles and chunks

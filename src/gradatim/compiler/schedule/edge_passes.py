@@ -43,7 +43,7 @@ class PassPlan(NamedTuple):
 
 
 def plan_passes(partition: Partition) -> PassPlan:
-    """Return each node's phase, and the spills of the groups of rows that have row-major nodes."""
+    """Return each node's phase, and the spills of the groups of rows that are edges."""
     plan = _plan(partition, _NEAR)
     size = sum(node.type.nbytes for node in plan.spilled)
     return plan if size <= _MOST_BYTES else _plan(partition, _FAR)
@@ -70,7 +70,7 @@ class _Visit(NamedTuple):
 
 class _Passes:
     def __init__(self, partition: Partition, phases: dict[Node, int], memory: _Memory) -> None:
-        rows, groups = partition.rows, partition.row_major_groups
+        rows, groups = partition.rows, partition.edge_groups
         self._partition, self._phases, self._memory = partition, phases, memory
         #: For each node, in topological order, those that it reads within its tile.
         self._args = {

@@ -12,7 +12,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 
 from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import INSTRUCTIONS
@@ -28,37 +28,75 @@ from gradatim.ir import Node
 _MOST_UNROLLED = 16
 # The values of a longer tile would leave the first level of the cache.
 _MOST_ROWS = 64
-_TABLES = (p.gather, p.scatter_add)
+TABLES = (p.gather, p.scatter_add)
 
 
 def row_major(
-    edges: Mapping[Node, Sequence[Edge]], rows: Mapping[Node, Rows], target: Target
+    edges: Mapping[Node, Sequence[Edge]],
+    rows: Mapping[Node, Rows],
+    materialised: Container[Node],
+    target: Target,
 ) -> set[Node]:
     """Return those keys of `rows` that should run row-major."""
     lanes = target.vector_bytes // 4
-    lookups = {n for n in rows if n.op in _TABLES and _fits(n, rows[n].label, lanes)}
-    if not lookups:
-        return set()
-    # For each group, the entries that each of its rows would otherwise transpose.
-    moved: dict[int, int] = defaultdict(int)
-    for node, own in edges.items():
+    able = {node for node in rows if _fits(node, rows[node].label, lanes)}
+    if not able:
+        return able
+    # For each group, what one of its rows saves.
+    gains: dict[int, int] = defaultdict(int)
+    for node in able:
+        gains[rows[node].group] -= _wasted(node, rows[node].size, target)
+    for group, entries in _looked_up(edges, rows, able):
+        gains[group] += cost.LOOKUP * entries
+    for group, entries in _transposed(edges, rows, able, materialised, lanes):
+        gains[group] += cost.TRANSPOSITION * entries
+    return {node for node in able if gains[rows[node].group] > 0}
+
+
+def _looked_up(
+    edges: Mapping[Node, Sequence[Edge]], rows: Mapping[Node, Rows], able: set[Node]
+) -> Iterator[tuple[int, int]]:
+    """Yield groups, each with entries that one of its rows moves to or from a table."""
+    lookups = {node for node in able if node.op in TABLES}
+    for node, own in edges.items() if lookups else ():
         for source, _ in own[:1] if node in lookups else ():
-            moved[rows[node].group] += math.prod(node.shape[1:])
+            yield rows[node].group, math.prod(node.shape[1:])
             if node.op is p.gather and source in rows:
-                moved[rows[source].group] += source.type.size // rows[source].size
+                yield rows[source].group, source.type.size // rows[source].size
         for source, _ in own if node in rows else ():
             if source in lookups and source.op is p.scatter_add:
-                moved[rows[node].group] += source.type.size // rows[node].size
-    able: dict[int, list[Node]] = defaultdict(list)
-    for node, (group, _, label) in rows.items():
-        if group in moved and _fits(node, label, lanes):
-            able[group].append(node)
-    chosen = set[Node]()
-    for group, nodes in able.items():
-        wasted = sum(_wasted(node, rows[node].size, target) for node in nodes)
-        if cost.LOOKUP * moved[group] > wasted:
-            chosen.update(nodes)
-    return chosen
+                yield rows[node].group, source.type.size // rows[node].size
+
+
+def _transposed(
+    edges: Mapping[Node, Sequence[Edge]],
+    rows: Mapping[Node, Rows],
+    able: set[Node],
+    materialised: Container[Node],
+    lanes: int,
+) -> Iterator[tuple[int, int]]:
+    """Yield groups, each with entries of a row that need no transposing if `able` are row-major.
+
+    The number is negative for those that would need it only then.
+    """
+    signs: dict[tuple[int, Node, int], int] = {}
+    for node, (group, size, label) in rows.items():
+        for source, axes in edges[node]:
+            if (axis := axes.get(label)) is None:
+                continue
+            if source in rows and rows[source].group == group:
+                if (source in able) != (node in able):
+                    signs[group, source, size] = -1
+            elif node in able:
+                signs[group, source, size] = 1 if axis < source.ndim - 1 else -1
+        if node in able and label < 0 and node.op is p.contract:
+            yield group, node.shape[-1]
+        if node in able and label >= 0 and node in materialised:
+            signs[group, node, size] = signs.get((group, node, size), 0) + 1
+    for (group, value, size), sign in signs.items():
+        # Narrower values are read through their strides.
+        if (entries := value.type.size // size) >= lanes:
+            yield group, sign * entries
 
 
 def with_row_major(tiles: Tiles, nodes: Collection[Node]) -> Tiles:
@@ -79,8 +117,11 @@ def _wasted(node: Node, rows: int, target: Target) -> int:
     lanes = target.vector_bytes // max(4, node.dtype.itemsize)
     features = sizes_by_label(node)[vector_label(node)]
     work = cost.cost_of(node) // rows
+    idle = work * ((features + lanes - 1) // lanes * lanes - features) // features
+    # Each piece of a join starts a line of its own.
+    pieces = cost.LINE * cost.FULL_LANES * len(node.args) * (node.op in JOINS)
     # Products with the rows in the lanes are a little quicker, even where no lane is idle.
-    return work * ((features + lanes - 1) // lanes * lanes - features) // features + work // 16
+    return idle + pieces + work // 16
 
 
 def vector_label(node: Node) -> int:
@@ -94,7 +135,7 @@ def vector_label(node: Node) -> int:
 
 def _fits(node: Node, row: int, lanes: int) -> bool:
     """Whether there is a kernel for `node` with features in the lanes, and enough to fill them."""
-    if row > 0 or node.ndim < 1 + (node.op in _TABLES):
+    if row > 0 or node.ndim < 1 + (node.op in TABLES):
         return False
     vector, sizes, labels = vector_label(node), sizes_by_label(node), labels_of(node)
     if vector == row or sizes[vector] < lanes:
@@ -103,7 +144,7 @@ def _fits(node: Node, row: int, lanes: int) -> bool:
         return True
     if not node.type.inexact:
         return False
-    if node.op in _TABLES:
+    if node.op in TABLES:
         by_row = node.params["axis"] == 0 and math.prod(node.args[1].shape[1:]) == 1
         return by_row and (node.op is p.gather or row < 0)
     if node.op not in COMBINERS:

@@ -9,7 +9,7 @@ from gradatim import primitives as p
 from gradatim.compiler.codegen.instructions import JOINT_SUM, PRODUCT_PLUS
 from gradatim.compiler.rewrite.sums import SumTrees
 from gradatim.compiler.schedule.axes import Edge, edges_of
-from gradatim.compiler.schedule.layouts import row_major
+from gradatim.compiler.schedule.layouts import TABLES, row_major
 from gradatim.compiler.schedule.rows import Rows, choose_rows
 from gradatim.compiler.target import Target
 from gradatim.compiler.views import source_of
@@ -29,8 +29,9 @@ class Partition:
         self.edges = edges_of(toposort(outputs))
         self.rows = choose_rows(self.edges, outputs)
         self._find_crossings()
-        self.row_major = row_major(self.edges, self.rows, target)
-        self.row_major_groups = {self.rows[node].group for node in self.row_major}
+        self.row_major = row_major(self.edges, self.rows, self.materialised, target)
+        #: The groups whose rows are edges, which read or add to wide lines of tables.
+        self.edge_groups = {self.rows[n].group for n in self.row_major if n.op in TABLES}
         self._share_accumulators()
 
     def _find_crossings(self) -> None:
@@ -64,6 +65,9 @@ class Partition:
                 phases[edge.source] = min(phases.get(edge.source, last), phases[node])
         return phases
 
+    def _on_edges(self, node: Node) -> bool:
+        return node in self.row_major and self.rows[node].group in self.edge_groups
+
     def _share_accumulators(self) -> None:
         """Give one accumulator to the terms of a sum that add up the same rows in the same pass.
 
@@ -73,7 +77,7 @@ class Partition:
         Terms over edges all wait for the last of their passes, which has the layers at hand.
         """
         passes = {
-            node: (rows.group, None if node in self.row_major else self.earliest[node])
+            node: (rows.group, None if self._on_edges(node) else self.earliest[node])
             for node, rows in self.rows.items()
             if rows.label < 0 and node.op in (p.reduce_sum, p.contract)
         }

@@ -23,7 +23,7 @@ def spills(partition: Partition, phases: Mapping[Node, int]) -> set[Node]:
     read_later = {
         source
         for node in rows
-        if rows[node].group not in partition.row_major_groups
+        if rows[node].group not in partition.edge_groups
         for source, _ in edges[node]
         if source in rows and phases[node] != phases[source]
     } - partition.materialised
