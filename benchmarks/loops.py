@@ -79,6 +79,50 @@ def stochastic_paths(xp, flow, volatility, noise):
     return xp.mean(flow.scan(step, xp.ones_like(noise[0]), noise, len(noise))[0] ** 2)
 
 
+def gated_network(xp, flow, w, inputs):
+    def step(state, x):
+        (h, c), n = state, len(w.T) // 4
+        z = xp.concat([x, h], axis=1) @ w
+        gates = 1 / (1 + xp.exp(-z[:, n:]))
+        c = gates[:, :n] * c + gates[:, n : 2 * n] * xp.tanh(z[:, :n])
+        h = gates[:, 2 * n :] * xp.tanh(c)
+        return (h, c), h[:, 0]
+
+    zeros = xp.zeros((inputs.shape[1], len(w.T) // 4))
+    return xp.mean(flow.scan(step, (zeros, zeros), inputs, len(inputs))[1] ** 2)
+
+
+def reaction_and_diffusion(xp, flow, rates, fields):
+    def laplacian(u):
+        return sum(xp.roll(u, shift, axis) for shift in (-1, 1) for axis in range(2)) - 4 * u
+
+    def step(state, _):
+        u, v = state
+        made = u * v * v
+        u = u + rates[0] * laplacian(u) - made + rates[2] * (1 - u)
+        return (u, v + rates[1] * laplacian(v) + made - rates[3] * v), None
+
+    return xp.mean(flow.scan(step, (fields[0], fields[1]), None, 200)[0][1] ** 2)
+
+
+def spectral_burgers(xp, flow, u, viscosity):
+    k = np.arange(len(u) // 2 + 1.0)
+
+    def step(modes, _):
+        flux = xp.fft.rfft(xp.fft.irfft(modes) ** 2)
+        return xp.exp(-1e-3 * viscosity * k * k) * (modes - 5e-4j * k * flux), None
+
+    return xp.mean(xp.fft.irfft(flow.scan(step, xp.fft.rfft(u), None, 500)[0]) ** 2)
+
+
+def quantum_control(xp, flow, pulse, hamiltonians):
+    def step(gate, strength):
+        change = -0.01j * (hamiltonians[0] + strength * hamiltonians[1])
+        return gate + change @ (gate + change @ gate / 2), None
+
+    return xp.abs(xp.trace(flow.scan(step, xp.eye(8) + 0j, pulse, len(pulse))[0])) ** 2
+
+
 CASES = {
     pendulum: (np.array([1.0, 0.0]), np.array(0.1)),
     molecular_dynamics: (RNG.normal(size=(64, 3)), np.array(2.0)),
@@ -86,6 +130,10 @@ CASES = {
     heat_in_three_dimensions: (RNG.normal(size=(40, 40, 40)), np.array(0.1)),
     hamiltonian_monte_carlo: (np.array(0.3), RNG.normal(size=(256, 100, 3))),
     stochastic_paths: (np.array(0.5), RNG.normal(size=(200, 5000))),
+    gated_network: (RNG.normal(size=(72, 256)) / 8, RNG.normal(size=(200, 32, 8))),
+    reaction_and_diffusion: (np.array([0.16, 0.08, 0.035, 0.1]), RNG.random((2, 128, 128)) / 2),
+    spectral_burgers: (np.sin(np.arange(256) * np.pi / 128), np.array(0.05)),
+    quantum_control: (RNG.normal(size=1000), RNG.normal(size=(2, 8, 8))),
 }
 
 

@@ -1,5 +1,7 @@
 """Control flow as plain Python, which is what the primitives must agree with."""
 
+import functools
+
 import numpy as np
 
 import gradatim as gd
@@ -133,3 +135,18 @@ PROGRAMS = [
     *(branching, recomputed, nested, with_forces, factorising),
 ]
 POINTS = np.array([[0.7, 0.3, 0.9], [0.2, 0.8, 0.4], [0.9, 0.6, 0.1]])
+
+
+def with_gradient(f, *args):
+    args = list(map(gd.variable, args))
+    y = f(*args)
+    return [y, *gd.grad(y, args)]
+
+
+def check(program, *args, expect="", rtol=1e-10):
+    """Compare the compiled value and gradients of `program` with those of Python's own loops."""
+    compiled = gd.jit(functools.partial(with_gradient, functools.partial(program, gd.func)))
+    want = with_gradient(functools.partial(program, Python), *args)
+    assert_close(compiled(*args), [y.detach().numpy() for y in want], rtol)
+    assert expect in compiled.explain(*args)
+    return compiled

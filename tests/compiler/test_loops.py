@@ -8,27 +8,16 @@ import threading
 
 import numpy as np
 import pytest
-from unrolled import POINTS, PROGRAMS, Python, assert_close
+from unrolled import POINTS, PROGRAMS, Python, assert_close, check, with_gradient
 
 import gradatim as gd
 from gradatim import func
 from gradatim.backends import binding
+from gradatim.backends.native import native_program
 from gradatim.compiler.codegen.kernels import registers, stacks
+from gradatim.compiler.schedule.tree import Iterate
 from gradatim.control import passes
-
-
-def with_gradient(f, *args):
-    args = list(map(gd.variable, args))
-    y = f(*args)
-    return [y, *gd.grad(y, args)]
-
-
-def check(program, *args, expect="", rtol=1e-10):
-    compiled = gd.jit(functools.partial(with_gradient, functools.partial(program, func)))
-    want = with_gradient(functools.partial(program, Python), *args)
-    assert_close(compiled(*args), [y.detach().numpy() for y in want], rtol)
-    assert expect in compiled.explain(*args)
-    return compiled
+from gradatim.ir import graph_of
 
 
 @pytest.fixture(params=["in registers", "as kernel calls"])
@@ -63,6 +52,31 @@ def test_a_stencil_with_stored_states_and_with_checkpoints(checkpoints, steps, r
         monkeypatch.setattr(passes, "BUDGET_BYTES", 14 * speed.nbytes)
     compiled = check(wave, speed, pulse, expect="as kernel calls")
     assert "from Python" not in compiled.explain(speed, pulse)
+
+
+def test_the_loop_that_gives_the_value_also_takes_the_checkpoints(rng, monkeypatch):
+    speed, pulse = rng.uniform(0.1, 0.2, (7, 45)), rng.normal(size=25)
+    monkeypatch.setattr(passes, "BUDGET_BYTES", 14 * speed.nbytes)
+    lines = check(wave, speed, pulse).explain(speed, pulse).splitlines()
+    assert lines.count("native: a loop, as kernel calls") == 2
+
+
+def gated_steps(flow, h, w, gate):
+    def step(h, t):
+        z = gd.tanh(h @ gate.T + t)
+        return z * gd.tanh(h @ w) + (1 - z) * h, gd.sum(h @ w)
+
+    h, sums = flow.scan(step, h, np.linspace(0, 1, 7))
+    return gd.sum(h * h) + gd.sum(gd.sin(sums))
+
+
+@pytest.mark.parametrize("rows, deferred", [((), True), ((3,), True), ((40,), False)])
+def test_a_weight_gradient_waits_for_all_steps_if_its_factors_are_small(rows, deferred, rng):
+    args = rng.normal(size=(*rows, 20)), *rng.normal(size=(2, 20, 20)) / 5
+    (program,) = native_program(graph_of(check(gated_steps, *args).program(*args))).programs
+    loops = [part.node for part in program.schedule.body if isinstance(part, Iterate)]
+    shapes = [y.shape for loop in loops for y in loop.params["body"].outputs]
+    assert ((20, 20) not in shapes) == deferred
 
 
 def network_steps(flow, x, w):

@@ -39,7 +39,7 @@ class WithBodies(p.HigherOrder):
     def mapped(
         self, node: Node, args: Sequence[Node], rewrite: Callable[[Graph], Sequence[Node]]
     ) -> Node:
-        params = _with_bodies(node.params, lambda body: body_of(body.inputs, rewrite(body)))
+        params = with_bodies(node.params, lambda body: body_of(body.inputs, rewrite(body)))
         return self(*args, **params)
 
     def runner(self, compile: p.BodyCompiler, **params: Any) -> Callable[..., Any]:
@@ -53,7 +53,7 @@ class WithBodies(p.HigherOrder):
             known = dict(zip(_symbols(params), sizes, strict=True))
             if not all(isinstance(n, Size) and n.lone_symbol() is s for s, n in known.items()):
                 specialise = _Specialiser(known)
-                params = _with_bodies(params, lambda body: body_of(*specialise(body)))
+                params = with_bodies(params, lambda body: body_of(*specialise(body)))
         # The order is part of a node's identity.
         return dict(sorted({**params, "sizes": tuple(map(size_of, _symbols(params)))}.items()))
 
@@ -62,7 +62,7 @@ def _symbols(params: Mapping[str, Any]) -> list[Symbol]:
     return sorted({symbol for body in bodies_in(params) for symbol in body.symbols})
 
 
-def _with_bodies(params: Mapping[str, Any], change: Callable[[Body], Body]) -> dict[str, Any]:
+def with_bodies(params: Mapping[str, Any], change: Callable[[Body], Body]) -> dict[str, Any]:
     bodies = tuple(map(change, bodies_in(params)))
     changed = {"body": bodies[0]} if "body" in params else {"branches": bodies}
     return {**params, **changed, "sizes": ()}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 from gradatim import primitives as p
@@ -18,14 +18,14 @@ from gradatim.ir import Node, placeholder, rebuild, toposort
 from gradatim.ir.origins import on_behalf_of
 
 
-def fused(outputs: Sequence[Node]) -> list[Node]:
+def fused(outputs: Sequence[Node], among: Callable[[Node], bool] = lambda loop: True) -> list[Node]:
     # Loops with equally many loops before them can't read one another.
     depths: dict[Node, int] = {}
     groups: dict[tuple[int, Hashable], list[Node]] = defaultdict(list)
     for node in toposort(outputs):
         depths[node] = max((depths[arg] for arg in node.args), default=0)
-        if node.op in LOOPS:
-            depths[node] += 1
+        depths[node] += node.op in LOOPS
+        if node.op in LOOPS and among(node):
             extent = tuple(map(node.params.get, ("length", "conditional", "examples")))
             groups[depths[node], extent].append(node)
     known: dict[Node, Node] = {}

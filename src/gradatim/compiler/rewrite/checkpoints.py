@@ -13,15 +13,17 @@ The inner loop's states are few enough to stack, so every loop that is left has 
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gradatim import primitives as p
 from gradatim.compiler.schedule import cost
+from gradatim.control.fusion import fused
 from gradatim.control.loops import LOOP
 from gradatim.control.passes import has_several_sweeps, optimise, reverses
 from gradatim.control.structure import Carry, Loop
-from gradatim.ir import Graph, Node, array_type, placeholder, rebuild, toposort
+from gradatim.ir import Graph, Node, Op, array_type, placeholder, rebuild, toposort
 from gradatim.ir.graph import PICK
 from gradatim.ir.sizes import derived
 
@@ -29,6 +31,8 @@ from gradatim.ir.sizes import derived
 _IN_CACHE = 1 / 8
 # Writing a byte of a larger one and reading it back, in the units of the cost model.
 _BYTE_IN_MEMORY = 8
+# Of a stack of states, those with which the segments begin. The stack itself is never made.
+_CHECKPOINTS = Op("checkpoints")
 
 
 def with_stored_states(graph: Graph, in_registers: Callable[[Node], bool]) -> Graph:
@@ -42,10 +46,15 @@ def with_stored_states(graph: Graph, in_registers: Callable[[Node], bool]) -> Gr
 
 
 def _checkpointed(graph: Graph, chosen: Callable[[Loop], bool]) -> Graph:
-    def nested(node: Node, args: list[Node]) -> Node | None:
-        return _nested(Loop.of(node, args)) if _suits(node) and chosen(Loop.of(node)) else None
+    def reverse(node: Node, args: list[Node]) -> Node | None:
+        return _in_reverse(Loop.of(node, args)) if _suits(node) and chosen(Loop.of(node)) else None
 
-    return Graph(graph.inputs, tuple(rebuild(graph.outputs, nested)))
+    outputs = rebuild(graph.outputs, reverse)
+    if outputs == list(graph.outputs):
+        return graph
+    # The loop that computed the function's value can take the checkpoints as well.
+    outputs = fused(outputs, among=lambda loop: not any(loop.params["reverse"]))
+    return Graph(graph.inputs, tuple(_taking_checkpoints(outputs)))
 
 
 def _suits(node: Node) -> bool:
@@ -67,55 +76,114 @@ def _is_cheap(loop: Loop) -> bool:
     return work < _BYTE_IN_MEMORY * sum(x.type.nbytes for x in states)
 
 
+class _Segments:
+    """The steps of a loop, as `count` segments of equal length and then the `rest`."""
+
+    def __init__(self, loop: Loop) -> None:
+        assert loop.length is not None
+        self._loop, self._length = loop, derived(math.isqrt, loop.length)
+        self.count = loop.length // self._length
+        self._head = self.count * self._length
+        self.rest = loop.length - self._head
+        #: For each fixed operand and carry, the input that stands for it in the loop over segments.
+        self._outer = {
+            x: placeholder(x.type) for x in (*loop.consts, *[c.input for c in loop.carries])
+        }
+
+    def run(
+        self,
+        starts: Mapping[Node, Node],
+        reverse: bool,
+        checkpoints: Mapping[Node, Node],
+        kept: Sequence[Node] = (),
+    ) -> tuple[dict[Node, Node], list[Node], dict[Node, Node]]:
+        """Run the carries in `starts` over the segments. The others begin each at `checkpoints`.
+
+        Return their last values, the stacks of the ys, and the checkpoints of the inputs `kept`.
+        """
+        loop, outer = self._loop, self._outer
+        slices = {x: placeholder(array_type((self._length, *x.shape), x.dtype)) for x in loop.xs}
+        xs = {
+            slices[x]: p.reshape(
+                p.narrow(y, 0, 0, self._head), shape=(self.count, *slices[x].shape)
+            )
+            for x, y in loop.xs.items()
+        }
+        xs |= {outer[x]: stack for x, stack in checkpoints.items()}
+        inner = replace(loop, consts={x: outer[x] for x in loop.consts})
+        ends, ys = _stretch(inner, self._length, outer, slices).build(starts, loop.ys)
+        fixed = {outer[x]: arg for x, arg in loop.consts.items()}
+        carries = [Carry(outer[x], start, ends[x], reverse) for x, start in starts.items()]
+        finals, stacks = Loop(LOOP, self.count, False, fixed, carries, xs).build(
+            [outer[x] for x in starts], [*ys.values(), *[outer[x] for x in kept]]
+        )
+        return (
+            {x: finals[outer[x]] for x in starts},
+            [p.reshape(stacks[ys[y]], shape=(self._head, *y.shape)) for y in loop.ys],
+            {x: stacks[outer[x]] for x in kept},
+        )
+
+    def run_rest(self, starts: Mapping[Node, Node]) -> tuple[dict[Node, Node], list[Node]]:
+        """Return the last values of all the carries, and the stacks of the ys."""
+        loop = self._loop
+        xs = {x: p.narrow(stack, 0, self._head, self.rest) for x, stack in loop.xs.items()}
+        finals, stacks = _stretch(loop, self.rest, starts, xs).build(starts, loop.ys)
+        return finals, [stacks[y] for y in loop.ys]
+
+
 def _stretch(loop: Loop, length: int, states: Mapping[Node, Node], xs: Mapping[Node, Node]) -> Loop:
     """Return `length` steps of `loop`, with just the carries that have one of these `states`."""
     carries = [c._replace(init=states[c.input]) for c in loop.carries if c.input in states]
     return replace(loop, length=length, carries=carries, xs=dict(xs))
 
 
-def _like(nodes: Sequence[Node]) -> dict[Node, Node]:
-    return {node: placeholder(node.type) for node in nodes}
+def _results(loop: Loop, finals: Mapping[Node, Node], head: list[Node], rest: list[Node]) -> Node:
+    stacks = [p.concat(y, *rest[i : i + 1], axis=0) for i, y in enumerate(head)]
+    return p.pack([*[finals[carry.input] for carry in loop.carries], *stacks])
 
 
-def _nested(loop: Loop) -> Node:
+def _in_reverse(loop: Loop) -> Node:
+    """Return the results of a loop and its reverse sweep, which reads `_CHECKPOINTS`."""
     assert loop.length is not None
-    length = derived(math.isqrt, loop.length)
-    segments = loop.length // length
-    head, count = segments * length, len(loop.carries)
-    starts = {carry.input: carry.init for carry in loop.carries}
-    forward = [carry.input for carry in loop.carries if not carry.reverse]
-    backward = [carry.input for carry in loop.carries if carry.reverse]
-
-    # What one segment is given, as inputs of the outer loops' bodies.
-    consts, states = _like(list(loop.consts)), _like(list(starts))
-    slices = {x: placeholder(array_type((length, *x.shape), x.dtype)) for x in loop.xs}
-    inner = replace(loop, consts=consts)
-    fixed = {consts[x]: arg for x, arg in loop.consts.items()}
-    xs = {
-        slices[x]: p.reshape(p.narrow(stack, 0, 0, head), shape=(segments, *slices[x].shape))
-        for x, stack in loop.xs.items()
+    segments = _Segments(loop)
+    forward = {carry.input: carry.init for carry in loop.carries if not carry.reverse}
+    backward = {carry.input: carry.init for carry in loop.carries if carry.reverse}
+    finals, stacks = _stretch(loop, loop.length, forward, loop.xs).build(forward, forward)
+    count = segments.count + (1 if segments.rest else 0)
+    taken = {
+        x: Node(_CHECKPOINTS, (stacks[x],), {}, array_type((count, *x.shape), x.dtype))
+        for x in forward
     }
+    last_ys: list[Node] = []
+    if segments.rest:
+        # The steps that fill no segment come last, so the reverse sweep begins with them.
+        last = {x: p.reshape(p.narrow(taken[x], 0, count - 1, 1), shape=x.shape) for x in forward}
+        ends, last_ys = segments.run_rest(last | backward)
+        backward = {x: ends[x] for x in backward}
+    checkpoints = {x: p.narrow(taken[x], 0, 0, segments.count) for x in forward}
+    ends, ys, _ = segments.run(backward, True, checkpoints)
+    return _results(loop, finals | ends, ys, last_ys)
 
-    ends, _ = _stretch(inner, length, {x: states[x] for x in forward}, slices).build(forward)
-    carries = [Carry(states[x], starts[x], ends[x], False) for x in forward]
-    entering = [states[x] for x in forward]
-    reached, checkpoints = Loop(LOOP, segments, False, fixed, carries, xs).build(entering, entering)
 
-    # The steps that fill no segment come last, so the reverse sweep begins with them.
-    starts |= {x: reached[states[x]] for x in forward}
-    last_ys = []
-    if rest := loop.length - head:
-        tail = {x: p.narrow(stack, 0, head, rest) for x, stack in loop.xs.items()}
-        results = _stretch(loop, rest, starts, tail).results()
-        starts, last_ys = dict(zip(starts, results, strict=False)), results[count:]
+def _taking_checkpoints(outputs: Sequence[Node]) -> list[Node]:
+    """Run in segments each scan whose states `_CHECKPOINTS` reads."""
+    wanted: dict[Node, list[Node]] = defaultdict(list)
+    for node in toposort(outputs):
+        if node.op is _CHECKPOINTS:
+            wanted[node.args[0].args[0]].append(node)
+    taken: dict[Node, Node] = {}
 
-    ends, ys = _stretch(inner, length, states, slices).build(backward, loop.ys)
-    carries = [Carry(states[x], starts[x], ends[x], True) for x in backward]
-    outer = Loop(LOOP, segments, False, fixed, carries, xs | checkpoints)
-    finals, stacks = outer.build([states[x] for x in backward], ys.values())
-    starts |= {x: finals[states[x]] for x in backward}
-    joined = [
-        p.concat(p.reshape(stacks[ys[y]], shape=(head, *y.shape)), *last_ys[i : i + 1], axis=0)
-        for i, y in enumerate(loop.ys)
-    ]
-    return p.pack([*starts.values(), *joined])
+    def in_segments(node: Node, args: list[Node]) -> Node | None:
+        if node not in wanted:
+            return taken.get(node)
+        loop = Loop.of(node, args)
+        segments, starts = _Segments(loop), {carry.input: carry.init for carry in loop.carries}
+        states = {n: loop.ys[n.args[0].params["index"] - len(starts)] for n in wanted[node]}
+        finals, ys, stacks = segments.run(starts, False, {}, list(states.values()))
+        for reader, x in states.items():
+            last = p.reshape((loop.consts | finals)[x], shape=(1, *x.shape))
+            taken[reader] = p.concat(stacks[x], last, axis=0) if segments.rest else stacks[x]
+        finals, last_ys = segments.run_rest(finals) if segments.rest else (finals, [])
+        return _results(loop, finals, ys, last_ys)
+
+    return rebuild(outputs, in_segments)

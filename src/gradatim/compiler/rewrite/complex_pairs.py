@@ -70,7 +70,7 @@ class Paired(NamedTuple):
 def in_pairs(graph: Graph, everywhere: bool) -> Paired:
     """Rewrite the complex work of `graph` where that is quicker, or else `everywhere` it can be."""
     nodes = toposort(graph.outputs)
-    if not any(map(_is_complex, nodes)):
+    if not any(map(is_complex, nodes)):
         return Paired(graph, [], [])
     chosen = {node for node in nodes if has_real_form(node) and not _is_constant(node)}
     if not everywhere:
@@ -82,7 +82,7 @@ def in_pairs(graph: Graph, everywhere: bool) -> Paired:
     joined = [
         index
         for index, node in enumerate(graph.outputs)
-        if _is_complex(node) and (node in chosen or (node.args and _is_constant(node)))
+        if is_complex(node) and (node in chosen or (node.args and _is_constant(node)))
     ]
     outputs = [forms.whole(node) for node in graph.outputs]
     for index in joined:
@@ -95,16 +95,16 @@ def in_pairs(graph: Graph, everywhere: bool) -> Paired:
 
 def has_real_form(node: Node) -> bool:
     """Whether `node` is complex work that native code can do on pairs."""
-    if not any(map(_is_complex, (node, *node.args))):
+    if not any(map(is_complex, (node, *node.args))):
         return False
     if node.op in (p.contract, *LOOKUPS):
-        args = tuple(placeholder(_part_type(arg)) for arg in node.args)
-        if obstacle(Node(node.op, args, node.params, _part_type(node))):
+        args = tuple(placeholder(part_type(arg)) for arg in node.args)
+        if obstacle(Node(node.op, args, node.params, part_type(node))):
             return False
     return node.op in FORMULAS or node.op in _PART_BY_PART or node.op in (p.contract, p.convert)
 
 
-def _is_complex(node: Node) -> bool:
+def is_complex(node: Node) -> bool:
     return node.dtype.kind == "c"
 
 
@@ -112,15 +112,15 @@ def _is_constant(node: Node) -> bool:
     return is_constant(source_of(node))
 
 
-def _part_type(node: Node) -> Type:
-    return array_type(node.shape, real_dtype(node.dtype)) if _is_complex(node) else node.type
+def part_type(node: Node) -> Type:
+    return array_type(node.shape, real_dtype(node.dtype)) if is_complex(node) else node.type
 
 
 def _worth_rewriting(nodes: Sequence[Node], able: set[Node], outputs: set[Node]) -> set[Node]:
     classes, readers = Classes[Node](), consumers(nodes)
     for node in able:
         for arg in node.args:
-            if arg in able and _is_complex(arg):
+            if arg in able and is_complex(arg):
                 classes.join(node, arg)
     pieces: dict[Hashable, set[Node]] = defaultdict(set)
     for node in able:
@@ -129,8 +129,8 @@ def _worth_rewriting(nodes: Sequence[Node], able: set[Node], outputs: set[Node])
     has_native_work = any(node.args and not obstacle(node) for node in nodes)
     for piece in pieces.values():
         read = {arg for node in piece for arg in node.args} - piece
-        split = [arg for arg in read if _is_complex(arg) and not _is_constant(arg)]
-        made = list(filter(_is_complex, piece))
+        split = [arg for arg in read if is_complex(arg) and not _is_constant(arg)]
+        made = list(filter(is_complex, piece))
         handed_on = [node for node in made if not piece.issuperset(readers[node])]
         crossing = {*split, *handed_on, *outputs.intersection(made)}
         beside_numpy = handed_on or any(arg.args for arg in split)
@@ -162,7 +162,7 @@ class _Forms:
         if not rewrite:
             self._wholes[node] = reapply(node, [self.whole(arg) for arg in node.args])
             return
-        args = [self.pair(a) if _is_complex(a) else Real(self.whole(a)) for a in node.args]
+        args = [self.pair(a) if is_complex(a) else Real(self.whole(a)) for a in node.args]
         result = _real_form(node, args)
         if isinstance(result, Pair):
             self.pairs[node] = result
@@ -190,7 +190,7 @@ class _Forms:
             imag = COMPUTED(**params | {"function": lambda *sizes: whole(*sizes).imag})
             return Pair(Real(real), Real(imag))
         if not node.args:
-            return Pair(*[Real(placeholder(_part_type(node))) for _ in Pair._fields])
+            return Pair(*[Real(placeholder(part_type(node))) for _ in Pair._fields])
         if _is_constant(node):
             return _part_by_part(node, [self.pair(node.args[0])])
         return Pair(Real(p.real(self._wholes[node])), Real(p.imag(self._wholes[node])))
@@ -209,8 +209,8 @@ def _real_form(node: Node, args: Sequence[Pair | Real]) -> Pair | Real:
         assert isinstance(z, Pair) and isinstance(w, Pair)
         return product(z, w, lambda a, b: Real(reapply(node, [a.node, b.node])))
     if node.op is p.convert:
-        (x,), dtype = args, _part_type(node).dtype
+        (x,), dtype = args, part_type(node).dtype
         parts = x if isinstance(x, Pair) else (x, x.like(0))
         real, imag = (Real(p.convert(part.node, dtype=dtype)) for part in parts)
-        return Pair(real, imag) if _is_complex(node) else real | imag
+        return Pair(real, imag) if is_complex(node) else real | imag
     return _part_by_part(node, args)

@@ -7,6 +7,7 @@ from gradatim.compiler.codegen.instructions import COPY, MINUS_PRODUCT, PRODUCT_
 from gradatim.compiler.codegen.kernels.routines import Routine
 from gradatim.compiler.lowerings import expand
 from gradatim.compiler.rewrite.control import hoisted, in_bodies
+from gradatim.compiler.rewrite.deferred_products import defer_products
 from gradatim.compiler.rewrite.merging import merge_row_axes
 from gradatim.compiler.rewrite.sparse_products import fuse_sparse_products
 from gradatim.compiler.rewrite.sums import join_pads, keep_digits_of_long_sums
@@ -71,7 +72,7 @@ def rewritten(graph: Graph) -> Graph:
     if any(isinstance(node.op, Routine) for node in with_nested(toposort(graph.outputs))):
         # A solve now shows its factorisation, which may be the same at every step of a loop.
         graph = hoisted(graph)
-    return Graph(graph.inputs, tuple(_rewritten(update_in_place(graph.outputs))))
+    return Graph(graph.inputs, tuple(_rewritten(update_in_place(defer_products(graph.outputs)))))
 
 
 def _rewritten(outputs: Sequence[Node]) -> Sequence[Node]:
