@@ -121,7 +121,7 @@ def _wasted(node: Node, rows: int, target: Target) -> int:
     # Each piece of a join starts a line of its own.
     pieces = cost.LINE * cost.FULL_LANES * len(node.args) * (node.op in JOINS)
     # Products with the rows in the lanes are a little quicker, even where no lane is idle.
-    return idle + pieces + work // 16
+    return idle + pieces + work // 10 * (node.op is p.contract)
 
 
 def vector_label(node: Node) -> int:
