@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +15,8 @@ FILTERS = gd.nn.MLP([16, 64, 64])
 READOUT = gd.nn.MLP([64, 64, 1])
 
 
-def heat(size):
-    x = gd.variable(RNG.normal(size=(2000 + size, 3)).astype("f4"))
+def heat(size, rows=2000):
+    x = gd.variable(RNG.normal(size=(rows + size, 3)).astype("f4"))
 
     def step():
         (du,) = gd.grad(NET(x), x, create_graph=True)
@@ -48,10 +49,14 @@ def seconds(step):
 
 
 def main():
-    for problem in (heat, forces):
-        times = [(seconds(step), seconds(step)) for step in map(problem, range(30))]
-        new, known = map(statistics.median, zip(*times[3:], strict=True))
-        print(f"{problem.__name__}: {new * 1e3:.1f} ms new, {new / known:.2f}x a known shape")
+    problems = {"heat": heat, "forces": forces, "heat, more rows": partial(heat, rows=20_000)}
+    for name, problem in problems.items():
+        times = [(seconds(step), seconds(step)) for step in map(problem, range(100))]
+        # The mean includes the collector's work. The first few sizes record and compile.
+        new, known = map(statistics.mean, zip(*times[3:], strict=True))
+        print(
+            f"{name}: {known * 1e3:.1f} ms on a known shape, {new / known:.2f}x that on a new one"
+        )
 
 
 if __name__ == "__main__":

@@ -26,9 +26,10 @@ def at(atoms, edges):
 
 
 def forget_records():
-    while signatures._oldest_first:
-        if owner := signatures._oldest_first.pop()():
-            owner.clear()
+    for queue in (signatures._oldest_first, signatures._on_probation):
+        while queue:
+            if owner := queue.pop()[0]():
+                owner.clear()
 
 
 def test_instances_give_the_bits_of_records_with_numbers(monkeypatch):

@@ -54,6 +54,9 @@ def detect_anomaly() -> Setting:
 class Specialization(Function):
     """An operator at one signature, with all that has been generated from its graph."""
 
+    #: Whether it is an instance of a generic record, at sizes that it hasn't had before.
+    at_new_sizes = False
+
     def __init__(self, name: str, graph: Graph, used: Container[Node] = ()) -> None:
         super().__init__(name, graph)
         #: For each argument, whether the body computed with it, if only before simplification.
@@ -115,6 +118,13 @@ class Specialization(Function):
         key = (wanted, given, kept)
         known = self.backwards.get(key)
         return known or remember(self.backwards, key, self._derived(Backward, *key))
+
+    def forget_derivatives(self) -> None:
+        """Drop its rules and VJPs. They refer to it, so only the collector could free them all."""
+        pending = [self]
+        for function in pending:
+            pending += [backward.function for backward in list(function.backwards.values())]
+            function.rules, function.backwards = {}, {}
 
     def _derived(self, make: Callable[..., Any], *args: Any) -> Any:
         # A custom rule is the user's code, and runs when it is first needed.
@@ -207,6 +217,9 @@ class _Route:
 
 class OperatorRule(Rule):
     """The backward step of an operator. The step saves only the values that its VJP reads."""
+
+    #: For an instance of a generic record, the rule with symbols that it is a copy of.
+    generic: OperatorRule | None = None
 
     def __init__(self, function: Specialization, tracked: tuple[bool, ...]) -> None:
         graph = function.graph

@@ -89,7 +89,7 @@ class _Instance(Specialization):
         if made is None:
             return super()._derived(make, *args)
         if make is OperatorRule:
-            return _copy(made, function=self, graph_types=self._all_types, _routes={})
+            return _copy(made, function=self, graph_types=self._all_types, _routes={}, generic=made)
         return _copy(made, function=_Instance(made.function, self._values))
 
 

@@ -241,7 +241,8 @@ def operator(body: Callable[P, R], records: Records | None = None) -> Callable[P
             if records:
                 entry = records.find(body, signature, lambda: work({}))
             else:
-                entry = entries.keep(signature, Entry(*varying.find(signature, work)))
+                entry = Entry(*varying.find(signature, work))
+                entries.keep(signature, entry, entry.function)
         function, pack = entry
         if pack:
             return pack(apply(function, operands))

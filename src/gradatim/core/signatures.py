@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+from gradatim.core.dispatch import Specialization
 
 V = TypeVar("V")
+_Queue: TypeAlias = "deque[tuple[weakref.ref[Signatures[Any]], Hashable, Specialization | None]]"
 
 MOST_SIGNATURES = 4096
-#: The owner of each record.
-_oldest_first: deque[weakref.ref[Signatures[Any]]] = deque()
+# Where sizes vary, most never come again. A short queue keeps those from pushing out the rest.
+_MOST_ON_PROBATION = 128
+_oldest_first: _Queue = deque()
+_on_probation: _Queue = deque()
 
 
-class Signatures(OrderedDict[Hashable, V]):
+class Signatures(dict[Hashable, V]):
     """One operator's records. Add to it only with `keep`."""
 
-    def keep(self, key: Hashable, value: V) -> V:
-        """Add `value` and return it. The oldest record of any operator may go."""
-        _oldest_first.append(weakref.ref(self))
+    def keep(self, key: Hashable, value: V, function: Specialization | None = None) -> V:
+        """Add `value`, which holds `function`, and return it. The oldest record of all may go."""
         self[key] = value
-        while len(_oldest_first) > MOST_SIGNATURES:
-            if owner := _oldest_first.popleft()():
-                # Another thread may have taken the last one.
-                with contextlib.suppress(KeyError):
-                    owner.popitem(last=False)
+        brief = function is not None and function.at_new_sizes
+        queue = _on_probation if brief else _oldest_first
+        queue.append((weakref.ref(self), key, function))
+        while len(queue) > (_MOST_ON_PROBATION if brief else MOST_SIGNATURES):
+            reference, oldest, dropped = queue.popleft()
+            if owner := reference():
+                owner.pop(oldest, None)
+            if dropped:
+                dropped.forget_derivatives()
         return value

@@ -17,6 +17,7 @@ from gradatim.ir.sizes import new_symbol, size_of
 # A smaller number may be an axis or an order. A body may use it as a key, which no guard sees.
 _SMALLEST_SYMBOL = 16
 _MOST_FORMS, _MOST_RECENT, _MOST_PATTERNS, _MOST_ATTEMPTS = 256, 32, 64, 4
+_MOST_SEEN = 256
 
 
 def _split(signature: Iterable[Any]) -> tuple[Hashable, tuple[int, ...]]:
@@ -50,6 +51,7 @@ class _Pattern:
         self._distinct = len(set(numbers))
         self._records: list[tuple[list[Any], GenericRecord]] = []
         self._attempts = 0
+        self._seen: dict[tuple[int, ...], None] = {}
 
     def sizes_in(self, numbers: Sequence[int]) -> list[int] | None:
         """Return the value of each size that varies, if `numbers` fit the pattern."""
@@ -64,7 +66,10 @@ class _Pattern:
         for symbols, generic in self._records:
             values: Values = dict(zip(symbols, sizes, strict=True))
             if generic.holds(values):
-                return generic.at(values)
+                function, extra = generic.at(values)
+                function.at_new_sizes = tuple(sizes) not in self._seen
+                remember(self._seen, tuple(sizes), None, _MOST_SEEN)
+                return function, extra
         concrete = unobserved(record, {})
         if self._attempts < _MOST_ATTEMPTS:
             self._attempts += 1

@@ -28,7 +28,7 @@ def _elementwise(body: Callable[..., Tensor]) -> Callable[..., Specialization]:
         )
         # A result that took the default dtype is right only until that changes.
         if any(arg._type.inexact for arg in args) or not function.types[0].inexact:
-            cache.keep(key, function)
+            cache.keep(key, function, function)
         return function
 
     return record

@@ -116,7 +116,8 @@ def _magnitude(step: Step | None, depth: int = _MOST_SCALINGS) -> _Magnitude | N
     # A detour would never be taken past a cut or a hook.
     if step.notes and (step.notes.frozen or step.notes.hooks):
         return None
-    scaled = _scaled_arguments(step.rule) if type(step.rule) is OperatorRule else (0,)
+    rule = step.rule
+    scaled = _scaled_arguments(rule.generic or rule) if type(rule) is OperatorRule else (0,)
     if scaled is None:
         return _Magnitude(step)
     for index in scaled if depth else ():
