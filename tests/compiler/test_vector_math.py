@@ -178,5 +178,8 @@ def test_steps_and_kinks_are_exactly_numpys(function, dtype, target, rng):
 )
 def test_integers_follow_numpy_and_never_trap(function, dtype):
     values = [np.iinfo(dtype).min, np.iinfo(dtype).max, *range(-7, 8), 31, 32, 63, 64]
-    a, b = np.array(list(itertools.product(values, values)), dtype).T.copy()
+    # A vector of numbers that all fit 32 bits is divided in floating point.
+    near = [-(2**31), 1 - 2**31, 2**31 - 1, 2**31 - 2, 2**30, 46341, -46340, 3, -2, 1, -1, 0]
+    pairs = [*itertools.product(near, near), *itertools.product(values, values)]
+    a, b = np.array(pairs, dtype).T.copy()
     np.testing.assert_array_equal(natively(function, a, b), on_numpy(function, a, b), strict=True)

@@ -1,5 +1,7 @@
 """Indices in native code, which can't raise: what stands for them, and the check that does."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +9,22 @@ import numpy as np
 
 from gradatim import primitives as p
 from gradatim.compiler.rewrite.expansions import from_the_front
-from gradatim.compiler.views import source_of
+from gradatim.compiler.views import VIEWS, source_of
 from gradatim.control.failures import FAIL_IF, Failure
-from gradatim.ir import CONSTANT, Array, Graph, Node, rebuild, toposort
+from gradatim.ir import CONSTANT, Array, Graph, Node, Op, rebuild, toposort
 from gradatim.ir.sizes import symbolic
 from gradatim.primitives.gathering import check_range
+
+_DEEPEST = 8
+#: The operations whose least and greatest results come from the bounds of their arguments.
+_AT_CORNERS: dict[Op, Callable[..., int]] = {
+    **dict.fromkeys((*VIEWS, p.convert), int),
+    p.add: operator.add,
+    p.sub: operator.sub,
+    p.mul: operator.mul,
+    **dict.fromkeys((p.minimum, p.at_most), min),
+    **dict.fromkeys((p.maximum, p.at_least), max),
+}
 
 
 class Check(NamedTuple):
@@ -67,10 +80,6 @@ class IndexChecks:
         return results[: self._results]
 
 
-def may_raise(node: Node) -> bool:
-    return node.op is FAIL_IF or _limit(node) is not None
-
-
 def _limit(node: Node) -> int | None:
     """Return the size of the axis that `node` indexes, if its index may be out of range."""
     size: int
@@ -119,4 +128,28 @@ def _is_within(index: Node, size: int) -> bool:
         return bool(index.params["size"] <= size)
     if index.op in (p.search_left, p.search_right):
         return index.args[0].shape[-1] < size
-    return index.op is p.argsort and index.shape[-1] <= size
+    if index.op is p.argsort:
+        return index.shape[-1] <= size
+    low, high = _bounds(index)
+    return low >= 0 and not symbolic(size) and high < size
+
+
+def _bounds(index: Node, depth: int = _DEEPEST) -> tuple[int, int]:
+    """Return bounds on the entries of an integer array, as those of `i % n` or a `clip`."""
+    limits, op = np.iinfo(index.dtype), index.op
+    low, high = limits.min, limits.max
+    if op is CONSTANT and index.type.size:
+        return int(index.params["value"].min()), int(index.params["value"].max())
+    if op is p.position and not symbolic(index.params["size"]):
+        return 0, index.params["size"] - 1
+    if not depth or any(arg.dtype.kind not in "iu" for arg in index.args):
+        return low, high
+    if op is p.remainder and (divisor := _bounds(index.args[1], depth - 1))[0] > 0:
+        return 0, divisor[1] - 1
+    if op in _AT_CORNERS:
+        corners = itertools.product(*[_bounds(arg, depth - 1) for arg in index.args])
+        values = list(itertools.starmap(_AT_CORNERS[op], corners))
+        # What overflows may wrap to anywhere.
+        if low <= min(values) and max(values) <= high:
+            return min(values), max(values)
+    return low, high

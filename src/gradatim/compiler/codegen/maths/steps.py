@@ -32,9 +32,25 @@ def _harmless(b: Value) -> Value:
     return (b + 1).compare("ugt", 1)
 
 
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    """Divide integers. Vectors have no such instruction, but doubles are exact for 32 bits."""
+    if a.lanes == 1:
+        return a.binary("sdiv", b)
+    x, y = (n if n.bits == 32 else n.cast("trunc", "i32") for n in (a, b))
+    # The one quotient of two such numbers that overflows, -2³¹ / -1, is never asked for.
+    quotient = (x.cast("sitofp", "double") / y.cast("sitofp", "double")).cast("fptosi", "i32")
+    if a.bits == 32:
+        return quotient
+    wide = x.cast("sext", "i64").compare("ne", a) | y.cast("sext", "i64").compare("ne", b)
+    with a.builder.when(wide.any(), [quotient.cast("sext", "i64")]) as result:
+        result[0] = a.binary("sdiv", b)
+    return result[0]
+
+
 def fmod(a: Value, b: Value) -> Value:
     if not a.is_float:
-        return a.binary("srem", _harmless(b).select(b, 1))
+        b = _harmless(b).select(b, 1)
+        return a - _truncated_quotient(a, b) * b
     quotient = (abs(a) / abs(b)).intrinsic("trunc")
     # The quotient may have been rounded up. Either way, the fused product leaves the exact rest.
     rest = (-quotient).intrinsic("fma", abs(b), abs(a))
@@ -60,7 +76,8 @@ def floor_divide(a: Value, b: Value) -> Value:
     rest = fmod(a, b)
     excess = _overshoots(rest, b).select(a.like(1), 0)
     if not a.is_float:
-        return _harmless(b).select(a.binary("sdiv", _harmless(b).select(b, 1)) - excess, a * b)
+        quotient = _truncated_quotient(a, _harmless(b).select(b, 1))
+        return _harmless(b).select(quotient - excess, a * b)
     nearly = (a - rest) / b - excess
     whole = nearly.intrinsic("floor")
     whole = (nearly - whole > 0.5).select(whole + 1, whole).intrinsic("copysign", a / b)
