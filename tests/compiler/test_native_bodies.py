@@ -1,4 +1,4 @@
-"""Loops over complex values, Fourier transforms and long running sums stay in native code."""
+"""Fourier transforms, and loops over complex values or long running sums, in native code."""
 
 import numpy as np
 import pytest
@@ -39,6 +39,22 @@ def test_a_length_with_a_large_prime_factor_stays_on_numpy(rng):
     x = rng.normal(size=2 * 131)
     found, native = in_a_loop(gd.fft.rfft, x)
     assert not native and np.allclose(found, np.fft.rfft(x), rtol=1e-14, atol=1e-13)
+
+
+def test_a_program_on_real_values_keeps_its_transforms_native_at_any_sizes(rng):
+    def phases(xp, x):
+        spectrum = xp.fft.rfft(x, axis=0)
+        return xp.atan2(xp.imag(spectrum), xp.real(spectrum))
+
+    compiled = gd.jit(lambda x: phases(gd, x))
+    # The highest frequency is real, so its phase is 0 or π, and never -π.
+    for shape in [(90, 40), (90, 41), (90, 47), (50, 47), (66, 47), (75, 33), (2000, 33)]:
+        x = rng.normal(size=shape)
+        found = compiled(x).numpy()
+        np.testing.assert_allclose(found, phases(np, x), atol=1e-11)
+        alone = gd.jit(lambda x: phases(gd, x))
+        np.testing.assert_array_equal(found, alone(x).numpy())
+        assert ("on NumPy" in alone.explain(x)) == (len(x) not in (50, 75, 90))
 
 
 @pytest.mark.parametrize("shape, axis", [((5000,), 0), ((3, 300), 1), ((300, 50), 0)])

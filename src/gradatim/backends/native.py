@@ -20,6 +20,7 @@ from gradatim.compiler.program import NativeProgram
 from gradatim.compiler.rewrite.checkpoints import with_stored_states
 from gradatim.compiler.rewrite.complex_pairs import has_real_form, in_pairs
 from gradatim.compiler.rewrite.control import hoisted
+from gradatim.compiler.rewrite.fourier import with_native_transforms
 from gradatim.compiler.rewrite.native_bodies import with_native_bodies
 from gradatim.compiler.rewrite.tapes import with_tapes
 from gradatim.compiler.rewrite.writes import split_written_arrays
@@ -46,8 +47,9 @@ def native_program(
     def in_registers(loop: Node) -> bool:
         return tapes and runs_in_registers(loop)
 
+    graph = with_native_transforms(with_native_bodies(graph))
     # What fits in registers is only known once the invariants are out, and later passes add some.
-    graph = with_stored_states(hoisted(with_native_bodies(graph)), in_registers)
+    graph = with_stored_states(hoisted(graph), in_registers)
     return SegmentedProgram(hoisted(_COUNTED_LOOP.introduced(graph, in_registers)), strict, tapes)
 
 

@@ -2,25 +2,64 @@
 
     fft(x) of 256  →  F₁₆ @ (twiddles * (F₁₆ @ reshape(x, (16, 16))))ᵀ
 
-Each function gives `None` for a length that is a symbol, or has a large prime factor.
+They then share their tiles with the work around them, and nothing waits for NumPy.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import Array, Node, Op, constant
-from gradatim.ir.sizes import symbolic
-from gradatim.primitives.complex_parts import complex_dtype
+from gradatim.ir import Array, Graph, Node, constant, rebuild, toposort
+
+TRANSFORMS = (p.fft, p.ifft, p.rfft, p.irfft)
 
 # Up to this length, one product is quicker than two with their twiddle factors.
 _LONGEST_DIRECT = 32
 _LARGEST_PRIME = 127
+# Outside loops, the lengths with no prime factor but 2, 3 and 5. Each needs a program of its own,
+# so a length that varies mostly stays on NumPy. So do longer ones, for which that is as quick.
+_USUAL_LENGTHS = [n for n in range(1, 1025) if 30**10 % n == 0]
+
+
+def with_native_transforms(graph: Graph) -> Graph:
+    """Rewrite the short transforms, unless splitting and joining complex values costs more."""
+    chosen = {
+        node
+        for node in toposort(graph.outputs)
+        if node.op in TRANSFORMS and _length(node) in _USUAL_LENGTHS
+    }
+    if not chosen:
+        return graph
+    crossing = sum(x.type.size for x in (*graph.inputs, *graph.outputs) if x.dtype.kind == "c")
+    if sum(node.type.size for node in chosen) < 2 * crossing:
+        return graph
+    outputs = rebuild(graph.outputs, lambda n, args: as_products(n, *args) if n in chosen else None)
+    return Graph(graph.inputs, tuple(outputs))
+
+
+def as_products(node: Node, x: Node) -> Node | None:
+    """Return the transform `node` of `x`, unless its length has a large prime factor."""
+    n, axis = int(_length(node)), node.params["axis"]
+    if not node.type.size or not (radices := _radices(n)):
+        return None
+    sign = -1 if node.op in (p.fft, p.rfft) else 1
+    if node.op in (p.fft, p.ifft):
+        return _transform(x, axis, radices, sign, n)
+    # Of a real signal's frequencies, those with no mirror image are real.
+    mirrored = 2 * np.arange(n // 2 + 1) % n != 0
+    if node.op is p.rfft:
+        return _real_unless(mirrored, _transform(x, axis, radices, sign, len(mirrored)), axis)
+    parts = p.real(x), p.imag(_real_unless(mirrored, x, axis))
+    x = p.complex_(*[p.mul(part, _along(1.0 + mirrored, part, axis)) for part in parts])
+    return p.real(_transform(x, axis, radices, sign, n))
+
+
+def _length(node: Node) -> int:
+    length: int = (node if node.op is p.irfft else node.args[0]).shape[node.params["axis"]]
+    return length
 
 
 def _radices(n: int) -> list[int] | None:
@@ -37,15 +76,22 @@ def _radices(n: int) -> list[int] | None:
 
 
 def _roots(rows: int, columns: int, n: int, sign: int) -> Array:
-    turns = np.outer(np.arange(rows), np.arange(columns)) % n / n
-    roots: Array = np.exp(sign * 2j * np.pi * turns)
-    return roots
+    """Return powers of an nth root of unity. Those on the axes are exact."""
+    quarters, rest = np.divmod(4 * np.outer(np.arange(rows), np.arange(columns)), n)
+    roots: Array = np.array([1, 1j, -1, -1j])[quarters % 4] * np.exp(0.5j * np.pi * rest / n)
+    return roots if sign > 0 else roots.conj()
 
 
-def _scaled(x: Node, axis: int, factors: Array) -> Node:
-    """Multiply by `factors`, whose first axis lies along `axis`."""
-    along = factors.reshape(*factors.shape, *[1] * (x.ndim - axis - factors.ndim))
-    return p.mul(x, p.broadcast(constant(along.astype(x.dtype)), shape=x.shape))
+def _along(values: Array, like: Node, axis: int) -> Node:
+    """Repeat `values`, whose first axis lies along `axis`. Numbers take the dtype of `like`."""
+    lined_up = values.reshape(*values.shape, *[1] * (like.ndim - axis - values.ndim))
+    dtype = values.dtype if values.dtype.kind == "b" else like.dtype
+    return p.broadcast(constant(lined_up.astype(dtype)), shape=like.shape)
+
+
+def _real_unless(mirrored: Array, z: Node, axis: int) -> Node:
+    imag = p.imag(z)
+    return p.complex_(p.real(z), p.where(_along(mirrored, z, axis), imag, p.full(imag.type, 0)))
 
 
 def _times(x: Node, axis: int, matrix: Array, to: int) -> Node:
@@ -60,10 +106,10 @@ def _times(x: Node, axis: int, matrix: Array, to: int) -> Node:
 def _transform(x: Node, axis: int, radices: list[int], sign: int, count: int) -> Node:
     """Return the first `count` frequencies. Entries that `x` lacks at its end are zeros."""
     n, (first, *others) = math.prod(radices), radices
-    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    before, length = x.shape[:axis], int(x.shape[axis])
     if not others:
         return _times(x, axis, _roots(length, count, n, sign), axis)
-    if after:
+    if axis < x.ndim - 1:
         # The scheduler looks for the rows among the leading axes.
         order = (*range(axis), *range(axis + 1, x.ndim), axis)
         y = _transform(p.permute(x, axes=order), x.ndim - 1, radices, sign, count)
@@ -73,30 +119,6 @@ def _transform(x: Node, axis: int, radices: list[int], sign: int, count: int) ->
     x = p.pad(x, window=p.whole(x.shape), shape=(*before, lines * rest))
     x = p.reshape(x, shape=(*before, lines, rest))
     x = _times(x, axis, _roots(lines, first, first, sign), axis + 1)
-    x = _scaled(x, axis, _roots(rest, first, n, sign))
+    x = p.mul(x, _along(_roots(rest, first, n, sign), x, axis))
     x = _transform(x, axis, others, sign, -(-count // first))
     return p.narrow(p.reshape(x, shape=(*before, x.shape[axis] * first)), axis, 0, count)
-
-
-def _forward(sign: int, x: Node, axis: int) -> Node | None:
-    n = x.shape[axis]
-    radices = None if symbolic(n) else _radices(n)
-    count = n if x.dtype == complex_dtype(x.dtype) else n // 2 + 1
-    return _transform(x, axis, radices, sign, count) if radices else None
-
-
-def _to_real(x: Node, axis: int, size: int) -> Node | None:
-    if symbolic(size) or not (radices := _radices(size)):
-        return None
-    # A frequency with a mirror image counts twice. One without has no imaginary part.
-    mirrored = 2 * np.arange(x.shape[axis]) % size != 0
-    x = p.complex_(_scaled(p.real(x), axis, 1 + mirrored), _scaled(p.imag(x), axis, 2 * mirrored))
-    return p.real(_transform(x, axis, radices, 1, size))
-
-
-AS_PRODUCTS: dict[Op, Callable[..., Node | None]] = {
-    p.fft: partial(_forward, -1),
-    p.rfft: partial(_forward, -1),
-    p.ifft: partial(_forward, 1),
-    p.irfft: _to_real,
-}

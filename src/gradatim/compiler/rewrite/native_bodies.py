@@ -2,7 +2,7 @@
 
     loop(z ↦ ifft(e * fft(z)); z)  →  complex(loop((a, b) ↦ products of a and b; real(z), imag(z)))
 
-Complex values cross into a body as pairs of real ones. Outside loops, NumPy is as quick.
+Complex values cross into a body as pairs of real ones.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from gradatim import primitives as p
 from gradatim.autodiff.custom import without_markers
 from gradatim.compiler.lowerings import obstacle
 from gradatim.compiler.rewrite.complex_pairs import in_pairs, is_complex, part_type
-from gradatim.compiler.rewrite.fourier import AS_PRODUCTS
+from gradatim.compiler.rewrite.fourier import TRANSFORMS, as_products
 from gradatim.control.base import Structured, with_bodies
 from gradatim.control.loops import LOOP, LOOPS
 from gradatim.control.structure import Carry, Loop
@@ -88,7 +88,7 @@ class _Rewriter:
         if node.op is p.cumulative_sum and obstacle(node):
             sums = [_running_sum(part, **node.params) for part in _parts(args)]
             return p.complex_(*sums) if is_complex(node) else sums[0]
-        return AS_PRODUCTS[node.op](*args, **node.params) if node.op in AS_PRODUCTS else None
+        return as_products(node, *args) if node.op in TRANSFORMS else None
 
     def _shared(self, node: Node, args: list[Node]) -> Node | None:
         """Make equal constants one node, so that loops which repeat one another are still fused."""
