@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradatim import primitives as p
-from gradatim.ir import CONSTANT, Array, DType, Node, Shape, Type, array_type, constant
+from gradatim.ir import CONSTANT, Array, DType, Node, Shape, Type, array_type, constant, rebuild
 from gradatim.ir.sizes import symbolic
 
 
@@ -34,6 +34,21 @@ COMPUTED = _Computed("computed")
 
 def is_constant(node: Node) -> bool:
     return node.op is CONSTANT or node.op is COMPUTED
+
+
+class SharedConstants:
+    """Makes equal constants one node. Only the small ones are that already."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Type, bytes], Node] = {}
+
+    def __call__(self, outputs: Sequence[Node]) -> list[Node]:
+        def shared(node: Node, args: list[Node]) -> Node | None:
+            if node.op is not CONSTANT:
+                return None
+            return self._known.setdefault((node.type, node.params["value"].tobytes()), node)
+
+        return rebuild(outputs, shared)
 
 
 def value_of(function: Callable[..., Any], dtype: DType, sizes: Any, shape: Shape) -> Array:

@@ -12,6 +12,7 @@ import math
 import numpy as np
 
 from gradatim import primitives as p
+from gradatim.compiler.rewrite.constants import SharedConstants
 from gradatim.ir import Array, Graph, Node, constant, rebuild, toposort
 
 TRANSFORMS = (p.fft, p.ifft, p.rfft, p.irfft)
@@ -22,6 +23,8 @@ _LARGEST_PRIME = 127
 # Outside loops, the lengths with no prime factor but 2, 3 and 5. Each needs a program of its own,
 # so a length that varies mostly stays on NumPy. So do longer ones, for which that is as quick.
 _USUAL_LENGTHS = [n for n in range(1, 1025) if 30**10 % n == 0]
+# More than these come of a long unrolled loop, which would be slow to compile.
+_MOST_OUTSIDE_LOOPS = 128
 
 
 def with_native_transforms(graph: Graph) -> Graph:
@@ -31,13 +34,13 @@ def with_native_transforms(graph: Graph) -> Graph:
         for node in toposort(graph.outputs)
         if node.op in TRANSFORMS and _length(node) in _USUAL_LENGTHS
     }
-    if not chosen:
+    if not 0 < len(chosen) <= _MOST_OUTSIDE_LOOPS:
         return graph
     crossing = sum(x.type.size for x in (*graph.inputs, *graph.outputs) if x.dtype.kind == "c")
     if sum(node.type.size for node in chosen) < 2 * crossing:
         return graph
     outputs = rebuild(graph.outputs, lambda n, args: as_products(n, *args) if n in chosen else None)
-    return Graph(graph.inputs, tuple(outputs))
+    return Graph(graph.inputs, tuple(SharedConstants()(outputs)))
 
 
 def as_products(node: Node, x: Node) -> Node | None:

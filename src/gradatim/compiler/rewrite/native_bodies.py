@@ -13,11 +13,12 @@ from gradatim import primitives as p
 from gradatim.autodiff.custom import without_markers
 from gradatim.compiler.lowerings import obstacle
 from gradatim.compiler.rewrite.complex_pairs import in_pairs, is_complex, part_type
+from gradatim.compiler.rewrite.constants import SharedConstants
 from gradatim.compiler.rewrite.fourier import TRANSFORMS, as_products
 from gradatim.control.base import Structured, with_bodies
 from gradatim.control.loops import LOOP, LOOPS
 from gradatim.control.structure import Carry, Loop
-from gradatim.ir import CONSTANT, Graph, Node, Type, array_type, placeholder, rebuild, toposort
+from gradatim.ir import Graph, Node, array_type, placeholder, rebuild, toposort
 from gradatim.ir.bodies import Body, bodies_in, body_of, with_nested
 from gradatim.primitives.accumulators import accumulator
 
@@ -61,7 +62,8 @@ def _joined(call: Node, original: Node) -> Node:
 
 class _Rewriter:
     def __init__(self) -> None:
-        self._constants: dict[tuple[Type, bytes], Node] = {}
+        # Loops that repeat one another are fused only if their constants are the same nodes.
+        self._shared = SharedConstants()
 
     def on_real_values(self, node: Node, args: Sequence[Node]) -> Node:
         """Return the loop or branch that takes and gives two parts for each complex value."""
@@ -80,7 +82,7 @@ class _Rewriter:
         inputs = tuple(part for x in body.inputs for part in pairs.get(x, [x]))
         outputs = tuple(_parts(rebuild(body.outputs, self._replacement, known)))
         real = in_pairs(Graph(inputs, outputs), everywhere=True).graph
-        return body_of(inputs, rebuild(real.outputs, self._shared))
+        return body_of(inputs, self._shared(real.outputs))
 
     def _replacement(self, node: Node, args: list[Node]) -> Node | None:
         if isinstance(node.op, Structured):
@@ -89,12 +91,6 @@ class _Rewriter:
             sums = [_running_sum(part, **node.params) for part in _parts(args)]
             return p.complex_(*sums) if is_complex(node) else sums[0]
         return as_products(node, *args) if node.op in TRANSFORMS else None
-
-    def _shared(self, node: Node, args: list[Node]) -> Node | None:
-        """Make equal constants one node, so that loops which repeat one another are still fused."""
-        if node.op is not CONSTANT:
-            return None
-        return self._constants.setdefault((node.type, node.params["value"].tobytes()), node)
 
 
 def _running_sum(x: Node, axis: int) -> Node:
