@@ -25,3 +25,16 @@ def test_a_gradient_that_is_zero_still_depends_on_its_seed(mode):
         return gd.grad(zero, seed)[0]
 
     np.testing.assert_array_equal(mode(f)(X, X).numpy(), np.zeros((3, 2)), strict=True)
+
+
+def test_a_weight_made_of_sizes_gives_the_bits_of_its_constant(rng):
+    def program(x, w):
+        x, w = gd.variable(x), gd.variable(w)
+        slopes = gd.func.vmap(gd.func.grad(lambda row: gd.sum(gd.tanh(row @ w))))(x)
+        (curvature,) = gd.grad(slopes.sum() - slopes.mean(), x, create_graph=True)
+        return gd.grad(curvature, w)[0]
+
+    w, compiled = rng.normal(size=(3, 1)), gd.jit(program)
+    for rows in (5, 7, 11, 13, 30):
+        x = rng.normal(size=(rows, 3))
+        assert compiled(x, w).tolist() == gd.jit(program)(x, w).tolist()

@@ -104,10 +104,11 @@ class Broadcast(Linear):
             return x
         if x.op is self:
             return self(x.args[0], shape=shape)
-        if x.op is CONSTANT and x.type.size == 1 and x.ndim:
-            return self(reshape(x, shape=()), shape=shape)
         if x.type.size == type.size and x.op is not CONSTANT:
             return reshape(x, shape=shape)
+        # One entry has one form, so a scalar made of sizes simplifies as its constant would.
+        if x.type.size == 1 and x.ndim:
+            return self(reshape(x, shape=()), shape=shape)
         return None
 
     def labels(self, node: Node) -> list[Labels]:
