@@ -279,7 +279,14 @@ def _time_steps(points, length):
     return q
 
 
-@pytest.mark.parametrize("function", [_chain, _time_steps])
+def _pendulums(points, length):
+    k, x, v = leaf(points[0, 0]), points[:, 0], points[:, 1]
+    for _ in range(length):
+        x, v = x + 0.1 * v, v - 0.1 * k * gd.sin(x)
+    return gd.grad(gd.mean(x * x), k)
+
+
+@pytest.mark.parametrize("function", [_chain, _time_steps, _pendulums])
 def test_tracing_a_long_chain_takes_linear_work(function):
     def lines_run(length):
         count = 0

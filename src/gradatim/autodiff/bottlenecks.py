@@ -44,9 +44,9 @@ def through_bottlenecks(outputs: Sequence[Node], inputs: Sequence[Node]) -> dict
     for node in ends:
         if node in origins and origins[node].layered:
             results[origins[node].root].append(node)
-    rules = {}
+    rules, supports = {}, Supports()
     for root, nodes in results.items():
-        slopes = linearize(nodes, {root: p.full(root.type, 1)}, jvp=Supports().jvp)
+        slopes = linearize(nodes, {root: p.full(root.type, 1)}, jvp=supports.jvp)
         for node, slope in zip(nodes, slopes, strict=True):
             rules[node] = Shortcut([root], partial(_tangent, slope, origins[node].axes))
     return rules

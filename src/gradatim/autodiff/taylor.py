@@ -52,7 +52,7 @@ class Taylor:
     def slope(self, node: Node, root: Node, order: int) -> Node | None:
         """Return a derivative of f at `root`, where `node` is the activation f(root)."""
         if root not in self._towers:
-            self._towers[root] = _Tower(root)
+            self._towers[root] = _Tower(root, self.supports)
         return self._towers[root].derivative(node, order)
 
     def _solve(self, goal: _Key) -> Node | None:
@@ -317,10 +317,10 @@ class _InBody(Taylor):
 class _Tower(Taylor):
     """The derivatives of elementwise functions of `root`, for `root` itself."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, supports: Supports) -> None:
         self._direction = Direction(-1 - root.serial, (-1,) * root.ndim)
         self._copies = {root: p.variable(root, tag=self._direction.tag)}
-        super().__init__({self._direction.tag: self._copies[root]})
+        super().__init__({self._direction.tag: self._copies[root]}, supports)
 
     _derive = Taylor._by_rule
 
