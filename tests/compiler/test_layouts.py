@@ -5,6 +5,7 @@ import pytest
 
 import gradatim as gd
 from gradatim.backends.native import native_program
+from gradatim.compiler.schedule import layouts
 from gradatim.compiler.schedule.tree import Tiles
 from gradatim.ir import graph_of
 from gradatim.nn import functional
@@ -31,7 +32,9 @@ LOSSES = {
 
 @pytest.mark.parametrize("dtype, rtol", [("float64", 1e-11), ("float32", 1e-3)])
 @pytest.mark.parametrize("name", LOSSES)
-def test_layers_whose_width_fills_the_vectors(name, dtype, rtol, rng):
+def test_layers_whose_width_fills_the_vectors(name, dtype, rtol, rng, monkeypatch):
+    # Whether it pays depends on the processor.
+    monkeypatch.setattr(layouts, "_wasted", lambda *args: -(10**6))
     step = gd.func.value_and_grad(LOSSES[name], (0, 1))
     native, plain = gd.jit(step), gd.jit(step, backend="numpy")
     w = (rng.normal(size=(32, 32)) / 6).astype(dtype)

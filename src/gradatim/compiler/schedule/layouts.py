@@ -89,7 +89,8 @@ def _transposed(
                     signs[group, source, size] = -1
             elif node in able:
                 signs[group, source, size] = 1 if axis < source.ndim - 1 else -1
-        if node in able and label < 0 and node.op is p.contract:
+        # With narrower vectors, a row-major sum over rows loses what its transposition costs.
+        if node in able and label < 0 and node.op is p.contract and lanes >= cost.FULL_LANES:
             yield group, node.shape[-1]
         if node in able and label >= 0 and node in materialised:
             signs[group, node, size] = signs.get((group, node, size), 0) + 1
