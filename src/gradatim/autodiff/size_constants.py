@@ -27,7 +27,7 @@ def uniform_example(node: Node) -> Any:
     value, guards = p.uniform_value(node), guards_in_force.get()
     if value is not None or not guards or not (recipe := _recipe(p.unbroadcast(node))):
         return value
-    if not symbolic(recipe):
+    if not symbolic(recipe) or not guards.can_answer(recipe):
         return None
     guards.pin(derived(_kind, recipe))
     return _value(guards.value(recipe)).item()

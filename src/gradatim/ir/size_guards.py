@@ -70,6 +70,10 @@ class SizeGuards:
             return sum(w * math.prod(map(self._symbol_value, m)) for m, w in size.terms)
         return tuple(map(self.value, size)) if type(size) is tuple else size
 
+    def can_answer(self, sizes: Any) -> bool:
+        """Whether each symbol in `sizes` has a value. That of an ONNX model's rows has none."""
+        return all(s in self._values or s.example is not None for s in free_symbols(sizes))
+
     def _symbol_value(self, symbol: Symbol) -> int:
         if symbol not in self._values and symbol.definition:
             function, sizes = symbol.definition
